@@ -1,0 +1,1 @@
+"""Starting a Dask cluster, and running a step's tasks on it."""

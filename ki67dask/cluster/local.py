@@ -1,0 +1,71 @@
+"""A cluster on this machine, sized to what this process may use."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+WORKER_BYTES = 1.25 * 2**30  # PyTorch, one block and one batch, with room to spare
+PIXELS_PER_WORKER = 4096**2  # on less than this, a worker costs more to start than it saves
+DASHBOARD_PORT = 8787
+
+
+def worker_count(pixels: float, *, cores: int, memory_bytes: int) -> int:
+    """One worker a core, as far as memory and the amount of work allow."""
+    by_memory = int(memory_bytes / WORKER_BYTES) - 1  # the client needs as much as a worker
+    return max(1, min(cores, by_memory, 1 + int(pixels / PIXELS_PER_WORKER)))
+
+
+@contextmanager
+def local_cluster(workers: int | None = None, *, pixels: float = 1e12) -> Iterator[Client]:
+    """Start one-thread worker processes on loopback, and stop them on leaving.
+
+    `workers` defaults to what suits a job of `pixels`, within this process's CPU affinity and
+    cgroup limits.
+    """
+    import dask.config
+    from dask.system import CPU_COUNT
+    from distributed import Client, LocalCluster
+    from distributed.system import MEMORY_LIMIT
+
+    if workers is None:
+        workers = worker_count(pixels, cores=CPU_COUNT, memory_bytes=MEMORY_LIMIT)
+    settings = {"distributed.worker.profile.enabled": False}
+    with TemporaryDirectory(prefix="ki67dask-") as scratch, dask.config.set(settings):
+        with warnings.catch_warnings(), _main_hidden():
+            warnings.filterwarnings("ignore", "Port .* is already in use")  # it takes another
+            cluster = LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address=f"127.0.0.1:{DASHBOARD_PORT}",
+                worker_dashboard_address="127.0.0.1:0",
+                # Tasks hold a block each. An equal share of memory would only kill the one worker
+                # that has to decode a large untiled picture.
+                memory_limit=0,
+                env={"OPENCV_FOR_THREADS_NUM": "1"},
+                local_directory=scratch,
+                silence_logs=logging.CRITICAL,
+            )
+        with cluster, Client(cluster, set_as_default=False) as client:
+            yield client
+
+
+@contextmanager
+def _main_hidden() -> Iterator[None]:
+    """Keep new workers from running the user's script again, if it has no `__main__` guard."""
+    main = sys.modules["__main__"]
+    sys.modules["__main__"] = ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main

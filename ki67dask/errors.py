@@ -1,0 +1,17 @@
+"""Errors that are the user's to put right. Each message names the cause and the remedy."""
+
+
+class Ki67Error(Exception):
+    """Base of every error that ki67dask raises on purpose."""
+
+
+class UsageError(Ki67Error):
+    """A setting, manifest, region, model or output folder is wrong, and nothing has started."""
+
+
+class SlideError(Ki67Error):
+    """One slide cannot be read. Other slides of the run go on."""
+
+
+class PixelSizeError(SlideError):
+    """A slide's pixel size is missing or false."""

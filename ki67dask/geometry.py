@@ -1,0 +1,83 @@
+"""Boxes and grids. x runs right and y down; pixel (0, 0) covers [0, 1) x [0, 1)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+@dataclass(frozen=True, order=True)
+class Box:
+    """The half-open rectangle [x0, x1) x [y0, y1), in pixels."""
+
+    x0: int
+    y0: int
+    x1: int
+    y1: int
+
+    @classmethod
+    def of_shape(cls, shape: tuple[int, ...]) -> Box:
+        """The box that covers a (y, x, ...) array."""
+        return cls(0, 0, shape[1], shape[0])
+
+    @property
+    def width(self) -> int:
+        return self.x1 - self.x0
+
+    @property
+    def height(self) -> int:
+        return self.y1 - self.y0
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.height, self.width
+
+    @property
+    def empty(self) -> bool:
+        return self.width <= 0 or self.height <= 0
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        """The (y, x) index of this box in an array that starts at the origin."""
+        return slice(self.y0, self.y1), slice(self.x0, self.x1)
+
+    def within(self, outer: Box) -> tuple[slice, slice]:
+        """The (y, x) index of this box in an array that holds `outer`."""
+        return (
+            slice(self.y0 - outer.y0, self.y1 - outer.y0),
+            slice(self.x0 - outer.x0, self.x1 - outer.x0),
+        )
+
+    def grown(self, halo: int) -> Box:
+        return Box(self.x0 - halo, self.y0 - halo, self.x1 + halo, self.y1 + halo)
+
+    def clipped(self, bounds: Box) -> Box:
+        return Box(
+            max(self.x0, bounds.x0),
+            max(self.y0, bounds.y0),
+            min(self.x1, bounds.x1),
+            min(self.y1, bounds.y1),
+        )
+
+    def coarser(self, factor: int) -> Box:
+        """The pixels, `factor` times as wide, that this box touches."""
+        return Box(
+            self.x0 // factor,
+            self.y0 // factor,
+            ceil_div(self.x1, factor),
+            ceil_div(self.y1, factor),
+        )
+
+    def finer(self, factor: int) -> Box:
+        return Box(self.x0 * factor, self.y0 * factor, self.x1 * factor, self.y1 * factor)
+
+    def tiles(self, side: int) -> Iterator[Box]:
+        """The pieces, row by row, that a grid of squares from the origin cuts this box into."""
+        cells = self.coarser(side)
+        for row in range(cells.y0, cells.y1):
+            for column in range(cells.x0, cells.x1):
+                yield Box(column, row, column + 1, row + 1).finer(side).clipped(self)

@@ -1,0 +1,1 @@
+"""Running any network on Dask workers: the device, the model cache and batching."""

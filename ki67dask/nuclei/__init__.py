@@ -1,0 +1,1 @@
+"""Finding and classing nuclei with UV-Net."""

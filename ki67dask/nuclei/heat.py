@@ -1,0 +1,63 @@
+"""What UV-Net sees and says: pixels to its input, centres to heat maps, and heat maps back."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ki67dask.geometry import Box
+from ki67dask.optics import Rgb
+
+PEAK = np.dtype(
+    [("x", np.float64), ("y", np.float64), ("positive", np.bool_), ("confidence", np.float32)]
+)
+PEAK_RADIUS_PX = 4
+
+
+def input_table(white: Rgb) -> NDArray[np.float32]:
+    """The network's input for each level of each channel, as (256, 3). Glass and brighter are 0."""
+    # The offset keeps the noise of near-black pixels from swamping pale nuclei.
+    levels = np.arange(256)[:, None]
+    absorbance = np.log((np.array(white) + 16) / (levels + 16)).clip(0)
+    # The root spreads out the faint end, where a weak counterstain has all of its detail.
+    return np.asarray(2 * (np.sqrt(absorbance + 0.09) - 0.3), np.float32)
+
+
+def network_input(rgb: NDArray[np.uint8], white: Rgb) -> NDArray[np.float32]:
+    return np.asarray(cv2.LUT(rgb, input_table(white)[:, None]))
+
+
+def target_heat(
+    shape: tuple[int, int],
+    centres: NDArray[np.floating],
+    positive: NDArray[np.bool_],
+    sigma_px: NDArray[np.floating],
+) -> NDArray[np.float32]:
+    """A Gaussian of height 1 on each (x, y) centre, as a (2, y, x) array: negative, positive."""
+    heat = np.zeros((2, *shape), np.float32)
+    for (x, y), channel, sigma in zip(centres, positive.astype(int), sigma_px, strict=True):
+        box = Box(int(x), int(y), int(x) + 1, int(y) + 1).grown(int(3 * sigma))
+        box = box.clipped(Box.of_shape(shape))
+        dy, dx = np.arange(box.y0, box.y1) + 0.5 - y, np.arange(box.x0, box.x1) + 0.5 - x
+        window = heat[channel][box.slices]
+        np.maximum(window, np.exp(-(dy[:, None] ** 2 + dx**2) / (2 * sigma**2)), out=window)
+    return heat
+
+
+def find_peaks(heat: NDArray[np.float32], *, threshold: float) -> NDArray[np.void]:
+    """The nuclei in a (2, y, x) heat map, as `PEAK` records.
+
+    Peaks are sought in the sum of the channels, so a nucleus whose class is in doubt is found
+    once, and goes to the stronger channel.
+    """
+    negative, positive = (cv2.GaussianBlur(channel, (7, 7), 1.2) for channel in heat)
+    total = negative + positive
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * PEAK_RADIUS_PX + 1,) * 2)
+    crests = (total >= threshold) & (total >= cv2.dilate(total, disc))
+    # A centre that falls between pixels makes them tie; touching crests are one peak.
+    centres = cv2.connectedComponentsWithStats(crests.astype(np.uint8))[3][1:]
+    at = tuple(np.rint(centres[:, ::-1]).astype(int).T)
+    peaks = np.zeros(len(centres), PEAK)
+    peaks["x"], peaks["y"] = centres.T + 0.5
+    peaks["positive"] = positive[at] > negative[at]
+    peaks["confidence"] = np.minimum(total[at], 1)
+    return peaks

@@ -1,0 +1,35 @@
+"""Optical density, and the amounts of haematoxylin and DAB that explain a colour."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Rgb = tuple[float, float, float]
+
+# Absorbance of red, green and blue by each stain (Ruifrok and Johnston, 2001).
+HAEMATOXYLIN: Rgb = (0.650, 0.704, 0.286)
+DAB: Rgb = (0.268, 0.570, 0.776)
+
+
+def optical_density(rgb: ArrayLike, white: Rgb) -> NDArray[np.float64]:
+    """-log10 of the light that passes, for (..., 3) colours on glass of colour `white`."""
+    return np.asarray(np.log10(np.asarray(white) / np.maximum(np.asarray(rgb, float), 1)))
+
+
+def unmix(
+    density: NDArray[np.floating], haematoxylin: Rgb = HAEMATOXYLIN
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Least-squares amounts of haematoxylin and of DAB in (..., 3) optical densities."""
+    vectors = np.array([haematoxylin, DAB])
+    amounts = density @ np.linalg.pinv(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+    return amounts[..., 0], amounts[..., 1]
+
+
+def otsu_threshold(values: NDArray[np.floating], counts: NDArray[np.integer]) -> float:
+    """The highest value of the lower class, when a histogram is split by Otsu's method."""
+    order = np.argsort(values, kind="stable")
+    values, counts = values[order][counts[order] > 0], counts[order][counts[order] > 0]
+    if len(values) < 2:
+        return float(values.max(initial=0))
+    below, mass = np.cumsum(counts, dtype=float), np.cumsum(values * counts)
+    spread = (mass[-1] * below / below[-1] - mass)[:-1] ** 2 / (below * (below[-1] - below))[:-1]
+    return float(values[spread.argmax()])

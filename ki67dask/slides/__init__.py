@@ -1,0 +1,1 @@
+"""Slides in, pyramids out: readers, OME-Zarr stores and the tissue mask."""

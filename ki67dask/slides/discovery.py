@@ -1,0 +1,64 @@
+"""Finding the slides in a folder, and naming them."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from ki67dask.slides.opener import is_zarr
+
+# A file with one of these is taken for a slide: if it cannot be read, it fails, and is not passed
+# over in silence. Which reader it gets is decided by its content.
+SLIDE_SUFFIXES = frozenset(
+    ".svs .tif .tiff .btf .tf8 .qptiff .ndpi .mrxs .scn .bif .vms .vmu .svslide .czi .vsi .isyntax "
+    ".dcm .zarr .png .jpg .jpeg .bmp .webp .jp2".split()
+)
+
+
+def named_like_slide(path: Path) -> bool:
+    return path.suffix.lower() in SLIDE_SUFFIXES
+
+
+def slide_name(path: Path) -> str:
+    """The file's name without its suffixes: `case.1.ome.tif` is `case.1`."""
+    name = path.name
+    while Path(name).suffix.lower() in SLIDE_SUFFIXES | {".ome"}:
+        name = Path(name).stem
+    return name
+
+
+def find_slides(folder: Path, *, skip: Callable[[Path], bool]) -> Iterator[Path]:
+    """The slides in `folder` and below it, in order of name. `skip` says which folders to leave.
+
+    A DICOM series is given as its folder if it is alone there, and else as its largest file.
+    """
+    from ki67dask.slides.readers.dicom_series import find_series
+
+    seen = set()
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    for place, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        here = Path(place)
+        is_store = is_zarr(here) or here.suffix.lower() == ".zarr"
+        if is_store or here.resolve() in seen or skip(here) or "Slidedat.ini" in files:
+            folders.clear()
+            yield from [here] if is_store else []
+            continue
+        seen.add(here.resolve())
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        # A Hamamatsu VMS slide keeps its tiles as JPEG files named after it.
+        parts = tuple(name[:-4] for name in files if name.lower().endswith(".vms"))
+        plain = [
+            path
+            for path in (here / name for name in sorted(files) if not name.startswith("."))
+            if named_like_slide(path)
+            and not (path.suffix.lower() == ".jpg" and path.name.startswith(parts))
+        ]
+        series, unreadable = find_series(here)
+        if len(series) == 1 and all(path.suffix.lower() == ".dcm" for path in plain):
+            yield here
+        else:
+            yield from (levels[0].path for levels in series)
+        yield from unreadable
+        yield from (path for path in plain if path.suffix.lower() != ".dcm")

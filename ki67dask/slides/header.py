@@ -1,0 +1,87 @@
+"""What every reader tells of a slide, and the limits on it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ki67dask.errors import SlideError
+from ki67dask.geometry import Box
+from ki67dask.slides.pixel_size import StatedSize
+
+Pixels = NDArray[np.uint8] | NDArray[np.uint16]  # (y, x, channel)
+Colour = Literal["rgb", "greyscale", "fluorescence"]
+
+# A 75 × 50 mm slide at 0.25 µm/px has 60 gigapixels.
+MAX_PIXELS = 100 * 10**9
+MAX_SIDE_PX = 1_000_000
+MAX_CHANNELS = 64
+# A picture, tile or strip is decoded at once. A section cut out as PNG has about 0.4 gigapixels.
+MAX_SEGMENT_PIXELS = 10**9
+# Strips span the image, so a task has to hold a band of its whole width.
+MAX_STRIPED_WIDTH_PX = 200_000
+
+
+@dataclass(frozen=True)
+class Header:
+    """Sizes are (width, height) in pixels."""
+
+    reader: str
+    format: str
+    levels: tuple[tuple[int, int], ...]  # full resolution first
+    segment: tuple[int, int]  # the least that can be decoded: a tile, a strip or the whole image
+    stated: StatedSize | None
+    colour: Colour = "rgb"
+    channels: int = 3
+    dtype: str = "uint8"
+
+
+class Reader(Protocol):
+    header: Header
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that hold the pixels."""
+
+    def read(self, box: Box) -> Pixels:
+        """The full-resolution pixels of a box inside the image."""
+
+    def close(self) -> None: ...
+
+
+def check_limits(path: Path, header: Header) -> None:
+    """Refuse, from its header alone, an image that could not be processed."""
+    (width, height), (segment_width, segment_height) = header.levels[0], header.segment
+    size = f"{path} is {width:,} × {height:,} px"
+    if min(width, height, segment_width, segment_height) < 1:
+        raise damaged(path, "its header gives it no pixels")
+    if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE_PX:
+        raise SlideError(
+            f"{size}, past the limit of {MAX_PIXELS // 10**9} gigapixels and {MAX_SIDE_PX:,} px "
+            "a side; export the tissue alone."
+        )
+    if segment_width * segment_height > MAX_SEGMENT_PIXELS or segment_width > MAX_STRIPED_WIDTH_PX:
+        raise SlideError(
+            f"{size} and not cut into small tiles, past the limit of "
+            f"{MAX_SEGMENT_PIXELS // 10**9} gigapixel and {MAX_STRIPED_WIDTH_PX:,} px of width in "
+            "one piece; save it as a tiled TIFF."
+        )
+    if header.dtype not in ("uint8", "uint16") or header.channels > MAX_CHANNELS:
+        raise SlideError(
+            f"{path} has {header.channels} channels of {header.dtype} samples, past the limit of "
+            f"{MAX_CHANNELS} channels of 8 or 16 bits; export it as 8-bit RGB."
+        )
+
+
+def damaged(path: Path, what: str) -> SlideError:
+    return SlideError(f"{path} is damaged: {what}; copy it again from its source, or rescan it.")
+
+
+def place(box: Box) -> str:
+    return f"x {box.x0}–{box.x1}, y {box.y0}–{box.y1}"
+
+
+def several_images(path: Path, what: str) -> SlideError:
+    return SlideError(f"{path} holds {what}; export the one to analyse as a file of its own.")

@@ -1,0 +1,167 @@
+"""Writing OME-Zarr: its arrays, its metadata, its lower levels, and our stamp on it.
+
+Arrays are (channel, y, x). Each level halves the one before, rounding up, so no edge is lost.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numcodecs
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+
+from ki67dask.cluster.pool import Pool
+from ki67dask.errors import SlideError
+from ki67dask.geometry import Box
+
+FORMAT_VERSION = 1
+CHUNK_PX = 512
+ZarrFormat = Literal[2, 3]
+RGB_CHANNELS = (("Red", "FF0000"), ("Green", "00FF00"), ("Blue", "0000FF"))
+
+
+def stamp(kind: str, *, complete: bool, **facts: Any) -> dict[str, Any]:
+    """The attributes that mark a store as ours. A store is stamped complete last of all."""
+    ours = {"format_version": FORMAT_VERSION, "kind": kind, "complete": complete}
+    return {"ki67dask": ours | facts}
+
+
+def check_stamp(path: Path, attributes: dict[str, Any]) -> dict[str, Any]:
+    """Our stamp in a store's attributes, if it may be read; empty for another tool's store."""
+    ours: dict[str, Any] = attributes.get("ki67dask", {})
+    if ours and ours["format_version"] > FORMAT_VERSION:
+        raise SlideError(f"{path} is from a newer ki67dask; upgrade ki67dask.")
+    if ours and not ours["complete"]:
+        raise SlideError(
+            f"{path} is half-written; run the command that began it again, to finish it."
+        )
+    return ours
+
+
+def level_bounds(bounds: Box) -> list[Box]:
+    """The extent of each level, down to one that fits in a chunk."""
+    levels = [bounds]
+    while max(levels[-1].shape) > CHUNK_PX:
+        levels.append(levels[-1].coarser(2))
+    return levels
+
+
+def open_group(path: Path, mode: Any = "r+", zarr_format: ZarrFormat | None = None) -> zarr.Group:
+    store = zarr.storage.LocalStore(path, read_only=mode == "r")
+    return zarr.open_group(store, mode=mode, zarr_format=zarr_format)
+
+
+def open_level(path: Path, level: int, mode: Any = "r+", *, sparse: bool = True) -> Any:
+    """A level's array. If `sparse`, a chunk that is all fill value is not written."""
+    store = zarr.storage.LocalStore(path / str(level), read_only=mode == "r")
+    return zarr.open_array(store, mode=mode).with_config({"write_empty_chunks": not sparse})
+
+
+def create_levels(
+    group: zarr.Group,
+    bounds: Box,
+    *,
+    channels: int,
+    dtype: str,
+    fill: int,
+    codec: Literal["lz4", "zstd"],
+    shard_px: int | None = None,
+) -> None:
+    version_3 = group.metadata.zarr_format == 3
+    for level, box in enumerate(level_bounds(bounds)):
+        group.create_array(
+            str(level),
+            shape=(channels, *box.shape),
+            dtype=dtype,
+            chunks=(channels, CHUNK_PX, CHUNK_PX),
+            shards=(channels, shard_px, shard_px) if shard_px else None,
+            fill_value=fill,
+            compressors=zarr.codecs.BloscCodec(cname=codec, clevel=2, shuffle="shuffle")
+            if version_3
+            else numcodecs.Blosc(cname=codec, clevel=2),
+            dimension_names=("c", "y", "x") if version_3 else None,
+            chunk_key_encoding={"name": "default" if version_3 else "v2", "separator": "/"},
+        )
+
+
+def read_box(array: Any, box: Box) -> NDArray[Any]:
+    """(channel, y, x) samples, with the fill value where `box` reaches outside the array."""
+    inside = box.clipped(Box.of_shape(array.shape[1:]))
+    if inside == box:
+        return np.asarray(array[:, *box.slices])
+    samples = np.full((array.shape[0], *box.shape), array.fill_value, array.dtype)
+    if not inside.empty:
+        samples[:, *inside.within(box)] = array[:, *inside.slices]
+    return samples
+
+
+def halve(samples: NDArray[Any]) -> NDArray[Any]:
+    """The rounded mean of each 2 × 2 of a (channel, y, x) array; an odd edge counts twice."""
+    _, height, width = samples.shape
+    if height % 2 or width % 2:
+        samples = np.pad(samples, ((0, 0), (0, height % 2), (0, width % 2)), "edge")
+    wider = np.uint16 if samples.dtype == np.uint8 else np.uint32
+    rows = np.add(samples[:, ::2], samples[:, 1::2], dtype=wider)
+    return np.asarray((rows[:, :, ::2] + rows[:, :, 1::2] + 2) >> 2, samples.dtype)
+
+
+def write_halved(
+    path: Path, level: int, box: Box, *, labels: bool = False, sparse: bool = True
+) -> None:
+    """Fill a box of `level` from the level before. Labels are sampled, as a mean is no class."""
+    finer = open_level(path, level - 1, "r")
+    samples = read_box(finer, box.finer(2).clipped(Box.of_shape(finer.shape[1:])))
+    halved = samples[:, ::2, ::2] if labels else halve(samples)
+    open_level(path, level, sparse=sparse)[:, *box.slices] = halved
+
+
+def write_lower_levels(
+    path: Path, bounds: Box, written: Sequence[Box], pool: Pool, *, labels: bool = False
+) -> None:
+    """Fill the lower levels of a sparse, unsharded store, above the `written` boxes of level 0."""
+    for level, extent in list(enumerate(level_bounds(bounds)))[1:]:
+        cells = {cell for box in written for cell in box.coarser(2048 * 2**level).tiles(1)}
+        boxes = [cell.finer(2048).clipped(extent) for cell in sorted(cells)]
+        pool.run("Writing lower levels", partial(write_halved, path, level, labels=labels), boxes)
+
+
+def ome_attributes(zarr_format: ZarrFormat, **entries: Any) -> dict[str, Any]:
+    """OME-Zarr 0.5 on Zarr 3 and 0.4 on Zarr 2 differ in where the entries and version go."""
+    if zarr_format == 3:
+        return {"ome": {"version": "0.5", **entries}}
+    entries["multiscales"] = [{"version": "0.4", **scales} for scales in entries["multiscales"]]
+    return entries
+
+
+def multiscales(bounds: Box, mpp: tuple[float, float] | None, name: str) -> list[dict[str, Any]]:
+    """Without a pixel size, the axes have no unit and the scale is in pixels."""
+    x, y = mpp or (1.0, 1.0)
+    unit = {"unit": "micrometer"} if mpp else {}
+    datasets = []
+    for level in range(len(level_bounds(bounds))):
+        # OME-Zarr places a pixel by its centre, which moves as pixels are merged.
+        factor, shift = 2**level, (2**level - 1) / 2
+        steps = [
+            {"type": "scale", "scale": [1.0, y * factor, x * factor]},
+            {"type": "translation", "translation": [0.0, y * shift, x * shift]},
+        ]
+        datasets.append({"path": str(level), "coordinateTransformations": steps})
+    space = [{"name": axis, "type": "space", **unit} for axis in "yx"]
+    axes = [{"name": "c", "type": "channel"}, *space]
+    return [{"name": name, "axes": axes, "datasets": datasets}]
+
+
+def omero(channels: Sequence[tuple[str, str]], dtype: str) -> dict[str, Any]:
+    """How viewers are to show (name, hex colour) channels."""
+    full = int(np.iinfo(dtype).max)
+    window = {"min": 0, "max": full, "start": 0, "end": full}
+    return {
+        "channels": [
+            {"label": name, "color": colour, "active": True, "window": window}
+            for name, colour in channels
+        ],
+        "rdefs": {"model": "color"},
+    }

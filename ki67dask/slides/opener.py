@@ -1,0 +1,198 @@
+"""The one opener: it picks a reader by a file's content, and gives a handle that pickles."""
+
+import hashlib
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from ki67dask.errors import Ki67Error, PixelSizeError, SlideError, UsageError
+from ki67dask.geometry import Box, ceil_div
+from ki67dask.slides.header import Header, Pixels, Reader, check_limits, damaged, place
+from ki67dask.slides.pixel_size import check_given_mpp
+
+PIECE_PX = 4096
+# Files that pass for a small JPEG or TIFF, but are only the preview of a scan stored beside them.
+_PREVIEWS = {
+    ".mrxs": "its folder of the same name, with Slidedat.ini, is missing or incomplete; "
+    "keep the two together",
+    ".vsi": "Olympus VSI cannot be read; export it as OME-TIFF, from QuPath for example",
+}
+
+
+@dataclass(frozen=True)
+class Slide:
+    """A slide's header. It holds no open file, so tasks carry it and workers reopen the slide."""
+
+    path: Path
+    header: Header
+    fingerprint: str  # of its files' sizes and times
+    given_mpp: float | None = None
+
+    @property
+    def bounds(self) -> Box:
+        return Box(0, 0, *self.header.levels[0])
+
+    @property
+    def mpp(self) -> tuple[float, float] | None:
+        """A pixel's width and height in µm; None if that is unknown or false."""
+        if self.given_mpp:
+            return self.given_mpp, self.given_mpp
+        stated = self.header.stated
+        return (stated.x, stated.y) if stated and not stated.fault else None
+
+    def require_mpp(self) -> tuple[float, float]:
+        if self.mpp:
+            return self.mpp
+        stated = self.header.stated
+        fault = f"gives its pixel size as {stated.fault}" if stated else "gives no pixel size"
+        raise PixelSizeError(
+            f"{self.path} {fault}; give the real one in µm with --mpp, "
+            "or in the manifest's mpp column."
+        )
+
+    def read(self, box: Box | None = None) -> Pixels:
+        """The full-resolution (y, x, channel) pixels of `box`, or of the whole slide."""
+        with self.reading() as reader:
+            return reader.read(box or self.bounds)
+
+    @contextmanager
+    def reading(self) -> Iterator["_CheckedReader"]:
+        """Open the slide for one task. A large tiled one stays open for this thread's next."""
+        key, reader = _kept.__dict__.pop("slide", (None, None))
+        if reader and key != (self.path, self.fingerprint):
+            reader.close()
+            reader = None
+        reader = reader or _open_reader(self.path)
+        keep = False
+        try:
+            yield _CheckedReader(self.path, reader)
+            keep = max(self.header.segment) <= PIECE_PX < min(self.bounds.shape) // 2
+        finally:
+            if keep:
+                _kept.slide = (self.path, self.fingerprint), reader
+            else:
+                reader.close()
+
+    def pieces(self, unit: tuple[int, int]) -> list[list[Box]]:
+        """Cut the slide, at multiples of (width, height) `unit`, into the boxes each task reads.
+
+        The cut follows the file, so that little is decoded twice: squares of a tiled image, bands
+        of a striped one, and one task for an image that is stored in one piece.
+        """
+        bounds, (segment_width, segment_height) = self.bounds, self.header.segment
+        width, height = (side * max(1, round(PIECE_PX / side)) for side in unit)
+        if segment_width > PIECE_PX:
+            width = bounds.width
+            height = unit[1] * max(1, PIECE_PX**2 // (width * unit[1]))
+        boxes = [
+            Box(x, y, x + width, y + height).clipped(bounds)
+            for y in range(0, bounds.height, height)
+            for x in range(0, bounds.width, width)
+        ]
+        together = 1
+        if segment_width * segment_height > PIECE_PX**2:
+            together = ceil_div(segment_height, height) * ceil_div(bounds.width, width)
+        return [boxes[start : start + together] for start in range(0, len(boxes), together)]
+
+
+_kept = threading.local()
+
+
+@dataclass(frozen=True)
+class _CheckedReader:
+    path: Path
+    reader: Reader
+
+    def read(self, box: Box) -> Pixels:
+        with _failing_as_damage(self.path, f"{place(box)} cannot be decoded"):
+            return self.reader.read(box)
+
+
+def open_slide(path: str | PathLike[str], *, mpp: float | None = None) -> Slide:
+    """Read a slide's header, and check that its file is whole. No pixel is decoded.
+
+    Parameters
+    ----------
+    path : A slide or picture, an OME-Zarr store, or a DICOM folder or any one of its files.
+    mpp : The pixel size in µm, in place of the file's.
+    """
+    path = Path(path).absolute()
+    if not path.exists():
+        raise UsageError(f"There is no file or folder at {path}; check the path.")
+    if mpp is not None:
+        check_given_mpp(mpp)
+    with closing(_open_reader(path)) as reader, _failing_as_damage(path, "it cannot be read"):
+        check_limits(path, reader.header)
+        if check_whole := getattr(reader, "check_whole", None):
+            check_whole()
+        stamps = [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, reader.files)]
+        fingerprint = hashlib.sha256(repr((reader.header, stamps)).encode()).hexdigest()
+        return Slide(path, reader.header, fingerprint, mpp)
+
+
+def is_zarr(path: Path) -> bool:
+    return any((path / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
+
+
+def _open_reader(path: Path) -> Reader:
+    # Back ends are imported as they are needed: wsidicom alone takes most of a second.
+    with _failing_as_damage(path, "its header cannot be read"):
+        if is_zarr(path):
+            from ki67dask.slides.readers.ngff import NgffReader
+
+            return NgffReader(path)
+        if path.is_dir() and path.suffix.lower() == ".zarr":
+            raise damaged(path, "its Zarr metadata is missing, as in a half-written store")
+        start = b""
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(132)
+            if not start:
+                raise damaged(path, "it is empty")
+        if path.is_dir() or start[128:] == b"DICM":
+            from ki67dask.slides.readers.dicom_series import series_of
+
+            levels = series_of(path)
+            from ki67dask.slides.readers.dicom import DicomReader
+
+            return DicomReader(levels)
+        return _open_file(path, start)
+
+
+def _open_file(path: Path, start: bytes) -> Reader:
+    from ki67dask.slides.readers import picture, tiff, vendor
+
+    if vendor.vendor_of(path) not in (None, "aperio", "generic-tiff"):
+        return vendor.VendorReader(path)
+    if preview := _PREVIEWS.get(path.suffix.lower()):
+        raise SlideError(f"{path} is only a preview: {preview}.")
+    if start.startswith(tiff.MAGIC):
+        reader = tiff.TiffReader(path)
+        if not reader.aperio_ycbcr:
+            return reader
+        reader.close()  # These tiles do not say that they are YCbCr; OpenSlide knows.
+        return vendor.VendorReader(path)
+    if start.startswith(tuple(picture.KINDS)):
+        return picture.PictureReader(path)
+    raise SlideError(
+        f"{path} is not an image that ki67dask reads; give a slide (SVS, NDPI, MRXS, TIFF, DICOM, "
+        "OME-Zarr) or a picture (PNG, JPEG)."
+    )
+
+
+@contextmanager
+def _failing_as_damage(path: Path, what: str) -> Iterator[None]:
+    """Decoders fail in every way on a broken file, and their messages may quote its metadata."""
+    try:
+        yield
+    except Ki67Error:
+        raise
+    except PermissionError as error:
+        raise SlideError(f"You have no permission to read {path}; ask its owner.") from error
+    except MemoryError as error:
+        raise SlideError(f"{path} does not fit in memory; save it as a tiled TIFF.") from error
+    except Exception as error:
+        raise damaged(path, what) from error

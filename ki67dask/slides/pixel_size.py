@@ -1,0 +1,54 @@
+"""Telling a real pixel size from the defaults that programs write when they know none."""
+
+import math
+from dataclasses import dataclass
+
+from ki67dask.errors import UsageError
+
+FINEST_MPP = 0.05
+COARSEST_MPP = 100.0
+MICROMETRES = {
+    **dict.fromkeys(["nm", "nanometer"], 1e-3),
+    **dict.fromkeys(["µm", "μm", "um", "\\u00B5m", "micron", "microns", "micrometer"], 1.0),
+    **dict.fromkeys(["mm", "millimeter"], 1e3),
+    **dict.fromkeys(["cm", "centimeter"], 1e4),
+    **dict.fromkeys(["m", "meter"], 1e6),
+    **dict.fromkeys(["in", "inch"], 25_400.0),
+}
+# Of screens, printers, cameras and flatbed scanners.
+DEFAULT_DPI = (72, 96, 150, 254, 300, 314, 330, 350, 360, 400, 500, 600, 720, 800, 1000, 1200, 2400)
+
+
+@dataclass(frozen=True)
+class StatedSize:
+    """A pixel's width and height in µm, as a file gives them."""
+
+    x: float
+    y: float
+    source: str
+    vouched: bool = False  # checked or given by the user when ki67dask wrote the file
+
+    @property
+    def fault(self) -> str | None:
+        """Why it cannot be believed, to follow "gives its pixel size as"; None if it can."""
+        for mpp in (self.x, self.y):
+            if not self.vouched and mpp > 0:
+                for dpi in DEFAULT_DPI:
+                    if math.isclose(MICROMETRES["inch"] / mpp, dpi, rel_tol=1e-3):
+                        return f"{mpp:.4g} µm ({dpi} dpi), a default for screens and printers"
+                if math.isclose(mpp, 1, rel_tol=1e-6):
+                    return "exactly 1 µm, which programs write when they do not know it"
+            if not FINEST_MPP <= mpp <= COARSEST_MPP:
+                return f"{mpp:.4g} µm, which no slide scanner has"
+        if max(self.x, self.y) > 4 * min(self.x, self.y):
+            return f"{self.x:.4g} × {self.y:.4g} µm, which no slide scanner has"
+        return None
+
+
+def check_given_mpp(mpp: float, *, given_as: str = "--mpp") -> float:
+    if not FINEST_MPP <= mpp <= COARSEST_MPP:
+        raise UsageError(
+            f"{given_as} {mpp:g} is not a plausible pixel size; give it in µm per pixel, from "
+            f"{FINEST_MPP:g} to {COARSEST_MPP:g} (scans are usually near 0.25 or 0.5)."
+        )
+    return mpp

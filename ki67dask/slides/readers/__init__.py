@@ -1,0 +1,6 @@
+"""One back end a family of formats. Each gives a `Header` and full-resolution pixels.
+
+All of them return the samples that the file stores: ICC profiles and EXIF rotation are not
+applied. Transparent pixels and absent tiles come back white. Labels, macro images and
+descriptions are never passed on.
+"""

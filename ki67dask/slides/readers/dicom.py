@@ -1,0 +1,79 @@
+"""DICOM whole-slide images, through wsidicom."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from wsidicom import WsiDicom
+from wsidicom.config import Settings
+
+from ki67dask.geometry import Box, ceil_div
+from ki67dask.slides.header import Header, Pixels, damaged, place, several_images
+from ki67dask.slides.pixel_size import StatedSize
+from ki67dask.slides.readers.dicom_series import Instance
+from ki67dask.slides.readers.samples import check_jpeg
+
+# Each tile is read once, so the default caches would only hold memory.
+_SETTINGS = Settings(decoded_frame_cache_size=2**20, encoded_frame_cache_size=2**22)
+
+
+class DicomReader:
+    def __init__(self, levels: list[Instance]) -> None:
+        self._base = base = levels[0]
+        # One level may be split over several files.
+        parts = [file for file in levels if file.size == base.size or _same_scale(file, base)]
+        if any((file.size, file.origin_mm) != (base.size, base.origin_mm) for file in parts):
+            raise several_images(base.path.parent, "several scanned areas in one DICOM series")
+        self.files = [file.path for file in parts]
+        try:
+            with warnings.catch_warnings(action="ignore"):  # They quote the values of tags.
+                self._slide = WsiDicom.open(self.files, settings=_SETTINGS)
+        except Exception as error:
+            raise damaged(base.path, "its frames cannot be found") from error
+        tile = self._slide.tile_size
+        tiles = ceil_div(base.size[0], tile.width) * ceil_div(base.size[1], tile.height)
+        if len(self._slide.files or []) < len(parts) or (
+            base.fully_tiled and sum(file.frames for file in parts) < tiles
+        ):
+            self.close()
+            raise damaged(base.path, "some of its frames, or files that hold them, are missing")
+        data = self._slide.pyramid.base_level.default_instance.image_data
+        grey = data.samples_per_pixel == 1
+        paths = len(self._slide.pyramid.base_level.optical_paths)
+        self.header = Header(
+            reader="wsidicom",
+            format="dicom",
+            levels=tuple(dict.fromkeys(file.size for file in levels)),
+            segment=(tile.width, tile.height),
+            stated=base.mpp and StatedSize(*base.mpp, "DICOM pixel spacing"),
+            colour="rgb" if not grey else "greyscale" if paths == 1 else "fluorescence",
+            channels=1 if grey else 3,
+            dtype=data.dtype.name,
+        )
+
+    def read(self, box: Box) -> Pixels:
+        pixels = np.empty((*box.shape, self.header.channels), self.header.dtype)
+        width, height = self.header.segment
+        for row in range(box.y0 // height, ceil_div(box.y1, height)):
+            for column in range(box.x0 // width, ceil_div(box.x1, width)):
+                tile = Box(column * width, row * height, (column + 1) * width, (row + 1) * height)
+                part = tile.clipped(box)
+                try:
+                    if self._base.jpeg:
+                        check_jpeg(
+                            self._slide.read_encoded_tile(
+                                0, (column, row), crop_to_image_boundary=False
+                            )
+                        )
+                    samples = self._slide.read_tile(0, (column, row), as_array=True)
+                    pixels[part.within(box)] = np.atleast_3d(samples)[part.within(tile)]
+                except Exception as error:
+                    raise damaged(self._base.path, f"{place(tile)} cannot be decoded") from error
+        return pixels
+
+    def close(self) -> None:
+        self._slide.close()
+
+
+def _same_scale(one: Instance, other: Instance) -> bool:
+    return bool(one.mpp and other.mpp and np.allclose(one.mpp, other.mpp, rtol=0.01))

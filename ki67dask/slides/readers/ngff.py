@@ -1,0 +1,121 @@
+"""OME-Zarr 0.4 and 0.5, ours or another tool's."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+from ki67dask.errors import SlideError
+from ki67dask.geometry import Box
+from ki67dask.slides.header import Header, Pixels, damaged, place, several_images
+from ki67dask.slides.ome_zarr import check_stamp
+from ki67dask.slides.pixel_size import MICROMETRES, StatedSize
+from ki67dask.slides.readers.samples import NOT_THE_SLIDE, read_channels
+
+
+class NgffReader:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        group = zarr.open_group(zarr.storage.LocalStore(path, read_only=True), mode="r")
+        stamp = check_stamp(path, dict(group.attrs))
+        if "bioformats2raw.layout" in _ome(group):
+            group = _scan_of(path, group)
+        ome = _ome(group)
+        if not ome.get("multiscales"):
+            raise SlideError(f"{path} is Zarr but not an OME-Zarr image; give an image's store.")
+        scales = ome["multiscales"][0]
+        levels: list[Any] = [group[dataset["path"]] for dataset in scales["datasets"]]
+        self._array = array = levels[0]
+        self._axes = [
+            "c" if axis.get("type") == "channel" else axis["name"].lower()
+            for axis in scales["axes"]
+        ]
+        sizes = dict(zip(self._axes, array.shape, strict=True))
+        if any(size > 1 and axis not in "cyx" for axis, size in sizes.items()):
+            raise several_images(path, "a stack of images")
+        names = [c.get("label", "") for c in ome.get("omero", {}).get("channels", [])]
+        count = sizes.get("c", 1)
+        colour, self._order = read_channels(names if len(names) == count else [""] * count)
+        x, y = self._axes.index("x"), self._axes.index("y")
+        self.header = Header(
+            reader="zarr",
+            format="ome-zarr",
+            levels=tuple((level.shape[x], level.shape[y]) for level in levels),
+            segment=(array.chunks[x], array.chunks[y]),
+            stated=_stated_size(scales, (x, y), vouched=bool(stamp)),
+            colour=stamp.get("colour", colour),
+            channels=len(self._order),
+            dtype=array.dtype.name,
+        )
+        self._dense = stamp.get("kind") == "slide"
+
+    @property
+    def files(self) -> list[Path]:
+        folder = self._path / self._array.path
+        return sorted(file for file in folder.rglob("*") if file.is_file())
+
+    def check_whole(self) -> None:
+        """`convert` writes every chunk, so one that is absent was lost, and is not glass."""
+        array = self._array
+        if not self._dense:
+            return
+        _, height, width = array.shards or array.chunks
+        for y in range(0, array.shape[1], height):
+            for x in range(0, array.shape[2], width):
+                key = array.metadata.encode_chunk_key((0, y // height, x // width))
+                file = self._path / array.path / key
+                if not (file.is_file() and file.stat().st_size):
+                    where = place(Box(x, y, x + width, y + height))
+                    raise damaged(self._path, f"the file for {where} is missing or empty")
+
+    def read(self, box: Box) -> Pixels:
+        window = {"c": slice(None), "y": box.slices[0], "x": box.slices[1]}
+        samples = self._array[tuple(window.get(axis, 0) for axis in self._axes)]
+        kept = [axis for axis in self._axes if axis in window]
+        samples = np.atleast_3d(samples.transpose([kept.index(a) for a in "yxc" if a in kept]))
+        planes = [samples[..., channel] for channel in self._order]
+        return np.stack(planes, axis=-1, dtype=self.header.dtype)
+
+    def close(self) -> None:
+        """Nothing is held open."""
+
+
+def _ome(group: zarr.Group) -> dict[str, Any]:
+    """Version 0.5 keeps its metadata under "ome", and 0.4 at the top."""
+    attributes: dict[str, Any] = dict(group.attrs)
+    return dict(attributes.get("ome", attributes))
+
+
+def _scan_of(path: Path, root: zarr.Group) -> zarr.Group:
+    """bioformats2raw keeps the scan, the label and the macro image as numbered groups."""
+
+    scans = [
+        series
+        for name, series in root.groups()
+        if name.isdigit()
+        and not NOT_THE_SLIDE.search(_ome(series)["multiscales"][0].get("name") or "")
+    ]
+    if len(scans) != 1:
+        raise SlideError(
+            f"{path} holds {len(scans)} scans; give one of the numbered folders inside it."
+        )
+    return scans[0]
+
+
+def _stated_size(scales: Any, axes: tuple[int, int], *, vouched: bool) -> StatedSize | None:
+    units = [scales["axes"][axis].get("unit") for axis in axes]
+    if not all(unit in MICROMETRES for unit in units):
+        return None
+    steps = [
+        step["scale"]
+        for owner in (scales["datasets"][0], scales)
+        for step in owner.get("coordinateTransformations") or []
+        if step["type"] == "scale"
+    ]
+    x, y = (
+        math.prod(step[axis] for step in steps) * MICROMETRES[unit]
+        for axis, unit in zip(axes, units, strict=True)
+    )
+    return StatedSize(x, y, "OME-Zarr scale", vouched)

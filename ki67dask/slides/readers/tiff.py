@@ -1,0 +1,185 @@
+"""SVS, OME-TIFF and plain TIFF.
+
+tiffslide opens the file, but tiles are decoded here one by one: its own `read_region` gives
+black for an absent tile, and cannot say which tile was damaged.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+from tiffslide import TiffSlide
+
+from ki67dask.errors import SlideError
+from ki67dask.geometry import Box, ceil_div
+from ki67dask.slides.header import Colour, Header, Pixels, damaged, place, several_images
+from ki67dask.slides.readers.samples import check_jpeg, over_white, read_channels
+from ki67dask.slides.readers.tiff_metadata import channel_names, choose_series, stated_size
+
+MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_COLOURED = (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR, PHOTOMETRIC.PALETTE)
+_GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
+_LARGE_SEGMENT_PX = 4096**2
+
+
+class TiffReader:
+    def __init__(self, path: Path) -> None:
+        self.files, self._path = [path], path
+        self._stream = path.open("rb")  # tiffslide would read "::" or "*" in a name as a URL
+        self._large: dict[tuple[int, int], NDArray[Any]] = {}
+        try:
+            self.header = self._open()
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self) -> Header:
+        slide = TiffSlide(self._stream)
+        file: Any = slide.ts_tifffile
+        self._check_page_chain(file)
+        index = choose_series(self._path, file)
+        series = file.series[index]
+        self._key = key = series.keyframe
+        if any(size > 1 and axis not in "YXSC" for axis, size in zip(series.axes, series.shape, strict=True)):
+            raise several_images(self._path, "a stack of images")
+        if key.photometric not in _COLOURED + _GREY:
+            raise SlideError(f"{self._path} is neither RGB nor grey; save it as an RGB TIFF.")
+        self._pages = list(series.pages)
+        if any(page is None or page.parent is not file for page in self._pages):
+            raise damaged(self._path, "some of its planes are missing or in other files")
+        self._bounds = Box(0, 0, key.imagewidth, key.imagelength)
+        self._segment = (
+            (key.tilewidth, key.tilelength)
+            if key.is_tiled
+            else (key.imagewidth, min(key.rowsperstrip, key.imagelength))
+        )
+        colour: Colour = "rgb"
+        self._order = [0, 1, 2]
+        if key.photometric in _GREY:
+            count = len(self._pages) * (key.samplesperpixel - self._has_alpha)
+            colour, self._order = read_channels(channel_names(file, index, count))
+            colour = "fluorescence" if file.is_qpi else colour
+        elif len(self._pages) > 1:
+            raise several_images(self._path, "a stack of images")
+        self._levels = series.levels
+        kind = "svs" if file.is_svs else "ome-tiff" if file.is_ome else "tiff"
+        self.aperio_ycbcr = file.is_svs and key.compression == COMPRESSION.APERIO_JP2000_YCBC
+        return Header(
+            reader="tiffslide",
+            format=kind,
+            levels=tuple((s.keyframe.imagewidth, s.keyframe.imagelength) for s in series.levels),
+            segment=self._segment,
+            stated=stated_size(slide, index),
+            colour=colour,
+            channels=len(self._order),
+            dtype="uint8" if key.photometric == PHOTOMETRIC.PALETTE else np.dtype(key.dtype).name,
+        )
+
+    @property
+    def _has_alpha(self) -> bool:
+        return any(extra != EXTRASAMPLE.UNSPECIFIED for extra in self._key.extrasamples[-1:])
+
+    def _check_page_chain(self, file: Any) -> None:
+        """tifffile stops quietly at a page that lies past the end of the file."""
+        size = self._path.stat().st_size
+        if len(file.pages):
+            self._stream.seek(file.pages.next_page_offset)
+            ends = self._stream.read(file.tiff.offsetsize) == bytes(file.tiff.offsetsize)
+            if ends and max(file.pages.first.subifds or [0]) < size:
+                return
+        raise damaged(self._path, f"it is cut short at byte {size:,}")
+
+    def check_whole(self) -> None:
+        """Fail a truncated file now, not after reading most of it."""
+        size = self._path.stat().st_size
+        columns, rows = self._grid
+        for page in self._pages:
+            planes = self._key.shaped[0]
+            if min(len(page.dataoffsets), len(page.databytecounts)) < planes * rows * columns:
+                raise damaged(self._path, "its table of tiles is incomplete")
+            if not any(page.databytecounts):
+                raise damaged(self._path, "it holds no pixel data")
+        for level, series in enumerate(self._levels):
+            for page in series.pages:
+                late = np.flatnonzero(np.add(page.dataoffsets, page.databytecounts) > size)
+                if len(late):
+                    row, column = divmod(int(late[0]) % (rows * columns), columns)
+                    where = f"level {level}" if level else place(self._box(column, row))
+                    raise damaged(self._path, f"it is cut short at byte {size:,}, before {where}")
+
+    @property
+    def _grid(self) -> tuple[int, int]:
+        width, height = self._segment
+        return ceil_div(self._bounds.x1, width), ceil_div(self._bounds.y1, height)
+
+    def _box(self, column: int, row: int) -> Box:
+        width, height = self._segment
+        corner = (column * width, row * height)
+        return Box(*corner, corner[0] + width, corner[1] + height).clipped(self._bounds)
+
+    def read(self, box: Box) -> Pixels:
+        pixels = np.empty((*box.shape, self.header.channels), self.header.dtype)
+        width, height = self._segment
+        for row in range(box.y0 // height, ceil_div(box.y1, height)):
+            for column in range(box.x0 // width, ceil_div(box.x1, width)):
+                segment = self._box(column, row)
+                part = segment.clipped(box)
+                samples = self._large.get((column, row))
+                if samples is None:
+                    samples = self._decode(column, row)
+                if samples is None:
+                    pixels[part.within(box)] = np.iinfo(pixels.dtype).max
+                    continue
+                if width * height > _LARGE_SEGMENT_PX:
+                    self._large = {(column, row): samples}
+                pixels[part.within(box)] = self._colours(samples[part.within(segment)])
+        return pixels
+
+    def _decode(self, column: int, row: int) -> NDArray[Any] | None:
+        """All samples of one tile or strip as (y, x, sample), or None if it was not scanned."""
+        columns, rows = self._grid
+        box, planes = self._box(column, row), []
+        for page in self._pages:
+            for plane in range(self._key.shaped[0]):
+                index = (plane * rows + row) * columns + column
+                offset, count = page.dataoffsets[index], page.databytecounts[index]
+                if self._key.is_tiled and not (offset and count):
+                    return None
+                self._stream.seek(offset)
+                data = self._stream.read(count)
+                try:
+                    if self._key.compression == COMPRESSION.JPEG:
+                        check_jpeg(data, page.jpegtables)
+                    samples = self._key.decode(data, index, jpegtables=page.jpegtables)[0][0]
+                    if samples.shape[0] < box.height or samples.shape[1] < box.width:
+                        raise ValueError("too few pixels")
+                except NotImplementedError as error:
+                    raise SlideError(
+                        f"{self._path} is in an encoding that cannot be read ({error}); "
+                        "save it as an RGB TIFF."
+                    ) from error
+                except (ValueError, RuntimeError, IndexError) as error:
+                    raise damaged(self._path, f"{place(box)} cannot be decoded") from error
+                planes.append(samples)
+        return planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
+
+    def _colours(self, samples: NDArray[Any]) -> NDArray[Any]:
+        key = self._key
+        if key.photometric == PHOTOMETRIC.PALETTE:
+            return np.asarray(key.colormap.T[samples[..., 0]] >> (8 * (key.colormap.max() > 255)))
+        colour = samples[..., :3] if self._order == [0, 1, 2] else samples[..., self._order]
+        # The JPEG decoder converts interleaved YCbCr itself.
+        converted = key.compression == COMPRESSION.JPEG and key.shaped[0] == 1
+        if key.photometric == PHOTOMETRIC.YCBCR and not converted:
+            colour = cv2.cvtColor(np.ascontiguousarray(colour[..., [0, 2, 1]]), cv2.COLOR_YCrCb2RGB)
+        if self._has_alpha:
+            premultiplied = key.extrasamples[-1] == EXTRASAMPLE.ASSOCALPHA
+            return over_white(colour, samples[..., -1], premultiplied=premultiplied)
+        return colour
+
+    def close(self) -> None:
+        self._large = {}
+        self._stream.close()

@@ -1,0 +1,99 @@
+"""Which of a TIFF file's images is the slide, and what the file says of its pixels."""
+
+import re
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from tiffslide import TiffSlide
+
+from ki67dask.slides.header import several_images
+from ki67dask.slides.pixel_size import MICROMETRES, StatedSize
+from ki67dask.slides.readers.samples import NOT_THE_SLIDE
+
+_RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
+
+
+def choose_series(path: Path, file: Any) -> int:
+    """The largest image that is no label or macro. Two scans in one file are refused."""
+    if file.is_svs or file.is_qpi:
+        return 0
+
+    def area(index: int) -> int:
+        page = file.series[index].keyframe
+        return int(page.imagewidth * page.imagelength)
+
+    def is_scan(series: Any) -> bool:
+        words = series.name if file.is_ome else series.keyframe.description[:80]
+        return not NOT_THE_SLIDE.search(words) and not series.keyframe.is_reduced
+
+    scans = [index for index, series in enumerate(file.series) if is_scan(series)] or [0]
+    chosen = max(scans, key=area)
+    size = _ome_size(file, chosen)
+    for other in scans:
+        # A pyramid's second level, where it is stored as an image of its own, has a quarter.
+        if other != chosen and (
+            area(other) > 0.3 * area(chosen) or (size and size == _ome_size(file, other))
+        ):
+            raise several_images(path, "several scans")
+    return chosen
+
+
+def stated_size(slide: TiffSlide, index: int) -> StatedSize | None:
+    """The first believable pixel size, from the most specific source down; else the first."""
+    file = slide.ts_tifffile
+    found = [_ome_size(file, index), _aperio_size(slide), _tag_size(file, index)]
+    sizes = [size for size in found if size]
+    return next((size for size in sizes if not size.fault), sizes[0] if sizes else None)
+
+
+def channel_names(file: Any, index: int, count: int) -> list[str]:
+    pixels = _ome_pixels(file, index)
+    channels = [] if pixels is None else pixels.findall("{*}Channel")
+    names = [channel.get("Name", "") for channel in channels]
+    return names if len(names) == count else [""] * count
+
+
+def _ome_pixels(file: Any, index: int) -> ElementTree.Element | None:
+    if file.series[index].kind != "ome":
+        return None
+    return ElementTree.fromstring(file.ome_metadata).findall("{*}Image/{*}Pixels")[index]
+
+
+def _ome_size(file: Any, index: int) -> StatedSize | None:
+    pixels = _ome_pixels(file, index)
+    if pixels is None:
+        return None
+    try:
+        x, y = (
+            float(pixels.attrib[f"PhysicalSize{axis}"])
+            * MICROMETRES[pixels.get(f"PhysicalSize{axis}Unit", "µm")]
+            for axis in "XY"
+        )
+    except (KeyError, ValueError):
+        return None
+    return StatedSize(x, y, "OME metadata")
+
+
+def _aperio_size(slide: TiffSlide) -> StatedSize | None:
+    if not slide.ts_tifffile.is_svs:
+        return None
+    try:
+        text = slide.properties.get("aperio.MPP")
+    except (ValueError, NotImplementedError):  # tiffslide wants ASCII and interleaved samples.
+        found = re.search(r"\|MPP = ([^|]+)", slide.ts_tifffile.pages.first.description)
+        text = found and found[1]
+    try:
+        mpp = float(str(text).replace(",", "."))
+    except ValueError:
+        return None
+    return StatedSize(mpp, mpp, "Aperio metadata")
+
+
+def _tag_size(file: Any, index: int) -> StatedSize | None:
+    page = file.series[index].keyframe
+    name = _RESOLUTION_UNITS.get(page.resolutionunit) or (file.imagej_metadata or {}).get("unit")
+    if "XResolution" not in page.tags or name not in MICROMETRES or min(page.resolution) <= 0:
+        return None
+    x, y = (MICROMETRES[name] / per_unit for per_unit in page.resolution)
+    return StatedSize(x, y, "TIFF resolution tags")

@@ -1,0 +1,53 @@
+"""Vendors' formats that only OpenSlide assembles: MRXS, NDPI, SCN, BIF, Philips and others."""
+
+from pathlib import Path
+
+import numpy as np
+import openslide
+
+from ki67dask.geometry import Box, ceil_div
+from ki67dask.slides.header import Header, Pixels
+from ki67dask.slides.pixel_size import StatedSize
+from ki67dask.slides.readers.samples import over_white
+
+_READ_PX = 2048
+
+
+def vendor_of(path: Path) -> str | None:
+    vendor: str | None = openslide.OpenSlide.detect_format(path)
+    return vendor
+
+
+class VendorReader:
+    def __init__(self, path: Path) -> None:
+        self._slide = openslide.OpenSlide(path)
+        known = self._slide.properties
+        vendor = known["openslide.vendor"]
+        parts = sorted(path.with_suffix("").iterdir()) if vendor == "mirax" else []
+        self.files = [path, *parts]
+        # QuPath's origin is the corner of the scanned area, so that is ours.
+        self._x, self._y = (int(known.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
+        width = int(known.get("openslide.bounds-width", self._slide.dimensions[0]))
+        height = int(known.get("openslide.bounds-height", self._slide.dimensions[1]))
+        x, y = (known.get(f"openslide.mpp-{axis}") for axis in "xy")
+        self.header = Header(
+            reader="openslide",
+            format=vendor,
+            levels=tuple(
+                (ceil_div(width, round(factor)), ceil_div(height, round(factor)))
+                for factor in self._slide.level_downsamples
+            ),
+            segment=(256, 256),
+            stated=StatedSize(float(x), float(y), f"{vendor} metadata") if x and y else None,
+        )
+
+    def read(self, box: Box) -> Pixels:
+        pixels = np.empty((*box.shape, 3), np.uint8)
+        for part in box.tiles(_READ_PX):
+            corner = (self._x + part.x0, self._y + part.y0)
+            rgba = np.asarray(self._slide.read_region(corner, 0, (part.width, part.height)))
+            pixels[part.within(box)] = over_white(rgba[..., :3], rgba[..., 3])
+        return pixels
+
+    def close(self) -> None:
+        self._slide.close()

@@ -1,0 +1,135 @@
+"""The working pyramid: a slide at the analysis resolution, in 8-bit RGB, without its glass.
+
+It is made from full resolution in one pass, never from the file's own lower levels. So damage
+anywhere is found, and a converted slide scores exactly as its source does.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ki67dask.cluster.pool import Pool
+from ki67dask.geometry import Box
+from ki67dask.slides import ome_zarr
+from ki67dask.slides.header import Pixels
+from ki67dask.slides.ome_zarr import CHUNK_PX
+from ki67dask.slides.opener import Slide
+from ki67dask.slides.pyramid import Pyramid
+from ki67dask.slides.tissue import Survey, survey_chunk
+from ki67dask.slides.unscanned import unscanned
+
+ANALYSIS_MPP = 0.5
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """Each chunk of the pyramid is the average of a whole number of source pixels."""
+
+    source_px: tuple[int, int]  # the width and height of a chunk in the source
+
+    @classmethod
+    def for_pixel_size(cls, mpp: tuple[float, float]) -> "Resampling":
+        wanted = max(ANALYSIS_MPP, min(mpp))
+
+        def side(own: float) -> int:
+            factor = wanted / own
+            # A whole factor is faster and sharper, and 3% makes no difference to the count.
+            whole = round(factor)
+            return CHUNK_PX * whole if abs(factor - whole) < 0.03 * factor else round(CHUNK_PX * factor)
+
+        return cls((side(mpp[0]), side(mpp[1])))
+
+    @property
+    def scale(self) -> tuple[float, float]:
+        return self.source_px[0] / CHUNK_PX, self.source_px[1] / CHUNK_PX
+
+    def to_working(self, box: Box) -> Box:
+        """For a box that starts on the chunk grid."""
+
+        def end(source: int, side: int) -> int:
+            chunks, rest = divmod(source, side)
+            return chunks * CHUNK_PX + (rest and max(1, round(rest * CHUNK_PX / side)))
+
+        width, height = self.source_px
+        return Box(end(box.x0, width), end(box.y0, height), end(box.x1, width), end(box.y1, height))
+
+    def to_source(self, chunk: Box) -> Box:
+        width, height = self.source_px
+        x, y = chunk.x0 // CHUNK_PX * width, chunk.y0 // CHUNK_PX * height
+        return Box(x, y, x + width, y + height)
+
+
+def write_working_pyramid(slide: Slide, path: Path, pool: Pool) -> tuple[Pyramid, Survey]:
+    """Write the pyramid of an RGB slide at `path`, and survey it on the way."""
+    mpp = slide.require_mpp()
+    resampling = Resampling.for_pixel_size(mpp)
+    scale, bounds = resampling.scale, resampling.to_working(slide.bounds)
+    pyramid = Pyramid(path, bounds, (mpp[0] * scale[0], mpp[1] * scale[1]), scale)
+    group = ome_zarr.open_group(path, "w-", 3)
+    group.update_attributes(ome_zarr.stamp("working", complete=False))
+    ome_zarr.create_levels(group, bounds, channels=3, dtype="uint8", fill=255, codec="lz4")
+
+    full = 255
+    if slide.header.dtype != "uint8":
+        (full,) = pool.run("Finding the bit depth", full_scale, [slide])
+    survey, written = Survey(bounds), []
+    task = partial(_write_pieces, slide, resampling, path, full)
+    for part, chunks in pool.map("Reading the slide", task, slide.pieces(resampling.source_px)):
+        survey.add(part)
+        written += chunks
+    ome_zarr.write_lower_levels(path, bounds, written, pool)
+    ome = ome_zarr.ome_attributes(
+        3,
+        multiscales=ome_zarr.multiscales(bounds, pyramid.mpp, "working pyramid"),
+        omero=ome_zarr.omero(ome_zarr.RGB_CHANNELS, "uint8"),
+    )
+    group.update_attributes(
+        ome | ome_zarr.stamp("working", complete=True, mpp=pyramid.mpp, scale=scale)
+    )
+    return pyramid, survey
+
+
+def full_scale(slide: Slide) -> int:
+    """The white of a 16-bit file, whose camera may have filled only 8, 10, 12 or 14 of its bits."""
+    bounds, brightest = slide.bounds, 0
+    with slide.reading() as reader:
+        for y in np.linspace(0, max(bounds.height - 256, 0), 9, dtype=int).tolist():
+            for x in np.linspace(0, max(bounds.width - 256, 0), 9, dtype=int).tolist():
+                samples = reader.read(Box(x, y, x + 256, y + 256).clipped(bounds))
+                # 65535 is also what absent tiles are filled with.
+                brightest = max(brightest, int(samples.max(initial=0, where=samples < 65535)))
+    return next((2**bits - 1 for bits in (8, 10, 12, 14) if 0 < brightest < 2**bits), 65535)
+
+
+def _write_pieces(
+    slide: Slide, resampling: Resampling, path: Path, full: int, pieces: list[Box]
+) -> tuple[Survey, list[Box]]:
+    array = ome_zarr.open_level(path, 0)
+    whole = Box(pieces[0].x0, pieces[0].y0, pieces[-1].x1, pieces[-1].y1)
+    survey, written = Survey(resampling.to_working(whole)), []
+    with slide.reading() as reader:
+        for piece in pieces:
+            pixels = reader.read(piece)
+            for chunk in resampling.to_working(piece).tiles(CHUNK_PX):
+                source = resampling.to_source(chunk).clipped(piece)
+                rgb = _working_pixels(pixels[source.within(piece)], chunk, full)
+                part = survey_chunk(rgb, chunk)
+                survey.add(part)
+                if not part.bare:
+                    array[:, *chunk.slices] = np.stack(cv2.split(rgb))
+                    written.append(chunk)
+    return survey, written
+
+
+def _working_pixels(source: Pixels, chunk: Box, full: int) -> NDArray[np.uint8]:
+    pixels = source if source.dtype == np.uint8 else cv2.convertScaleAbs(source, alpha=255 / full)
+    size = (chunk.width, chunk.height)
+    rgb = np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), np.uint8)
+    black = unscanned(rgb)
+    if black is not None:
+        rgb[black] = 255
+    return rgb

@@ -1,0 +1,86 @@
+"""Counts of stained pixels in square patches, which may straddle blocks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ki67dask.geometry import Box
+from ki67dask.stains.absorbance import StainClass
+
+ENOUGH_COVER = 0.6
+CELL_RADIUS_UM = 8.0
+# Tissue is cellular where nuclei take up this much of a square of one cell's width.
+CELLULAR_FROM = 0.1
+COUNTS = ("tissue_px", "negative_px", "positive_px", "cell_px")
+
+
+def cell_radius_px(mpp: float) -> int:
+    return round(CELL_RADIUS_UM / mpp)
+
+
+def cellular(classes: NDArray[np.uint8], *, radius_px: int) -> NDArray[np.bool_]:
+    """Nuclei with their cytoplasm. The result is right only `radius_px` in from the edges."""
+    side = 2 * radius_px + 1
+    nuclear = (classes >= StainClass.NEGATIVE).view(np.uint8)
+    near = cv2.boxFilter(nuclear, cv2.CV_16U, (side, side), normalize=False)
+    return np.asarray((near >= CELLULAR_FROM * side**2) & (classes != StainClass.GLASS))
+
+
+def count_patches(
+    classes: NDArray[np.uint8], cells: NDArray[np.bool_], box: Box, *, patch_px: int
+) -> NDArray[np.int64]:
+    """The `COUNTS` of the part of each patch that is in `box`, as a (4, rows, columns) array."""
+    patches = box.coarser(patch_px)
+    ys = np.clip(np.arange(patches.y0, patches.y1 + 1) * patch_px - box.y0, 0, box.height)
+    xs = np.clip(np.arange(patches.x0, patches.x1 + 1) * patch_px - box.x0, 0, box.width)
+    masks = (classes > 0, classes == StainClass.NEGATIVE, classes == StainClass.POSITIVE, cells)
+    corners = np.array([cv2.integral(mask.view(np.uint8))[np.ix_(ys, xs)] for mask in masks])
+    return np.diff(np.diff(corners.astype(np.int64), axis=1), axis=2)
+
+
+@dataclass(frozen=True)
+class PatchGrid:
+    patch_px: int
+    bounds: Box
+    counts: NDArray[np.int64]  # (4, rows, columns): the `COUNTS`
+
+    @classmethod
+    def empty(cls, bounds: Box, patch_px: int) -> PatchGrid:
+        return cls(patch_px, bounds, np.zeros((4, *bounds.coarser(patch_px).shape), np.int64))
+
+    def add(self, box: Box, counts: NDArray[np.int64]) -> None:
+        self.counts[:, *box.coarser(self.patch_px).slices] += counts
+
+    @property
+    def percent(self) -> NDArray[np.float64]:
+        """Brown / (brown + blue) of each patch; NaN where it has neither."""
+        _, negative, positive, _ = self.counts
+        stained = negative + positive
+        return np.where(stained > 0, 100 * positive / np.maximum(stained, 1), np.nan)
+
+    @property
+    def cover(self) -> NDArray[np.float64]:
+        """The cellular share of each patch. What lies past the slide's edge counts as empty."""
+        return np.asarray(self.counts[3] / self.patch_px**2)
+
+    def table(self, scale: tuple[float, float]) -> pd.DataFrame:
+        """A row for each patch with tissue, placed in the source's pixels, `scale` to our one."""
+        rows, columns = at = np.nonzero(self.counts[0])
+        return pd.DataFrame(
+            {
+                "patch_px": self.patch_px,
+                "x": columns * self.patch_px * scale[0],
+                "y": rows * self.patch_px * scale[1],
+                "width": self.patch_px * scale[0],
+                "height": self.patch_px * scale[1],
+                **{name: counts[at] for name, counts in zip(COUNTS[:3], self.counts, strict=False)},
+                "pixel_percent": self.percent[at],
+                "cell_cover": self.cover[at],
+                "enough_cover": self.cover[at] >= ENOUGH_COVER,
+            }
+        )

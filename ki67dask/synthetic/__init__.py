@@ -1,0 +1,1 @@
+"""Rendered Ki67 tissue with known truth: for the demo, the tests and the bundled model."""
