@@ -1,0 +1,50 @@
+"""Ki67 proliferation index from whole-slide images, on Dask.
+
+>>> import ki67dask
+>>> ki67dask.score("slide.svs", "results")  # doctest: +SKIP
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ki67dask.errors import Ki67Error, PixelSizeError, SlideError, UsageError
+
+if TYPE_CHECKING:
+    from ki67dask.geometry import Box
+    from ki67dask.slides.opener import open_slide
+    from ki67dask.slides.pyramid import open_pyramid
+    from ki67dask.workflows.cohort import score
+    from ki67dask.workflows.convert import convert
+    from ki67dask.workflows.running import Watcher
+    from ki67dask.workflows.settings import Settings
+
+__all__ = [
+    "Box",
+    "Ki67Error",
+    "PixelSizeError",
+    "Settings",
+    "SlideError",
+    "UsageError",
+    "Watcher",
+    "convert",
+    "open_pyramid",
+    "open_slide",
+    "score",
+]
+
+# Imported on first use, so that `ki67dask --help` does not wait for Dask and PyTorch.
+_HOMES = {
+    "Box": "geometry",
+    "Settings": "workflows.settings",
+    "Watcher": "workflows.running",
+    "convert": "workflows.convert",
+    "open_pyramid": "slides.pyramid",
+    "open_slide": "slides.opener",
+    "score": "workflows.cohort",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ki67dask' has no attribute {name!r}")
+    return getattr(import_module(f"ki67dask.{_HOMES[name]}"), name)

@@ -1,6 +1,6 @@
 """Rebuild the bundled UV-Net from rendered tissue alone. No real image is read.
 
-    python pipelines/train_bundled_model.py ki67dask/nuclei/models/uvnet-rendered.safetensors
+python pipelines/train_bundled_model.py ki67dask/nuclei/models/uvnet-rendered.safetensors
 """
 
 import argparse

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import logging
+import os
+import shutil
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from distributed import Client
 
+GPU = "GPU"  # the resource that a worker declares: dask worker --resources GPU=1
 WORKER_BYTES = 1.25 * 2**30  # PyTorch, one block and one batch, with room to spare
 PIXELS_PER_WORKER = 4096**2  # on less than this, a worker costs more to start than it saves
 DASHBOARD_PORT = 8787
@@ -25,38 +29,66 @@ def worker_count(pixels: float, *, cores: int, memory_bytes: int) -> int:
     return max(1, min(cores, by_memory, 1 + int(pixels / PIXELS_PER_WORKER)))
 
 
+def local_gpus() -> list[str]:
+    """The GPUs that PyTorch can use here, each as a value for CUDA_VISIBLE_DEVICES."""
+    if not (shutil.which("nvidia-smi") or Path("/dev/nvidiactl").exists()):
+        return []  # No driver, so spare the import.
+    import torch
+
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    allotted = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (allotted.split(",") if allotted else [str(index) for index in range(count)])[:count]
+
+
 @contextmanager
-def local_cluster(workers: int | None = None, *, pixels: float = 1e12) -> Iterator[Client]:
+def local_cluster(
+    workers: int | None = None, *, pixels: float = 1e12, gpus: Sequence[str] = ()
+) -> Iterator[Client]:
     """Start one-thread worker processes on loopback, and stop them on leaving.
 
     `workers` defaults to what suits a job of `pixels`, within this process's CPU affinity and
-    cgroup limits.
+    cgroup limits. Each of `gpus` gets one more worker.
     """
     import dask.config
     from dask.system import CPU_COUNT
-    from distributed import Client, LocalCluster
+    from distributed import Client, Nanny, Scheduler, SpecCluster
     from distributed.system import MEMORY_LIMIT
 
     if workers is None:
         workers = worker_count(pixels, cores=CPU_COUNT, memory_bytes=MEMORY_LIMIT)
     settings = {"distributed.worker.profile.enabled": False}
     with TemporaryDirectory(prefix="ki67dask-") as scratch, dask.config.set(settings):
-        with warnings.catch_warnings(), _main_hidden():
-            warnings.filterwarnings("ignore", "Port .* is already in use")  # it takes another
-            cluster = LocalCluster(
-                n_workers=workers,
-                threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address=f"127.0.0.1:{DASHBOARD_PORT}",
-                worker_dashboard_address="127.0.0.1:0",
+
+        def worker(gpu: str | None = None) -> dict[str, Any]:
+            options = {
+                "host": "127.0.0.1",
+                "dashboard_address": "127.0.0.1:0",
+                "nthreads": 1,
                 # Tasks hold a block each. An equal share of memory would only kill the one worker
                 # that has to decode a large untiled picture.
-                memory_limit=0,
-                env={"OPENCV_FOR_THREADS_NUM": "1"},
-                local_directory=scratch,
-                silence_logs=logging.CRITICAL,
+                "memory_limit": 0,
+                "resources": {GPU: 1} if gpu else None,
+                "env": {"OPENCV_FOR_THREADS_NUM": "1", "CUDA_VISIBLE_DEVICES": gpu or ""},
+                "local_directory": scratch,
+                "silence_logs": logging.CRITICAL,
+            }
+            return {"cls": Nanny, "options": options}
+
+        specs = {f"cpu-{index}": worker() for index in range(workers)}
+        specs |= {f"gpu-{index}": worker(gpu) for index, gpu in enumerate(gpus)}
+        scheduler = {
+            "host": "127.0.0.1",
+            "port": 0,
+            "dashboard": True,
+            "dashboard_address": f"127.0.0.1:{DASHBOARD_PORT}",
+        }
+        with warnings.catch_warnings(), _main_hidden():
+            warnings.filterwarnings("ignore", "Port .* is already in use")  # it takes another
+            cluster = SpecCluster(
+                specs, {"cls": Scheduler, "options": scheduler}, silence_logs=logging.CRITICAL
             )
         with cluster, Client(cluster, set_as_default=False) as client:
+            client.wait_for_workers(len(specs), timeout=120)
             yield client
 
 

@@ -56,7 +56,9 @@ class Pool:
         """
         if self.client:
             threads = max(sum(self.client.nthreads().values()), 1)
-            results = _submit(self.client, stages, items, window or ITEMS_IN_FLIGHT_PER_THREAD * threads)
+            results = _submit(
+                self.client, stages, items, window or ITEMS_IN_FLIGHT_PER_THREAD * threads
+            )
         else:
             results = map(partial(run_stages, stages), items)
         self._report(step, 0, len(items))

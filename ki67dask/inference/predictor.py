@@ -63,8 +63,13 @@ class Predictor:
     def _on_cuda(self, tiles: NDArray[np.uint8], table: NDArray[np.float32]) -> NDArray[np.float16]:
         """Uploads, the network and downloads each have a stream, so that they overlap."""
         size, count = self.batch_size, len(tiles)
-        compute, upload, download = torch.cuda.current_stream(), *(torch.cuda.Stream() for _ in "ud")
-        pinned = torch.empty((count + -count % size, *tiles.shape[1:]), dtype=torch.uint8, pin_memory=True)
+        compute, upload, download = (
+            torch.cuda.current_stream(),
+            *(torch.cuda.Stream() for _ in "ud"),
+        )
+        pinned = torch.empty(
+            (count + -count % size, *tiles.shape[1:]), dtype=torch.uint8, pin_memory=True
+        )
         pinned.numpy()[:count], pinned[count:] = tiles, 255
         levels = torch.tensor(table.ravel()).to("cuda", self.device.dtype)
         channels = torch.arange(3, dtype=torch.int32, device="cuda")

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Literal
 
+from ki67dask.cluster.local import GPU
 from ki67dask.cluster.pool import Pool, Stage, run_stages
 from ki67dask.errors import UsageError
 
 DeviceChoice = Literal["auto", "cpu", "gpu"]
-GPU = "GPU"  # the resource that a worker declares: dask worker --resources GPU=1
 
 
 def workers_by_kind(pool: Pool, choice: DeviceChoice) -> tuple[list[str], list[str]]:

@@ -59,7 +59,8 @@ class Detector:
         grid = TileGrid.for_scale(pyramid.bounds, mpp=pyramid.mean_mpp, model_mpp=self.model.mpp)
         boxes = tissue.blocks(grid.core_px * max(1, block_px // CORE_PX))
         blocks = [
-            _Block(pyramid, tissue.part(box), grid, box, self.model, self.precision) for box in boxes
+            _Block(pyramid, tissue.part(box), grid, box, self.model, self.precision)
+            for box in boxes
         ]
         results = map_through_network(
             pool,

@@ -58,7 +58,9 @@ class TileGrid:
         method = cv2.INTER_CUBIC if self.zoom > 1 else cv2.INTER_AREA
         return np.asarray(cv2.resize(window, (TILE_PX, TILE_PX), interpolation=method), np.uint8)
 
-    def place(self, core: Box, peaks: NDArray[np.void], dab_od: NDArray[np.floating]) -> NDArray[np.void]:
+    def place(
+        self, core: Box, peaks: NDArray[np.void], dab_od: NDArray[np.floating]
+    ) -> NDArray[np.void]:
         """A tile's peaks as `SIGHTING`s on the slide: those in its core or just outside."""
         window = self.window(core)
         own = window.grown(-self.halo_px)

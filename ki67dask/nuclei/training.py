@@ -78,7 +78,9 @@ def fit(
 ) -> None:
     """Train in place with AdamW on a one-cycle schedule, by the Huber loss of the heat maps."""
     torch.nn.Module.to(network, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    optimiser = torch.optim.AdamW(network.parameters(), learning_rate, weight_decay=0.03, fused=True)
+    optimiser = torch.optim.AdamW(
+        network.parameters(), learning_rate, weight_decay=0.03, fused=True
+    )
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, learning_rate, total_steps=steps, pct_start=0.1, cycle_momentum=False
     )

@@ -89,7 +89,9 @@ class Conversion:
         bounds, codec = self.slide.bounds, numcodecs.Blosc("zstd", 2)
         raw = packed = 0
         with self.slide.reading() as reader:
-            for x, y in np.random.default_rng(0).integers(bounds.shape[::-1], size=(200, 2)).tolist():
+            for x, y in (
+                np.random.default_rng(0).integers(bounds.shape[::-1], size=(200, 2)).tolist()
+            ):
                 box = Box(x, y, x + CHUNK_PX // 2, y + CHUNK_PX // 2).clipped(bounds)
                 planes = np.ascontiguousarray(reader.read(box).transpose(2, 0, 1))
                 raw, packed = raw + planes.nbytes, packed + len(codec.encode(planes))
@@ -111,7 +113,10 @@ class Conversion:
                     halve = partial(ome_zarr.write_halved, out, level, sparse=False)
                     self._level(level, halve, list(extent.tiles(SHARD_PX)), pool)
                 self._finish()
-        shutil.rmtree(out / _PROGRESS, ignore_errors=True)
+        self.tidy()
+
+    def tidy(self) -> None:
+        shutil.rmtree(self.out / _PROGRESS, ignore_errors=True)
 
     def _level(
         self, level: int, write: Callable[[Any], None], items: Sequence[Any], pool: Pool

@@ -8,10 +8,11 @@ from ki67dask.slides.opener import is_zarr
 
 # A file with one of these is taken for a slide: if it cannot be read, it fails, and is not passed
 # over in silence. Which reader it gets is decided by its content.
-SLIDE_SUFFIXES = frozenset(
-    ".svs .tif .tiff .btf .tf8 .qptiff .ndpi .mrxs .scn .bif .vms .vmu .svslide .czi .vsi .isyntax "
-    ".dcm .zarr .png .jpg .jpeg .bmp .webp .jp2".split()
-)
+SLIDE_SUFFIXES = {
+    *(".svs", ".tif", ".tiff", ".btf", ".tf8", ".qptiff", ".dcm", ".zarr"),
+    *(".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi", ".vsi", ".isyntax"),
+    *(".png", ".jpg", ".jpeg", ".bmp", ".webp", ".jp2"),
+}
 
 
 def named_like_slide(path: Path) -> bool:

@@ -1,12 +1,14 @@
 """The one opener: it picks a reader by a file's content, and gives a handle that pickles."""
 
 import hashlib
+import math
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from ki67dask.errors import Ki67Error, PixelSizeError, SlideError, UsageError
 from ki67dask.geometry import Box, ceil_div
@@ -52,6 +54,26 @@ class Slide:
             f"{self.path} {fault}; give the real one in µm with --mpp, "
             "or in the manifest's mpp column."
         )
+
+    def describe(self) -> dict[str, Any]:
+        """What `info` shows. It holds nothing that could name a patient."""
+        header, stated, (x, y) = self.header, self.header.stated, self.mpp or (None, None)
+        return {
+            "width": self.bounds.width,
+            "height": self.bounds.height,
+            "levels": len(header.levels),
+            "level_sizes": header.levels,
+            "mpp": x if x == y or not (x and y) else math.sqrt(x * y),
+            "mpp_x": x,
+            "mpp_y": y,
+            "mpp_source": "given" if self.given_mpp else stated and stated.source,
+            "mpp_fault": stated and stated.fault,
+            "reader": header.reader,
+            "format": header.format,
+            "colour": header.colour,
+            "channels": header.channels,
+            "dtype": header.dtype,
+        }
 
     def read(self, box: Box | None = None) -> Pixels:
         """The full-resolution (y, x, channel) pixels of `box`, or of the whole slide."""

@@ -57,7 +57,9 @@ class Pyramid:
             data = dask.array.from_zarr(open_level(self.path, level, "r"))
             coords = {
                 axis: (axis, (np.arange(size) + 0.5) * step * 2**level, unit)
-                for axis, size, step in zip("xy", data.shape[:0:-1], self.mpp or (1, 1), strict=True)
+                for axis, size, step in zip(
+                    "xy", data.shape[:0:-1], self.mpp or (1, 1), strict=True
+                )
             }
             levels.append(xarray.DataArray(data, coords, ("c", "y", "x"), f"level {level}"))
         return levels

@@ -39,7 +39,11 @@ class Resampling:
             factor = wanted / own
             # A whole factor is faster and sharper, and 3% makes no difference to the count.
             whole = round(factor)
-            return CHUNK_PX * whole if abs(factor - whole) < 0.03 * factor else round(CHUNK_PX * factor)
+            return (
+                CHUNK_PX * whole
+                if abs(factor - whole) < 0.03 * factor
+                else round(CHUNK_PX * factor)
+            )
 
         return cls((side(mpp[0]), side(mpp[1])))
 
@@ -105,6 +109,11 @@ def full_scale(slide: Slide) -> int:
     return next((2**bits - 1 for bits in (8, 10, 12, 14) if 0 < brightest < 2**bits), 65535)
 
 
+def to_eight_bits(pixels: Pixels, full: int) -> NDArray[np.uint8]:
+    scaled = pixels if pixels.dtype == np.uint8 else cv2.convertScaleAbs(pixels, alpha=255 / full)
+    return np.asarray(scaled, np.uint8)
+
+
 def _write_pieces(
     slide: Slide, resampling: Resampling, path: Path, full: int, pieces: list[Box]
 ) -> tuple[Survey, list[Box]]:
@@ -126,7 +135,7 @@ def _write_pieces(
 
 
 def _working_pixels(source: Pixels, chunk: Box, full: int) -> NDArray[np.uint8]:
-    pixels = source if source.dtype == np.uint8 else cv2.convertScaleAbs(source, alpha=255 / full)
+    pixels = to_eight_bits(source, full)
     size = (chunk.width, chunk.height)
     rgb = np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), np.uint8)
     black = unscanned(rgb)

@@ -91,9 +91,13 @@ def cluster_colours(
     # Threads would add in another order, and the fit is too small to send to a worker.
     with threadpool_limits(1), dask.config.set(scheduler="synchronous"):
         for seed in range(STARTS):
-            draws = np.random.default_rng(seed).choice(len(points), BATCHES * BATCH_PIXELS, p=weights)
+            draws = np.random.default_rng(seed).choice(
+                len(points), BATCHES * BATCH_PIXELS, p=weights
+            )
             start, _ = kmeans_plusplus(points, k, sample_weight=weights, random_state=seed)
-            means = MiniBatchKMeans(k, init=start, n_init=1, reassignment_ratio=0, random_state=seed)
+            means = MiniBatchKMeans(
+                k, init=start, n_init=1, reassignment_ratio=0, random_state=seed
+            )
             model = Incremental(means, shuffle_blocks=False, random_state=seed)
             model.fit(dask.array.from_array(points[draws], chunks=(BATCH_PIXELS, 3)))
             distances = model.estimator_.transform(points)

@@ -8,7 +8,12 @@ from numpy.typing import NDArray
 
 from ki67dask.optics import Rgb
 
-PENS: tuple[Rgb, ...] = ((0.75, 0.25, 0.61), (0.8, 0.57, 0.15), (0.1, 0.72, 0.68), (0.58, 0.58, 0.58))
+PENS: tuple[Rgb, ...] = (
+    (0.75, 0.25, 0.61),
+    (0.8, 0.57, 0.15),
+    (0.1, 0.72, 0.68),
+    (0.58, 0.58, 0.58),
+)
 
 
 @dataclass(frozen=True)

@@ -124,7 +124,9 @@ def _place_cells(
     spindles["elongation"] = rng.uniform(2.6, 7, len(spindles))
     spindles["angle"] = _at(along_edge, spindles) + rng.normal(0, 0.25, len(spindles))
     small_px = min(rng.uniform(3.9, 5.4), 0.7 * radius_px)
-    lymphocytes = in_stroma(scatter(Kind.LYMPHOCYTE, look.lymphocytes_mm2 * area_mm2, small_px, 0.1))
+    lymphocytes = in_stroma(
+        scatter(Kind.LYMPHOCYTE, look.lymphocytes_mm2 * area_mm2, small_px, 0.1)
+    )
     for cells in (spindles, lymphocytes):
         cells["positive"] = rng.random(len(cells)) < 0.12 * look.positive_share
     red_cells = scatter(Kind.RED_CELL, look.red_cells_mm2 * area_mm2, 4.8, 0.1)

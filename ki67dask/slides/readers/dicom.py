@@ -1,7 +1,6 @@
 """DICOM whole-slide images, through wsidicom."""
 
 import warnings
-from pathlib import Path
 
 import numpy as np
 from wsidicom import WsiDicom

@@ -43,7 +43,10 @@ class TiffReader:
         index = choose_series(self._path, file)
         series = file.series[index]
         self._key = key = series.keyframe
-        if any(size > 1 and axis not in "YXSC" for axis, size in zip(series.axes, series.shape, strict=True)):
+        if any(
+            size > 1 and axis not in "YXSC"
+            for axis, size in zip(series.axes, series.shape, strict=True)
+        ):
             raise several_images(self._path, "a stack of images")
         if key.photometric not in _COLOURED + _GREY:
             raise SlideError(f"{self._path} is neither RGB nor grey; save it as an RGB TIFF.")

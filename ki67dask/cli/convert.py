@@ -1,0 +1,31 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import ki67dask
+from ki67dask.cli.options import Mpp, Workers
+
+
+def convert(
+    slide: Annotated[Path, Argument(metavar="SLIDE")],
+    out: Annotated[Path, Argument(metavar="OUT.ome.zarr")],
+    mpp: Mpp = None,
+    zarr_format: Annotated[
+        int, Option(metavar="2|3", help="3 is OME-Zarr 0.5 with shards; 2 is 0.4, for QuPath.")
+    ] = 3,
+    workers: Workers = None,
+) -> None:
+    """Write a slide as a lossless OME-Zarr pyramid. Run it again to resume.
+
+    Example: ki67dask convert slide.svs slide.ome.zarr
+    """
+    from ki67dask.cli.terminal import terminal
+
+    version: Any = zarr_format
+    with terminal() as watcher:
+        pyramid = ki67dask.convert(
+            slide, out, mpp=mpp, zarr_format=version, workers=workers, watcher=watcher
+        )
+    bounds = pyramid.bounds
+    print(f"{out}: {bounds.width:,} × {bounds.height:,} px in {pyramid.level_count} levels")

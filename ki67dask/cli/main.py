@@ -1,0 +1,50 @@
+"""The `ki67dask` program, and its exit statuses."""
+
+import logging
+import sys
+from importlib.metadata import version as installed
+from typing import Annotated
+
+import typer
+
+from ki67dask.cli import convert, demo, info, score
+from ki67dask.errors import Ki67Error, UsageError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (score.score, demo.demo, info.info, convert.convert):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(installed("ki67dask"))
+        raise typer.Exit
+
+
+@app.callback()
+def ki67dask(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Ki67 proliferation index from whole-slide images. Start with: ki67dask demo --out demo"""
+
+
+def main() -> None:
+    """Exits with 0 when done, 1 if a slide failed, and 2 if the command is wrong."""
+    # These log a damaged file's metadata. What matters of it reaches the user as an error.
+    for library in ("tifffile", "wsidicom", "pydicom"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+    try:
+        app()
+    except Ki67Error as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except OSError as error:
+        print(f"error: {error}; put that right and run the command again.", file=sys.stderr)
+        sys.exit(1)

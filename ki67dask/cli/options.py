@@ -1,0 +1,41 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import BadParameter, Option
+
+
+def decimal(text: str) -> float:
+    try:
+        return float(str(text).replace(",", "."))
+    except ValueError:
+        raise BadParameter(f"{text!r} is not a number; write it as 0.25, for example.") from None
+
+
+Mpp = Annotated[
+    float | None,
+    Option(parser=decimal, metavar="UM", help="Pixel size in µm, in place of the file's."),
+]
+Workers = Annotated[
+    int | None, Option(metavar="N", help="Worker processes. [default: as cores and memory allow]")
+]
+ModelFile = Annotated[
+    Path | None, Option(metavar="FILE", help="A model from `train`. [default: the bundled one]")
+]
+DabCutoff = Annotated[
+    float | None,
+    Option(
+        parser=decimal,
+        metavar="OD",
+        help="Call nuclei positive from this optical density of DAB. [default: the model decides]",
+    ),
+]
+Device = Annotated[
+    Literal["auto", "cpu", "gpu"],
+    Option(case_sensitive=False, help="Where the network runs; auto takes GPUs if there are any."),
+]
+Precision = Annotated[
+    Literal["auto", "float32"], Option(help="auto is half precision where that is fast.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]

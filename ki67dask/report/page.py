@@ -1,0 +1,84 @@
+"""One slide's report: a single HTML file that needs nothing else."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ki67dask.scoring import nuclei_table
+from ki67dask.scoring.nuclei_table import DAB_CUTOFFS, Tally
+from ki67dask.slides.opener import Slide
+from ki67dask.slides.pyramid import Pyramid
+from ki67dask.slides.region import Region
+from ki67dask.slides.tissue import Tissue
+from ki67dask.stains.palette import Cluster
+from ki67dask.stains.patches import ENOUGH_COVER, PatchGrid
+
+REPORT = "report.html"
+
+
+@dataclass
+class Evidence:
+    """What a run found out about a slide. A step that did not run leaves its part empty."""
+
+    slide: Slide
+    region: Region | None
+    pyramid: Pyramid | None = None
+    tissue: Tissue | None = None
+    clusters: tuple[Cluster, ...] = ()
+    elbow: dict[str, list[float]] = field(default_factory=dict)
+    patches: list[PatchGrid] = field(default_factory=list)
+    tally: Tally | None = None
+    devices: list[str] = field(default_factory=list)
+
+
+def write_report(folder: Path, record: dict[str, Any], evidence: Evidence) -> None:
+    """`folder` holds the slide's tables, and `record` is what goes in its record.json."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("ki67dask.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    page = environment.get_template("slide.html").render(
+        record=record,
+        score=record["score"],
+        evidence=evidence,
+        figures=_figures(folder, record, evidence),
+        enough_cover=ENOUGH_COVER,
+    )
+    (folder / REPORT).write_text(page, encoding="utf-8")
+
+
+def _figures(folder: Path, record: dict[str, Any], evidence: Evidence) -> dict[str, Any]:
+    from ki67dask.report import charts, pictures
+
+    pyramid, tissue, tally, score = (
+        evidence.pyramid,
+        evidence.tissue,
+        evidence.tally,
+        record["score"],
+    )
+    figures: dict[str, Any] = {}
+    if not (pyramid and tissue):
+        return figures
+    if tally and score["ki67_percent"] is not None:
+        tables = folder / nuclei_table.COUNTED, folder / nuclei_table.LEFT_OUT
+        figures["crops"] = pictures.crops(evidence.slide, tally.sample, *tables)
+        figures["cutoffs"] = charts.cutoff_curve(
+            DAB_CUTOFFS,
+            100 * tally.at_cutoffs / tally.count.total,
+            score["ki67_percent"],
+            record["settings"]["dab_cutoff"],
+        )
+    figures["thumbnail"] = pictures.thumbnail(
+        pyramid, tissue, evidence.region, figures.get("crops", [])
+    )
+    if score["pixel_percent"] is not None:
+        figures["recoloured"] = pictures.recoloured(pyramid)
+        figures["pie"] = charts.centroid_pie(evidence.clusters)
+        figures["patches"] = [charts.patch_map(g, pyramid.mean_mpp) for g in evidence.patches]
+    if evidence.elbow:
+        figures["elbow"] = charts.elbow_plot(evidence.elbow)
+    return figures

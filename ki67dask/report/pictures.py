@@ -1,0 +1,118 @@
+"""The report's pictures of the slide: thumbnail, recoloured image and full-resolution crops."""
+
+import base64
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import shapely
+from numpy.typing import NDArray
+
+from ki67dask.geometry import Box
+from ki67dask.slides.ome_zarr import level_bounds, open_level
+from ki67dask.slides.opener import Slide
+from ki67dask.slides.pyramid import Pyramid
+from ki67dask.slides.region import Region
+from ki67dask.slides.tissue import CELL_PX, Tissue
+from ki67dask.slides.working import full_scale, to_eight_bits
+from ki67dask.stains.graph import CLASS_RGB, class_map_path
+
+OVERVIEW_PX = 900
+CROP_UM = 110
+CROPS = 6
+TISSUE_RGB = (0, 158, 115)
+REGION_RGB = (204, 0, 160)
+
+
+@dataclass(frozen=True)
+class Crop:
+    box: Box  # in the source's pixels
+    image: str
+    nuclei: list[dict[str, Any]]  # x and y in the crop, and label
+    left_out: list[dict[str, Any]]
+
+
+def data_url(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _encoded(rgb: NDArray[Any], kind: str = "jpeg") -> str:
+    options = [cv2.IMWRITE_JPEG_QUALITY, 88] if kind == "jpeg" else [cv2.IMWRITE_PNG_COMPRESSION, 6]
+    return data_url(cv2.imencode(f".{kind}", rgb[..., ::-1], options)[1].tobytes(), kind)
+
+
+def _overview_level(pyramid: Pyramid) -> tuple[int, Box]:
+    levels = enumerate(level_bounds(pyramid.bounds))
+    return next((level, box) for level, box in levels if max(box.shape) <= 1.5 * OVERVIEW_PX)
+
+
+def thumbnail(pyramid: Pyramid, tissue: Tissue, region: Region | None, crops: list[Crop]) -> str:
+    """The slide with its tissue and `region` outlined, and the places of the crops numbered."""
+    level, box = _overview_level(pyramid)
+    # Glass that was left out of the pyramid gets its colour back.
+    rgb = np.minimum(pyramid.read(box, level), np.array(tissue.white, np.uint8))
+    zoom = OVERVIEW_PX / max(box.shape)
+    size = (max(1, round(box.width * zoom)), max(1, round(box.height * zoom)))
+    view = cv2.resize(rgb, size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR)
+    zoom /= 2**level
+    from_source = zoom / np.array(pyramid.scale)
+
+    def draw(outlines: list[NDArray[Any]], colour: tuple[int, int, int]) -> None:
+        points = [np.rint(outline.clip(-1e6, 1e6)).astype(np.int32) for outline in outlines]
+        cv2.polylines(view, points, True, colour, 2, cv2.LINE_AA)
+
+    edges, _ = cv2.findContours(tissue.mask.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    step = CELL_PX * zoom
+    draw([(edge + 0.5) * step for edge in edges if len(edge) * step > 8], TISSUE_RGB)
+    if region:
+        rings = shapely.get_rings(shapely.get_parts(region.area))
+        draw([shapely.get_coordinates(ring) * from_source for ring in rings], REGION_RGB)
+    for number, crop in enumerate(crops, 1):
+        x0, y0, x1, y1 = crop.box.x0, crop.box.y0, crop.box.x1, crop.box.y1
+        corners = np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)]) * from_source
+        draw([corners], (0, 0, 0))
+        x, y = np.minimum(corners[0], np.subtract(size, 26)).astype(int).tolist()
+        cv2.rectangle(view, (x, y), (x + 22, y + 26), (0, 0, 0), cv2.FILLED)
+        cv2.putText(view, str(number), (x + 4, y + 21), 0, 0.75, (255,) * 3, 2, cv2.LINE_AA)
+    return _encoded(view)
+
+
+def recoloured(pyramid: Pyramid) -> str:
+    classes = open_level(class_map_path(pyramid), _overview_level(pyramid)[0], "r")[0]
+    return _encoded(np.array(CLASS_RGB, np.uint8)[classes], "png")
+
+
+def crops(slide: Slide, centres: NDArray[np.floating], counted: Path, left_out: Path) -> list[Crop]:
+    """Up to `CROPS` fields round the first of `centres` that do not overlap, from the source."""
+    bounds = slide.bounds
+    width, height = (min(round(CROP_UM / mpp), 1024) for mpp in slide.require_mpp())
+    boxes: list[Box] = []
+    for x, y in centres:
+        x0 = max(0, min(round(x - width / 2), bounds.width - width))
+        y0 = max(0, min(round(y - height / 2), bounds.height - height))
+        box = Box(x0, y0, x0 + width, y0 + height).clipped(bounds)
+        if len(boxes) < CROPS and all(box.clipped(other).empty for other in boxes):
+            boxes.append(box)
+
+    def nuclei(path: Path, box: Box) -> list[dict[str, Any]]:
+        x, y = pc.field("x"), pc.field("y")
+        inside = (x >= box.x0) & (x < box.x1) & (y >= box.y0) & (y < box.y1)
+        with path.open("rb") as file:
+            rows = pq.read_table(file, columns=["x", "y", "label"], filters=inside).to_pylist()
+        return [row | {"x": row["x"] - box.x0, "y": row["y"] - box.y0} for row in rows]
+
+    full = 255 if slide.header.dtype == "uint8" else full_scale(slide)
+    with slide.reading() as reader:
+        return [
+            Crop(
+                box,
+                _encoded(to_eight_bits(reader.read(box), full)),
+                nuclei(counted, box),
+                nuclei(left_out, box),
+            )
+            for box in sorted(boxes, key=lambda box: (box.y0, box.x0))
+        ]

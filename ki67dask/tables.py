@@ -1,0 +1,143 @@
+"""Tables as people save them, and tables that are safe to open in a spreadsheet."""
+
+import csv
+import io
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ki67dask.errors import UsageError
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
+MAX_BYTES = 100 * 10**6  # some 3 million marked nuclei
+_TITLE_ROWS = 30  # how far down the header may be
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—")
+
+
+@dataclass(frozen=True)
+class Row:
+    number: int  # as a spreadsheet shows it
+    cells: dict[str, str]  # by column name in lower case
+
+    def text(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+    def given(self, column: str) -> bool:
+        return self.text(column).lower() not in _MISSING
+
+    def decimal(self, column: str, *, unit: str = "", below: float = math.inf) -> float:
+        """A number with a decimal point or comma, and perhaps a `unit` (a pattern) after it.
+
+        "1,234" may be either of two numbers, unless the column's values are `below` 1,000.
+        """
+        text = self.text(column)
+        digits = re.sub(rf"\s*({unit})$", "", text, flags=re.IGNORECASE).replace("\u2212", "-")
+        if below > 1000 and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", digits):
+            raise ValueError(f"{column} {text!r} is ambiguous; write it with no thousands mark")
+        if not re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,2})?", digits, re.IGNORECASE):
+            raise ValueError(f"{column} {text!r} is not a number")
+        return float(digits.replace(",", "."))
+
+
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
+    """The rows under the first line that names all `required` columns. Every cell stays text."""
+    for lines in _readings(path):
+        for start, line in enumerate(lines[:_TITLE_ROWS]):
+            header = [_column_name(cell) for cell in line]
+            if set(required) <= set(header):
+                for name in (*required, *optional):
+                    if header.count(name) > 1:
+                        raise UsageError(f"{path} has two columns named {name}; remove one.")
+                return _rows(path, header, lines, start)
+    raise UsageError(
+        f"{path} has no header row with the column{'s' * (len(required) > 1)} "
+        f"{', '.join(required)}; add one, or give another file."
+    )
+
+
+def _readings(path: Path) -> Iterable[list[list[str]]]:
+    """The file's cells with each separator in turn, or a workbook's sheet by sheet."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UsageError(f"{path} is past the limit of {MAX_BYTES // 10**6} MB; split it.")
+        if path.suffix.lower() == ".xlsx":
+            yield from _sheets(path)
+            return
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UsageError(f'{path} is not UTF-8 text; save it as "CSV UTF-8" or xlsx.') from error
+    except OSError as error:
+        raise UsageError(f"Cannot read {path} ({error.strerror}); check the path.") from error
+    top = text[:20_000]
+    for separator in sorted(",;\t|", key=lambda separator: separator not in top):
+        try:
+            yield list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
+        except csv.Error:
+            continue
+
+
+def _sheets(path: Path) -> list[list[list[str]]]:
+    import openpyxl
+
+    def shown(cell: Any) -> str:
+        if isinstance(cell.value, int) and re.fullmatch("0+", cell.number_format):
+            return str(cell.value).zfill(len(cell.number_format))  # 7 shown as 007
+        return "" if cell.value is None else str(cell.value)
+
+    try:
+        with path.open("rb") as file:
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            return [[[shown(cell) for cell in row] for row in sheet.rows] for sheet in book]
+    except Exception as error:
+        raise UsageError(f"{path} is not a readable workbook; save it again, or as CSV.") from error
+
+
+def _clean(cell: str) -> str:
+    return cell.strip().strip("\ufeff\u200b").strip()
+
+
+def _column_name(cell: str) -> str:
+    """`MPP (µm)` is `mpp`."""
+    return re.sub(r"\s*[(\[].*[)\]]$", "", unicodedata.normalize("NFC", _clean(cell))).lower()
+
+
+def _rows(path: Path, header: list[str], lines: list[list[str]], start: int) -> list[Row]:
+    rows = []
+    width = max(index for index, name in enumerate(header) if name) + 1
+    for number, line in enumerate(lines[start + 1 :], start + 2):
+        cells = [_clean(cell) for cell in line]
+        if not any(cells) or [cell.lower() for cell in cells] == header:
+            continue
+        if any(cells[width:]):
+            raise UsageError(
+                f"{path}, row {number}, has more cells than the header; put quotes round a cell "
+                "that holds the separator, such as a decimal comma."
+            )
+        rows.append(Row(number, {n: cell for n, cell in zip(header, cells, strict=False) if n}))
+    return rows
+
+
+def refuse_rows(path: Path, problems: Sequence[tuple[int, str]]) -> None:
+    """Raise one error for all (row, problem) of a table, if there are any."""
+    if problems:
+        lines = [f"  row {number}: {problem}" for number, problem in sorted(problems)[:50]]
+        lines += [f"  and {len(problems) - 50} more"] * (len(problems) > 50)
+        raise UsageError("\n".join([f"{path} needs correcting:", *lines]))
+
+
+def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
+    """CSV in which None is empty, and no text can run as a spreadsheet's formula."""
+
+    def cell(value: Any) -> Any:
+        is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+        return f"'{value}" if is_formula else value
+
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\r\n")
+    writer.writerow(map(cell, columns))
+    writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
+    return text.getvalue()

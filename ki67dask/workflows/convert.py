@@ -1,0 +1,64 @@
+"""Convert one slide to OME-Zarr, on a cluster."""
+
+from __future__ import annotations
+
+import errno
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ki67dask.errors import Ki67Error, UsageError
+from ki67dask.files import make_writable_folder
+from ki67dask.slides.conversion import Conversion
+from ki67dask.slides.ome_zarr import ZarrFormat
+from ki67dask.slides.opener import open_slide
+from ki67dask.slides.pyramid import Pyramid, open_pyramid
+from ki67dask.workflows.running import Watcher, check_cluster, working_pool
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def convert(
+    slide: str | PathLike[str],
+    out: str | PathLike[str],
+    *,
+    mpp: float | None = None,
+    zarr_format: ZarrFormat = 3,
+    workers: int | None = None,
+    client: Client | None = None,
+    watcher: Watcher | None = None,
+) -> Pyramid:
+    """Write a lossless, full-resolution pyramid of `slide` at `out`, or finish one that was begun.
+
+    Parameters
+    ----------
+    mpp : The pixel size in µm, in place of the file's. With neither, the store states none.
+    zarr_format : 3 writes OME-Zarr 0.5 with shards; 2 writes 0.4, which QuPath opens.
+    """
+    watcher, out = watcher or Watcher(), Path(out).absolute()
+    if zarr_format not in (2, 3):
+        raise UsageError("--zarr-format must be 2 (for QuPath) or 3.")
+    check_cluster(workers, client, "cpu")
+    source = open_slide(slide, mpp=mpp)
+    conversion = Conversion(source, out, zarr_format)
+    if conversion.finished():
+        watcher.note(f"{out} is already complete.")
+        conversion.tidy()
+        return open_pyramid(out)
+    watcher.note(f"Needs up to {conversion.check_room() / 1e9:.3g} GB.")
+    make_writable_folder(out)
+    if not source.mpp:
+        watcher.note("The pixel size is unknown or false, so the store states none; see --mpp.")
+    pixels = source.bounds.width * source.bounds.height
+    try:
+        with working_pool(workers, client, watcher, pixels=pixels) as pool:
+            conversion.run(pool)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise Ki67Error(
+                f"The disk that holds {out} is full; free some room and run the same command "
+                "again, which goes on from here."
+            ) from error
+        raise
+    return open_pyramid(out)

@@ -1,0 +1,169 @@
+"""From slides, folders and manifests to a list of named slides."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ki67dask import tables
+from ki67dask.errors import SlideError, UsageError
+from ki67dask.slides.discovery import find_slides, named_like_slide, slide_name
+from ki67dask.slides.opener import open_slide
+from ki67dask.slides.pixel_size import COARSEST_MPP, check_given_mpp
+from ki67dask.slides.region import read_region
+from ki67dask.workflows.store import STATUS, WORKING
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A slide to work on."""
+
+    path: Path
+    name: str = ""
+    patient: str = ""
+    mpp: float | None = None
+    roi: Path | None = None
+
+
+def gather(
+    inputs: Sequence[Path], *, mpp: float | None = None, roi: Path | None = None
+) -> list[Entry]:
+    """Every slide of `inputs`, each with a name of its own.
+
+    `mpp` and `roi` are for the slides that have none in a manifest.
+    """
+    if mpp is not None:
+        check_given_mpp(mpp)
+    if roi:
+        read_region(roi)
+    entries = [entry for path in inputs for entry in _entries_of(path.absolute())]
+    entries = [replace(e, mpp=e.mpp or mpp, roi=e.roi or (roi and roi.absolute())) for e in entries]
+    if not entries:
+        raise UsageError("No slide was given; give a slide, a folder or a manifest.")
+    return _named(_without_repeats(entries))
+
+
+def _entries_of(path: Path) -> Iterator[Entry]:
+    if not path.exists():
+        raise UsageError(f"There is no file or folder at {path}; check the path.")
+    if path.is_dir():
+        try:
+            found = list(find_slides(path, skip=_holds_results))
+        except OSError as error:
+            raise UsageError(
+                f"Cannot search {error.filename} ({error.strerror}); give folders you can read."
+            ) from error
+        if not found:
+            raise UsageError(f"There is no slide in {path} or below it; check the folder.")
+        yield from map(Entry, found)
+    elif path.suffix.lower() in tables.SUFFIXES:
+        yield from read_manifest(path)
+    else:
+        if not named_like_slide(path):  # If it is no image either, the command is mistaken.
+            try:
+                open_slide(path)
+            except SlideError as error:
+                raise UsageError(str(error)) from error
+        yield Entry(path)
+
+
+def _holds_results(folder: Path) -> bool:
+    return folder.name == WORKING or (
+        (folder / STATUS).is_file() and (folder.parent / "scores.csv").is_file()
+    )
+
+
+def read_manifest(manifest: Path) -> list[Entry]:
+    """Check every row, and report all problems at once."""
+    entries, problems = [], []
+    first_rows: dict[str, int] = {}
+    for row in tables.read_table(manifest, ["path"], ["slide", "patient", "mpp", "roi"]):
+        name, mpp, roi = row.text("slide"), None, None
+        path = _beside(manifest, row.text("path"))
+        if not row.text("path"):
+            problems.append((row.number, "the path is empty"))
+        elif not _exists(path):
+            problems.append((row.number, f"there is no file at {path}"))
+        if name and first_rows.setdefault(name, row.number) != row.number:
+            problems.append((row.number, f"the name {name!r} is taken by row {first_rows[name]}"))
+        try:
+            if row.given("mpp"):
+                size = row.decimal("mpp", unit="[µμu]m(/px|/pixel)?|microns?", below=COARSEST_MPP)
+                mpp = check_given_mpp(size, given_as="mpp")
+        except (ValueError, UsageError) as error:
+            problems.append((row.number, str(error)))
+        try:
+            if row.given("roi"):
+                read_region(roi := _beside(manifest, row.text("roi")))
+        except UsageError as error:
+            problems.append((row.number, str(error)))
+        entries.append(Entry(path, name, row.text("patient"), mpp, roi))
+    tables.refuse_rows(manifest, problems)
+    if not entries:
+        raise UsageError(f"{manifest} lists no slide; add a row for each under its header.")
+    return entries
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except OSError:  # too long a name, or in a folder that may not be read
+        return False
+
+
+def _beside(manifest: Path, text: str) -> Path:
+    """A path relative to the manifest, which may have been typed on Windows or a Mac."""
+    text = text.strip('"')
+    forms = [
+        text,
+        *(unicodedata.normalize(form, text.replace("\\", "/")) for form in ("NFC", "NFD")),
+    ]
+    paths = [manifest.parent / (Path.home() / f[2:] if f.startswith("~/") else f) for f in forms]
+    return next(filter(_exists, paths), paths[0])
+
+
+def _without_repeats(entries: list[Entry]) -> list[Entry]:
+    """A slide given twice counts once: by two paths, or by two files of its DICOM series."""
+    from ki67dask.slides.readers.dicom_series import series_of
+
+    def identity(entry: Entry) -> Entry:
+        path = entry.path
+        if path.suffix.lower() == ".dcm":
+            with suppress(SlideError, OSError):  # It fails later, in a row of its own.
+                path = series_of(path)[0].path
+        return replace(entry, path=path.resolve())
+
+    kept: dict[Entry, Entry] = {}
+    for entry in entries:
+        kept.setdefault(identity(entry), entry)
+    return list(kept.values())
+
+
+def _named(entries: list[Entry]) -> list[Entry]:
+    """Where file names clash, add folders until they do not; in one folder, keep the suffixes."""
+    twins = Counter((e.path.parent, slide_name(e.path)) for e in entries if not e.name)
+
+    def name(entry: Entry, depth: int) -> str:
+        path = entry.path
+        own = path.name if twins[path.parent, slide_name(path)] > 1 else slide_name(path)
+        folders = path.parent.parts[1:][-depth:] if depth else ()
+        return entry.name or _printable("_".join([*folders, own]))
+
+    depths = [0] * len(entries)
+    for _ in range(max(len(entry.path.parts) for entry in entries)):
+        names = [name(entry, depth) for entry, depth in zip(entries, depths, strict=True)]
+        uses = Counter(names)
+        if max(uses.values()) == 1:
+            return [replace(e, name=name) for e, name in zip(entries, names, strict=True)]
+        depths = [depth + (uses[name] > 1) for name, depth in zip(names, depths, strict=True)]
+    clash = next(entry for entry, name in zip(entries, names, strict=True) if uses[name] > 1)
+    raise UsageError(
+        f"{clash.path} would have the same name as another entry; give each a name of its own in "
+        "a manifest's slide column."
+    )
+
+
+def _printable(name: str) -> str:
+    return name.encode("utf-8", "backslashreplace").decode()

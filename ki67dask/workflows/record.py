@@ -1,0 +1,65 @@
+"""What a result was made from: for the methods section, and to know when it can be reused."""
+
+import hashlib
+import json
+import platform
+from dataclasses import asdict
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from ki67dask.nuclei.model_file import Model
+from ki67dask.report.page import Evidence
+from ki67dask.slides.opener import Slide
+from ki67dask.slides.region import Region
+from ki67dask.workflows.settings import Settings
+from ki67dask.workflows.store import SlideScore
+
+_LIBRARIES = ("ki67dask", "dask", "dask-ml", "scikit-learn", "torch", "zarr", "tiffslide", "numpy")
+
+
+@cache
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in _LIBRARIES} | {"python": platform.python_version()}
+
+
+def _stated(settings: Settings) -> dict[str, Any]:
+    """The model is recorded by its hash, not by where it lay."""
+    return {name: value for name, value in asdict(settings).items() if name != "model"}
+
+
+def fingerprint(
+    slide: Slide, patient: str, region: Region | None, settings: Settings, model: Model
+) -> str:
+    """Of all that can change a slide's results."""
+    facts = [
+        slide.fingerprint,
+        slide.mpp,
+        patient,
+        region and region.sha256,
+        _stated(settings) | {"block_px": None},
+        model.sha256,
+        versions()["ki67dask"],
+    ]
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
+
+def make_record(
+    score: SlideScore, found: Evidence, settings: Settings, model: Model
+) -> dict[str, Any]:
+    slide, region = found.slide, found.region
+    return {
+        "fingerprint": fingerprint(slide, score.patient, region, settings, model),
+        "score": asdict(score),
+        "slide": {"file": slide.path.name.encode(errors="backslashreplace").decode()}
+        | slide.describe(),
+        "analysis_mpp": found.pyramid and found.pyramid.mean_mpp,
+        "glass_rgb": found.tissue and found.tissue.white,
+        "region": region and {"sha256": region.sha256, "classes": region.classes},
+        "clusters": [asdict(cluster) for cluster in found.clusters],
+        "settings": _stated(settings),
+        "model": {"file": model.path.name}
+        | {name: value for name, value in asdict(model).items() if name != "path"},
+        "devices": found.devices,
+        "versions": versions(),
+    }

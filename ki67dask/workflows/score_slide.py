@@ -1,0 +1,124 @@
+"""Score one slide: the steps of both methods in order, and the figures that follow from them."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ki67dask.cluster.pool import Pool
+from ki67dask.nuclei.graph import COARSEST_MPP, Detector
+from ki67dask.nuclei.model_file import Model
+from ki67dask.report.page import Evidence
+from ki67dask.scoring.index import FEWEST_NUCLEI
+from ki67dask.scoring.nuclei_table import write_nuclei
+from ki67dask.slides.opener import Slide
+from ki67dask.slides.region import Region
+from ki67dask.slides.tissue import find_tissue, lighting_fault
+from ki67dask.slides.working import write_working_pyramid
+from ki67dask.stains.absorbance import EOSIN_SHARE_OF_HE, StainClass, eosin_share
+from ki67dask.stains.colours import colour_of
+from ki67dask.stains.graph import colour_histogram, map_classes
+from ki67dask.stains.palette import elbow, fit_palette
+from ki67dask.workflows.settings import Settings
+from ki67dask.workflows.store import PATCHES, PYRAMID, SlideScore
+
+FEWEST_STAINED_PX = 500
+NOT_BRIGHTFIELD = {
+    "fluorescence": "This is a fluorescence or dark-field image; give a brightfield DAB scan.",
+    "greyscale": "This image is greyscale, so brown and blue look alike; give the colour scan.",
+}
+
+
+def examine(
+    slide: Slide, region: Region | None, settings: Settings, model: Model, folder: Path, pool: Pool
+) -> tuple[Evidence, str]:
+    """Run the methods, writing into `folder`. The text, if any, says why the slide has no score."""
+    found, block_px = Evidence(slide, region), settings.whole_chunks_px
+    if slide.header.colour != "rgb":
+        return found, NOT_BRIGHTFIELD[slide.header.colour]
+
+    pyramid, survey = write_working_pyramid(slide, folder / PYRAMID, pool)
+    tissue = find_tissue(survey)
+    found.pyramid, found.tissue = pyramid, tissue
+    if fault := lighting_fault(survey):
+        return found, NOT_BRIGHTFIELD[fault]
+    if not tissue.mask.any():
+        return found, "No tissue was found, only glass; check that this is the right scan."
+
+    histogram = colour_histogram(pyramid, tissue, pool, block_px=block_px)
+    bins = np.flatnonzero(histogram)
+    if eosin_share(colour_of(bins), histogram[bins], tissue.white) > EOSIN_SHARE_OF_HE:
+        return found, "The tissue is pink, as in H&E; give the section stained for Ki67 with DAB."
+
+    too_coarse = max(slide.require_mpp()) > COARSEST_MPP
+    if settings.method != "nuclei" or too_coarse:
+        assigned = {number: StainClass[name.upper()] for number, name in settings.assign.items()}
+        palette = fit_palette(
+            histogram, tissue.white, k=settings.k, space=settings.colour_space, assigned=assigned
+        )
+        found.clusters, found.elbow = palette.clusters, elbow(histogram) if settings.elbow else {}
+        found.patches = map_classes(
+            pyramid,
+            tissue,
+            palette,
+            pool,
+            region=region and region.in_pixels_of(pyramid.scale),
+            patch_px=list(dict.fromkeys(settings.patch_px)),
+            block_px=block_px,
+        )
+        table = pd.concat([grid.table(pyramid.scale) for grid in found.patches])
+        table.round(4).to_csv(folder / PATCHES, index=False)
+
+    if settings.method != "pixels" and not too_coarse:
+        detector = Detector(model, settings.device, settings.precision)
+        nuclei = detector.detect(pyramid, tissue, pool, block_px=block_px)
+        found.tally = write_nuclei(nuclei, folder, region=region, dab_cutoff=settings.dab_cutoff)
+        found.devices = sorted(detector.devices_used)
+    return found, ""
+
+
+def summarise(blank: SlideScore, found: Evidence, refusal: str, settings: Settings) -> SlideScore:
+    """Fill in `blank`, which names the slide."""
+    where = "in the region" if found.region else "on the slide"
+    if refusal:
+        return replace(blank, status="no_score", message=refusal)
+    score = replace(blank, status="scored")
+    if found.tally:
+        count = found.tally.count
+        if count.total < FEWEST_NUCLEI:
+            message = (
+                f"{count.total} tumour nuclei were found {where}, and an index needs "
+                f"{FEWEST_NUCLEI}; check the tissue and the pixel size."
+            )
+            return replace(blank, status="no_score", message=message)
+        low, high = count.interval
+        score = replace(
+            score,
+            positive=count.positive,
+            negative=count.negative,
+            ki67_percent=_rounded(100 * count.positive / count.total),
+            ci_low=_rounded(low),
+            ci_high=_rounded(high),
+        )
+    elif settings.method != "pixels":
+        message = (
+            f"Pixels of {blank.mpp:.3g} µm are too coarse to count nuclei (the limit is "
+            f"{COARSEST_MPP} µm), so there is only the pixel ratio."
+        )
+        score = replace(score, message=message)
+    if found.patches:
+        tissue, negative, positive, _ = found.patches[0].counts.sum(axis=(1, 2)).tolist()
+        if negative + positive >= FEWEST_STAINED_PX:
+            return replace(
+                score,
+                pixel_percent=_rounded(100 * positive / (negative + positive)),
+                brown_of_tissue_percent=_rounded(100 * positive / tissue),
+            )
+        message = f"Too few pixels {where} are stained blue or brown for a pixel ratio."
+        return replace(score, message=message, status="scored" if found.tally else "no_score")
+    return score
+
+
+def _rounded(percent: float) -> float:
+    return round(percent, 3)
