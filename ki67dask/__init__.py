@@ -11,36 +11,45 @@ from ki67dask.errors import Ki67Error, PixelSizeError, SlideError, UsageError
 
 if TYPE_CHECKING:
     from ki67dask.geometry import Box
+    from ki67dask.nuclei.shape import Shape
     from ki67dask.slides.opener import open_slide
     from ki67dask.slides.pyramid import open_pyramid
     from ki67dask.workflows.cohort import score
     from ki67dask.workflows.convert import convert
+    from ki67dask.workflows.evaluate import evaluate
     from ki67dask.workflows.running import Watcher
     from ki67dask.workflows.settings import Settings
+    from ki67dask.workflows.train import train
 
 __all__ = [
     "Box",
     "Ki67Error",
     "PixelSizeError",
     "Settings",
+    "Shape",
     "SlideError",
     "UsageError",
     "Watcher",
     "convert",
+    "evaluate",
     "open_pyramid",
     "open_slide",
     "score",
+    "train",
 ]
 
 # Imported on first use, so that `ki67dask --help` does not wait for Dask and PyTorch.
 _HOMES = {
     "Box": "geometry",
     "Settings": "workflows.settings",
+    "Shape": "nuclei.shape",
     "Watcher": "workflows.running",
     "convert": "workflows.convert",
+    "evaluate": "workflows.evaluate",
     "open_pyramid": "slides.pyramid",
     "open_slide": "slides.opener",
     "score": "workflows.cohort",
+    "train": "workflows.train",
 }
 
 

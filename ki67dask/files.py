@@ -1,6 +1,8 @@
-"""Writing files so that an interrupted run leaves none half-written."""
+"""Writing files safely: whole or not at all, under harmless names, and one run at a time."""
 
+import hashlib
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,13 +14,27 @@ from ki67dask.errors import UsageError
 
 
 def replace_text(path: Path, text: str) -> None:
+    replace_bytes(path, text.encode())
+
+
+def replace_bytes(path: Path, content: bytes) -> None:
     """Write `path` whole or not at all."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        partial.write_text(text, encoding="utf-8", newline="")
+        partial.write_bytes(content)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def folder_name(name: str, *, taken: bool = False) -> str:
+    """`name` if every system allows it and it is not `taken`; else a safe form with its hash."""
+    safe = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", name).strip(". ")
+    safe = safe.encode()[:150].decode(errors="ignore")
+    device = re.fullmatch(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", name, re.IGNORECASE)
+    if safe == name and not (taken or device):
+        return name
+    return f"{safe}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def make_writable_folder(folder: Path) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ki67dask.cli import convert, demo, info, score
+from ki67dask.cli import convert, demo, evaluate, info, score, train
 from ki67dask.errors import Ki67Error, UsageError
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (score.score, demo.demo, info.info, convert.convert):
+for command in (score.score, demo.demo, info.info, convert.convert, evaluate.evaluate, train.train):
     app.command()(command)
 
 

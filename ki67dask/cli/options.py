@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import BadParameter, Option
+from typer import Argument, BadParameter, Option
 
 
 def decimal(text: str) -> float:
@@ -39,3 +39,7 @@ Precision = Annotated[
     Literal["auto", "float32"], Option(help="auto is half precision where that is fast.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Manifest = Annotated[Path, Argument(metavar="MANIFEST", help="The slides, with their roi if any.")]
+PointsFile = Annotated[
+    Path, Argument(metavar="POINTS", help="A table of slide,x,y,label, or QuPath GeoJSON.")
+]

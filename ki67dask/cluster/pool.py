@@ -81,8 +81,6 @@ def run_stages(stages: Sequence[Stage], item: Any) -> Any:
 def _submit(
     client: Client, stages: Sequence[Stage], items: Sequence[Any], window: int
 ) -> Iterator[Any]:
-    from distributed import wait
-
     def begin(item: Any) -> Future[Any]:
         futures: list[Future[Any]] = []
         for stage in stages:
@@ -111,7 +109,7 @@ def _submit(
             yield result
     except Exception:
         # The caller is about to clear up, and a task that is still running would write again.
-        wait(list(running))
+        client.gather(list(running), errors="skip")
         raise
 
 

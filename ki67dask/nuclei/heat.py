@@ -10,7 +10,7 @@ from ki67dask.optics import Rgb
 PEAK = np.dtype(
     [("x", np.float64), ("y", np.float64), ("positive", np.bool_), ("confidence", np.float32)]
 )
-PEAK_RADIUS_PX = 4
+PEAK_RADIUS_PX = 6  # 3 µm: the centres of even small, moulded nuclei are further apart
 
 
 def input_table(white: Rgb) -> NDArray[np.float32]:
@@ -49,7 +49,7 @@ def find_peaks(heat: NDArray[np.float32], *, threshold: float) -> NDArray[np.voi
     Peaks are sought in the sum of the channels, so a nucleus whose class is in doubt is found
     once, and goes to the stronger channel.
     """
-    negative, positive = (cv2.GaussianBlur(channel, (7, 7), 1.2) for channel in heat)
+    negative, positive = (cv2.GaussianBlur(channel, (11, 11), 1.6) for channel in heat)
     total = negative + positive
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * PEAK_RADIUS_PX + 1,) * 2)
     crests = (total >= threshold) & (total >= cv2.dilate(total, disc))

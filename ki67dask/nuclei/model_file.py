@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from safetensors import SafetensorError, safe_open
 
 from ki67dask.errors import UsageError
+from ki67dask.files import replace_bytes
 from ki67dask.nuclei.shape import Shape
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ def save_model(
         "trained_on": trained_on,
     }
     weights = {name: tensor.contiguous() for name, tensor in network.state_dict().items()}
-    path.write_bytes(save(weights, {"ki67dask": json.dumps(header)}))
+    replace_bytes(path, save(weights, {"ki67dask": json.dumps(header)}))
     return open_model(path)
 
 

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -110,3 +111,20 @@ def elbow_plot(curves: Mapping[str, Sequence[float]]) -> str:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(frameon=False)
     return _url(figure)
+
+
+def write_training_curves(
+    path: Path, history: Sequence[Mapping[str, float]], *, kept_step: float
+) -> None:
+    figure = Figure((10, 3.6), layout="constrained")
+    loss, f1 = figure.subplots(1, 2)
+    steps = [entry["step"] for entry in history]
+    for name, colour in (("training", BLUE), ("validation", ORANGE)):
+        values = [entry.get(f"{name}_loss", np.nan) for entry in history]
+        loss.plot(steps, values, color=colour, marker="o", label=name)
+    f1.plot(steps, [entry["f1"] for entry in history], color=ORANGE, marker="o")
+    for axes, label in ((loss, "Huber loss"), (f1, "validation F1, mean of both classes")):
+        axes.axvline(kept_step, color="black", linewidth=1, linestyle="--", label="weights kept")
+        axes.set(xlabel="step", ylabel=label)
+    loss.legend(frameon=False)
+    figure.savefig(path, dpi=110)

@@ -1,12 +1,34 @@
 """Agreement between detected and marked nuclei."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.spatial import cKDTree
+
+MATCH_UM = 5.0
+
+
+@dataclass(frozen=True)
+class Points:
+    xy: NDArray[np.float64]  # (n, 2)
+    positive: NDArray[np.bool_]
+
+    def where(self, chosen: NDArray[np.bool_]) -> Points:
+        return Points(self.xy[chosen], self.positive[chosen])
+
+    def scaled(self, factor: float | tuple[float, float]) -> Points:
+        return Points(self.xy * np.array(factor), self.positive)
+
+    @property
+    def percent(self) -> float | None:
+        return 100 * float(self.positive.mean()) if len(self.positive) else None
 
 
 @dataclass(frozen=True)
@@ -17,23 +39,81 @@ class Matches:
     detected: int = 0
     marked: int = 0
 
-    def __add__(self, other: "Matches") -> "Matches":
+    def __add__(self, other: Matches) -> Matches:
         return Matches(
             self.matched + other.matched, self.detected + other.detected, self.marked + other.marked
         )
 
-    @property
-    def f1(self) -> float:
+    def figures(self) -> dict[str, Any]:
+        """A share of nothing is None."""
         total = self.detected + self.marked
-        return 2 * self.matched / total if total else float("nan")
+        return {
+            "precision": self.matched / self.detected if self.detected else None,
+            "recall": self.matched / self.marked if self.marked else None,
+            "f1": 2 * self.matched / total if total else None,
+            "detected": self.detected,
+            "marked": self.marked,
+        }
 
 
-def match_points(
+def pair_up(
     detected: NDArray[np.floating], marked: NDArray[np.floating], *, within: float
-) -> Matches:
-    """The largest one-to-one matching of two (n, 2) sets of points, no pair over `within` apart."""
+) -> NDArray[np.intp]:
+    """The largest one-to-one matching of two (n, 2) sets of points, no pair over `within` apart.
+
+    Returns each detection's mark, or -1.
+    """
     pairs = cKDTree(detected).sparse_distance_matrix(cKDTree(marked), within, output_type="ndarray")
     graph = csr_array(
         (np.ones(len(pairs)), (pairs["i"], pairs["j"])), shape=(len(detected), len(marked))
     )
-    return Matches(int((maximum_bipartite_matching(graph) >= 0).sum()), len(detected), len(marked))
+    return np.asarray(maximum_bipartite_matching(graph, perm_type="column"), np.intp)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One image's detections and marks, in µm."""
+
+    detected: Points
+    marked: Points
+
+    def matches(self, positive: bool | None) -> Matches:
+        """Within one class, or with None, whatever the class."""
+        ours, theirs = (
+            points.xy if positive is None else points.xy[points.positive == positive]
+            for points in (self.detected, self.marked)
+        )
+        matched = int((pair_up(ours, theirs, within=MATCH_UM) >= 0).sum())
+        return Matches(matched, len(ours), len(theirs))
+
+    def mistakes(self) -> tuple[Points, Points]:
+        """The detections that match no mark of their class, and the marks that were missed."""
+        extra, missed = (np.ones(len(points.xy), bool) for points in (self.detected, self.marked))
+        for positive in (False, True):
+            ours = np.flatnonzero(self.detected.positive == positive)
+            theirs = np.flatnonzero(self.marked.positive == positive)
+            pairs = pair_up(self.detected.xy[ours], self.marked.xy[theirs], within=MATCH_UM)
+            extra[ours[pairs >= 0]] = missed[theirs[pairs[pairs >= 0]]] = False
+        return self.detected.where(extra), self.marked.where(missed)
+
+
+def pooled(comparisons: Sequence[Comparison]) -> dict[str, Any]:
+    """Precision, recall and F1 of all images together, and the index's mean error and bias."""
+    classes = {"negative": False, "positive": True, "class_blind": None}
+    figures: dict[str, Any] = {
+        name: sum((one.matches(positive) for one in comparisons), Matches()).figures()
+        for name, positive in classes.items()
+    }
+    indices = [(one.detected.percent, one.marked.percent) for one in comparisons]
+    figures["index_error"], figures["index_bias"] = error_and_bias(indices)
+    return figures
+
+
+def error_and_bias(
+    pairs: Sequence[tuple[float | None, float | None]],
+) -> tuple[float | None, float | None]:
+    """The mean absolute and the mean difference of (ours, theirs), where both are known."""
+    errors = [ours - theirs for ours, theirs in pairs if ours is not None and theirs is not None]
+    if not errors:
+        return None, None
+    return float(np.abs(errors).mean()), float(np.mean(errors))

@@ -59,6 +59,8 @@ def find_slides(folder: Path, *, skip: Callable[[Path], bool]) -> Iterator[Path]
         series, unreadable = find_series(here)
         if len(series) == 1 and all(path.suffix.lower() == ".dcm" for path in plain):
             yield here
+            # Without its full resolution the series itself fails, naming the file.
+            unreadable = [] if series[0][0].resampled else unreadable
         else:
             yield from (levels[0].path for levels in series)
         yield from unreadable

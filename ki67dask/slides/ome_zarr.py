@@ -12,6 +12,7 @@ import numcodecs
 import numpy as np
 import zarr
 from numpy.typing import NDArray
+from zarr.codecs import BloscCodec
 
 from ki67dask.cluster.pool import Pool
 from ki67dask.errors import SlideError
@@ -79,7 +80,7 @@ def create_levels(
             chunks=(channels, CHUNK_PX, CHUNK_PX),
             shards=(channels, shard_px, shard_px) if shard_px else None,
             fill_value=fill,
-            compressors=zarr.codecs.BloscCodec(cname=codec, clevel=2, shuffle="shuffle")
+            compressors=BloscCodec(cname=codec, clevel=2, shuffle="shuffle")
             if version_3
             else numcodecs.Blosc(cname=codec, clevel=2),
             dimension_names=("c", "y", "x") if version_3 else None,

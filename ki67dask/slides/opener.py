@@ -195,7 +195,8 @@ def _open_file(path: Path, start: bytes) -> Reader:
         reader = tiff.TiffReader(path)
         if not reader.aperio_ycbcr:
             return reader
-        reader.close()  # These tiles do not say that they are YCbCr; OpenSlide knows.
+        with closing(reader):  # These tiles do not say that they are YCbCr; OpenSlide knows.
+            reader.check_whole()
         return vendor.VendorReader(path)
     if start.startswith(tuple(picture.KINDS)):
         return picture.PictureReader(path)

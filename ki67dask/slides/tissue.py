@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ki67dask.geometry import Box
 from ki67dask.optics import Rgb, optical_density
+from ki67dask.slides.unscanned import BLACK
 
 CELL_PX = 16  # of the survey and of the mask, in pixels of the working pyramid
 _GRAIN_PX = 4  # averaging over this takes out sensor noise, and keeps nuclei
@@ -30,7 +31,8 @@ class Survey:
     textured: NDArray[np.bool_] = field(init=False)
     # For each grey level: how many grains have it, and their summed red, green and blue.
     greys: NDArray[np.int64] = field(init=False)
-    unlit: int = 0  # grains with next to no light in some channel
+    dim: int = 0  # counts of grains
+    lit: int = 0
     coloured: int = 0
 
     def __post_init__(self) -> None:
@@ -43,7 +45,8 @@ class Survey:
         at = other.box.coarser(CELL_PX).within(self.box.coarser(CELL_PX))
         self.mean[at], self.textured[at] = other.mean, other.textured
         self.greys += other.greys
-        self.unlit += other.unlit
+        self.dim += other.dim
+        self.lit += other.lit
         self.coloured += other.coloured
 
     @property
@@ -73,7 +76,8 @@ def survey_chunk(rgb: NDArray[np.uint8], box: Box) -> Survey:
     survey.textured[:] = brightest > darkest * 10**TEXTURED
     for row, weights in enumerate((None, red[scanned], green[scanned], blue[scanned])):
         survey.greys[row] = np.bincount(grey[scanned], weights, 256)
-    survey.unlit = int(np.count_nonzero(least < 40))
+    survey.dim = int(np.count_nonzero((grey < 60) & (most > BLACK)))
+    survey.lit = int(np.count_nonzero((grey > 120) & scanned))
     survey.coloured = int(np.count_nonzero(most - least > 4))
     return survey
 
@@ -92,7 +96,7 @@ def judge_glass(survey: Survey) -> Rgb:
 def lighting_fault(survey: Survey) -> str | None:
     """What a slide is, if its pixels show that it is no brightfield colour image."""
     scanned = int(survey.greys[0].sum())
-    if survey.unlit > 0.7 * scanned > 0 and survey.greys[0, 150:].sum() < 0.1 * scanned:
+    if survey.dim > 4 * survey.lit:
         return "fluorescence"
     if scanned and not survey.coloured and survey.textured.mean() > 0.02:
         return "greyscale"

@@ -17,7 +17,8 @@ def unscanned(rgb: NDArray[np.uint8]) -> NDArray[np.bool_] | None:
     black = cv2.inRange(rgb, (0,) * 3, (BLACK,) * 3)
     if not cv2.countNonZero(black):
         return None
-    count, areas = cv2.connectedComponents(black)
+    count, numbered = cv2.connectedComponents(black)
+    areas = np.asarray(numbered, np.int32)
     chosen = np.zeros(count, bool)
     for line in ((1, RUN_PX), (RUN_PX, 1)):
         runs = cv2.erode(
@@ -30,4 +31,4 @@ def unscanned(rgb: NDArray[np.uint8]) -> NDArray[np.bool_] | None:
     if not chosen.any():
         return None
     fringe = np.ones((2 * FRINGE_PX + 1,) * 2, np.uint8)
-    return np.asarray(cv2.dilate(chosen[areas].astype(np.uint8), fringe), bool)
+    return np.asarray(cv2.dilate(chosen[areas].astype(np.uint8), fringe), np.bool_)

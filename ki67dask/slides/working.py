@@ -127,6 +127,11 @@ def _write_pieces(
                 source = resampling.to_source(chunk).clipped(piece)
                 rgb = _working_pixels(pixels[source.within(piece)], chunk, full)
                 part = survey_chunk(rgb, chunk)
+                if (black := unscanned(rgb)) is not None:
+                    rgb[black] = 255
+                    # The lighting is judged as scanned, since a dark field's background is black.
+                    part, as_scanned = survey_chunk(rgb, chunk), part
+                    part.dim, part.lit = as_scanned.dim, as_scanned.lit
                 survey.add(part)
                 if not part.bare:
                     array[:, *chunk.slices] = np.stack(cv2.split(rgb))
@@ -137,8 +142,4 @@ def _write_pieces(
 def _working_pixels(source: Pixels, chunk: Box, full: int) -> NDArray[np.uint8]:
     pixels = to_eight_bits(source, full)
     size = (chunk.width, chunk.height)
-    rgb = np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), np.uint8)
-    black = unscanned(rgb)
-    if black is not None:
-        rgb[black] = 255
-    return rgb
+    return np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), np.uint8)

@@ -14,7 +14,7 @@ Histogram = NDArray[np.int64]  # pixels in each of the `BINS`
 
 def bin_of(rgb: NDArray[np.uint8]) -> NDArray[np.int32]:
     """The histogram bin of each pixel of a (y, x, 3) image."""
-    red, green, blue = cv2.split(rgb >> 2)
+    red, green, blue = (np.asarray(plane, np.uint8) for plane in cv2.split(rgb >> 2))
     bins = red.astype(np.int32) << 6
     bins |= green
     bins <<= 6
@@ -22,7 +22,7 @@ def bin_of(rgb: NDArray[np.uint8]) -> NDArray[np.int32]:
     return bins
 
 
-def colour_of(bins: NDArray[np.integer]) -> NDArray[np.float64]:
+def colour_of(bins: NDArray[np.integer]) -> NDArray[np.floating]:
     """The (n, 3) RGB colours at the middle of bins."""
     return np.column_stack(np.unravel_index(bins, (LEVELS,) * 3)) * 4 + 1.5
 
@@ -31,7 +31,7 @@ def coordinates(rgb: NDArray[np.floating], space: ColourSpace) -> NDArray[np.flo
     """(n, 3) RGB colours, from 0 to 255, as points in a space about 1 across."""
     unit = (rgb / 255).astype(np.float32)[None]
     if space == "rgb":
-        return unit[0].astype(np.float64)
+        return np.asarray(unit[0], np.float64)
     if space == "lab":
         return np.asarray(cv2.cvtColor(unit, cv2.COLOR_RGB2Lab)[0] / 100, np.float64)
     hue, saturation, value = cv2.cvtColor(unit, cv2.COLOR_RGB2HSV)[0].astype(np.float64).T

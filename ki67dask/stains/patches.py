@@ -40,7 +40,7 @@ def count_patches(
     xs = np.clip(np.arange(patches.x0, patches.x1 + 1) * patch_px - box.x0, 0, box.width)
     masks = (classes > 0, classes == StainClass.NEGATIVE, classes == StainClass.POSITIVE, cells)
     corners = np.array([cv2.integral(mask.view(np.uint8))[np.ix_(ys, xs)] for mask in masks])
-    return np.diff(np.diff(corners.astype(np.int64), axis=1), axis=2)
+    return np.asarray(np.diff(np.diff(corners, axis=1), axis=2), np.int64)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ class Morphology:
     tumour_cover: float = 0.7  # of the tissue; the rest is stroma
     gap_cover: float = 0.04
     nest_um: float = 60.0
+    invasion: float = 0.0  # density of single tumour cells in the stroma, as a share of the nests'
 
     diameter_um: float = 8.0
     size_spread: float = 0.15
@@ -52,6 +53,7 @@ class Morphology:
     infiltration: float = 0.04  # density of those two inside nests, as a share of the stroma's
     specks_mm2: float = 30.0
     red_cells_mm2: float = 0.0
+    lumps: float = 0.2  # of cytoplasm, as large as nuclei but far fainter; for each nucleus
     smears: float = 0.0  # blotches of DAB outside nuclei
     membrane_dab: float = 0.0
     fold: float = 0.0
@@ -77,20 +79,21 @@ def random_morphology(rng: np.random.Generator) -> Morphology:
         tumour_cover=float(np.clip(rng.uniform(0.2, 1.25), 0, 1)) * (rng.random() > 0.04),
         gap_cover=sometimes(0.6, 0.3),
         nest_um=spread(14, 70),
+        invasion=sometimes(0.45, 0.35),
         diameter_um=diameter,
         size_spread=rng.uniform(0.07, 0.32),
         elongation=1 + spread(0.12, 1.0),
         irregularity=spread(0.02, 0.14),
         spacing=0.72 + spread(0.08, 1.0),
         alignment=sometimes(0.4, 1.0),
-        haematoxylin=spread(0.07, 0.75),
-        haematoxylin_spread=rng.uniform(0.1, 0.42),
+        haematoxylin=spread(0.1, 0.75),
+        haematoxylin_spread=rng.uniform(0.12, 0.5),
         chromatin=spread(0.05, 0.33),
         rim=spread(0.08, 1.0),
         hollow=sometimes(0.6, 0.7),
         nucleoli=sometimes(0.7, 1.3),
         defocus=sometimes(0.8, 0.45),
-        grazed=sometimes(0.85, 0.45),
+        grazed=sometimes(0.7, 0.25),
         dab=spread(0.6, 4.5),
         weak_share=rng.uniform(0.05, 0.5),
         granularity=spread(0.08, 0.5),
@@ -106,9 +109,10 @@ def random_morphology(rng: np.random.Generator) -> Morphology:
         stroma_dab=sometimes(0.35, 0.1),
         spindle_cells_mm2=spread(400, 4500),
         lymphocytes_mm2=spread(100, 12000) if rng.random() < 0.7 else 0.0,
-        infiltration=sometimes(0.7, 0.2),
+        infiltration=sometimes(0.5, 0.12),
         specks_mm2=spread(20, 1200) if rng.random() < 0.6 else 0.0,
-        red_cells_mm2=sometimes(0.15, 3000),
+        red_cells_mm2=sometimes(0.3, 2500),
+        lumps=sometimes(0.8, 1.2),
         smears=sometimes(0.25, 0.5),
         membrane_dab=sometimes(0.08, 1.2),
         fold=sometimes(0.07, 1.0),

@@ -1,5 +1,7 @@
 """Paint any window of a section as amounts of stain."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -53,7 +55,8 @@ def _spoil(section: Section, box: Box, stains: NDArray[np.float32]) -> None:
         stains[INK] = 2.5 * look.ink * stroke * np.exp(0.3 * grain(12, 4.0) + 0.2 * grain(13, 1.5))
 
 
-def _reach(radius: NDArray[np.float64], elongation: NDArray[np.float64]) -> NDArray[np.float64]:
+def _reach(radius: Any, elongation: Any) -> Any:
+    """How far from its centre a cell leaves stain, for one cell or an array of them."""
     return 1.4 * radius * np.sqrt(elongation) + 6
 
 
@@ -72,7 +75,7 @@ def _paint_ground(section: Section, box: Box) -> NDArray[np.float32]:
     depth = plan(section.nests)
     nest = ramp(depth + 1.5 * grain(0, 4.0), 3)
     mottle = 0.5 * grain(1, 1.0) + 0.55 * grain(2, 2.5) + 0.6 * grain(3, 14.0)
-    cytoplasm = np.exp(look.cytoplasm_mottle * mottle)
+    cytoplasm = np.exp(look.cytoplasm_mottle * (mottle + 0.3 * grain(19, 4.0)))
     cytoplasm *= 1 + look.membranes * np.exp(-((grain(4, 7.0) / 0.14) ** 2))
     if look.vacuoles:
         holes = 0.8 * grain(5, 4.0) + 0.35 * grain(6, 1.5) + 0.5 * grain(7, 14.0)
@@ -125,18 +128,18 @@ def _paint_cell(
     inside = radius * np.clip(outline, 0.6, 1.35) - np.hypot(u, v)
 
     blurred = rng.random() < look.defocus
-    body = ramp(inside, rng.uniform(2.5, 5.5) if blurred else rng.uniform(0.9, 1.8))
+    body = ramp(inside, rng.uniform(2.5, 7) if blurred else rng.uniform(0.9, 1.8))
     detail = 0.35 if blurred else 1.0
     fine, coarse = noise(window, seed + 2, 0.6), noise(window, seed + 3, 1.5)
     slope = 1 + (rng.normal(0, 0.1) * u + rng.normal(0, 0.1) * v) / radius
     blue = look.haematoxylin * np.exp(look.haematoxylin_spread * np.clip(rng.normal(), -1.6, 2))
     cytoplasm = look.haematoxylin * look.cytoplasm
     if kind == Kind.TUMOUR and rng.random() < look.grazed:
-        blue = cytoplasm + rng.uniform(0.25, 0.6) * (blue - cytoplasm)
+        blue = cytoplasm + rng.uniform(0.4, 0.7) * (blue - cytoplasm)
         body = ramp(inside - 0.1 * radius, rng.uniform(2, 5))
         detail = 0.5
     # A nucleus no darker than its cytoplasm could not be seen, and must not be taught.
-    blue = float(max(blue, 1.25 * cytoplasm + 0.018))
+    blue = float(max(blue, 1.35 * cytoplasm + 0.025))
     at = window.within(box)
     planes = stains[:, at[0], at[1]]
 
@@ -144,10 +147,19 @@ def _paint_cell(
         which = int(rng.integers(3))
         planes[which] += body * (2 * blue if which == HAEMATOXYLIN else rng.uniform(0.3, 1.4))
         return
+    if kind == Kind.LUMP:
+        lump = ramp(inside, rng.uniform(2, 6)) * (1 - cover[at]) * rng.uniform(0.2, 1)
+        lump *= np.exp(0.25 * fine + 0.2 * coarse)
+        planes[HAEMATOXYLIN] += lump * 0.2 * look.haematoxylin * (1 - look.cytoplasm)
+        planes[DAB] += lump * look.cytoplasm_dab * rng.random()
+        planes[GREY] += lump * 0.02 * rng.random()
+        return
     if kind == Kind.RED_CELL:
         disc = body * (1 - 0.5 * ramp(inside - 0.5 * radius, 3))
-        planes[DAB] += disc * rng.uniform(0.03, 0.13)
-        planes[GREY] += disc * 0.04 + 0.1 * np.exp(-((inside / 0.8) ** 2))
+        planes[DAB] += disc * rng.uniform(0, 0.11)
+        edge = np.exp(0.5 * coarse - (inside / 0.8) ** 2)
+        planes[GREY] += disc * 0.03 + rng.uniform(0.04, 0.22) * edge
+        cover[at] = np.maximum(cover[at], body)
         return
 
     rim = np.exp(-(((inside - 0.9) / 1.1) ** 2))
@@ -165,7 +177,7 @@ def _paint_cell(
 
     if positive:
         weak = rng.random() < look.weak_share
-        faintest = 0.12 + 0.25 * blue + 1.2 * look.cytoplasm_dab
+        faintest = 0.08 + 0.14 * blue + 1.1 * look.cytoplasm_dab
         amount = faintest * rng.uniform(1, 2.4) if weak else look.dab * rng.uniform(0.45, 1.3)
         amount = max(amount, faintest)
         grains = look.granularity * rng.uniform(0.4, 1.6) * detail
@@ -173,16 +185,16 @@ def _paint_cell(
         style = rng.random()
         if style < (0.45 if weak else 0.15):  # Ki67 gathers in the nucleoli early in the cycle.
             brown = 0.6 * brown + rng.uniform(1, 2.5) * nucleoli
+        elif weak and style < 0.7:  # or in a few specks, on a nucleus that is otherwise blue.
+            brown = 0.45 * brown + 2.5 * ramp(0.5 * fine + noise(window, seed + 5, 1.0) - 1.0, 0.8)
         elif style > 0.85:
             brown *= 1 + 0.4 * rim - rng.uniform(0.2, 0.7) * ramp(inside - 0.45 * radius, 3)
         planes[DAB] += amount * body * brown * np.clip(slope, 0.4, 1.6) ** 1.5
         halo = np.exp(np.minimum(inside, 0) / rng.uniform(1.2, 2.6)) * ramp(inside + 5, 3)
         planes[DAB] += amount * look.bleed * halo * (1 - body) * np.exp(0.4 * coarse)
-        blue *= rng.uniform(0.25, 0.9)
+        blue *= rng.uniform(0.4, 1.05) if weak else rng.uniform(0.25, 0.9)
     else:
         planes[DAB] += body * look.cytoplasm_dab * rng.uniform(0.1, 0.8)
-        if rng.random() < 0.2:  # Greyer than its neighbours, but with no definite brown.
-            planes[DAB] += body * rng.random() * (0.03 + 0.12 * blue)
     planes[HAEMATOXYLIN] += blue * body * chromatin * (1 - 0.4 * cover[at])
     cleared = look.clearing * rng.random() * ramp(inside + 3.5, 3) if kind == Kind.TUMOUR else 0
     cover[at] = np.maximum(cover[at], np.maximum(body, cleared))

@@ -37,7 +37,7 @@ def random_scanner(rng: np.random.Generator) -> Scanner:
 
     red, green, blue = np.minimum(rng.uniform(205, 262) + rng.normal(0, 5, 3), 258)
     return Scanner(
-        haematoxylin=between((0.89, 0.44, 0.12), (0.62, 0.67, 0.36)),
+        haematoxylin=between((0.89, 0.44, 0.12), (0.61, 0.68, 0.41)),
         dab=between((0.22, 0.52, 0.83), (0.45, 0.62, 0.64)),
         ink=PENS[rng.integers(len(PENS))],
         white=(red, green, blue),

@@ -20,6 +20,7 @@ class Kind(IntEnum):
     LYMPHOCYTE = 2
     SPECK = 3
     RED_CELL = 4
+    LUMP = 5
 
 
 CELL = np.dtype(
@@ -42,7 +43,7 @@ class Section:
     @property
     def tumour_nuclei(self) -> NDArray[np.void]:
         """The truth: the cells that a count should find."""
-        return self.cells[self.cells["kind"] == Kind.TUMOUR]
+        return self.cells.compress(self.cells["kind"] == Kind.TUMOUR)
 
 
 def plan_section(
@@ -102,14 +103,15 @@ def _place_cells(
         cells["x"], cells["y"] = rng.uniform(0, shape[1], n), rng.uniform(0, shape[0], n)
         cells["radius"] = radius * np.exp(spread * np.clip(rng.normal(size=n), -1.8, 2.2))
         cells["elongation"], cells["angle"] = rng.uniform(1, 1.25, n), rng.uniform(0, np.pi, n)
-        return cells[_at(tissue, cells) > 0.6 * cells["radius"]]
+        return cells.compress(_at(tissue, cells) > 0.6 * cells["radius"])
 
     def in_stroma(cells: NDArray[np.void]) -> NDArray[np.void]:
         return cells[(_at(nests, cells) < 0) | (rng.random(len(cells)) < look.infiltration)]
 
     gap_px = 2 * radius_px * look.spacing
     tumour = scatter(Kind.TUMOUR, 3.5 * area_px / gap_px**2, radius_px, look.size_spread)
-    tumour = tumour[_at(nests, tumour) > 0.6 * tumour["radius"]]
+    invading = rng.random(len(tumour)) < look.invasion / 5  # most of a nest's do not fit
+    tumour = tumour[invading | (_at(nests, tumour) > 0.3 * tumour["radius"])]
     n = len(tumour)
     tumour["elongation"] = 1 + (look.elongation - 1) * np.minimum(rng.gamma(3, 1 / 3, n), 2.2)
     tumour["angle"] = _at(along_edge, tumour) + rng.normal(0, 2.2 - 2 * look.alignment, n)
@@ -130,11 +132,13 @@ def _place_cells(
     for cells in (spindles, lymphocytes):
         cells["positive"] = rng.random(len(cells)) < 0.12 * look.positive_share
     red_cells = scatter(Kind.RED_CELL, look.red_cells_mm2 * area_mm2, 4.8, 0.1)
-    red_cells = red_cells[_at(nests, red_cells) < -4]
+    red_cells = in_stroma(red_cells)
     specks = scatter(Kind.SPECK, look.specks_mm2 * area_mm2, min(1.9, 0.3 * radius_px), 0.3)
 
     cells = np.concatenate([tumour, spindles, lymphocytes, red_cells, specks])
-    return cells[_keep_apart(cells, np.where(cells["kind"] == Kind.TUMOUR, 0.0, 0.95))]
+    cells = cells[_keep_apart(cells, np.where(cells["kind"] == Kind.TUMOUR, 0.0, 0.95))]
+    lumps = scatter(Kind.LUMP, look.lumps * 0.6 * area_px / gap_px**2, 0.85 * radius_px, 0.25)
+    return np.concatenate([cells, lumps])
 
 
 def _at(plan: NDArray[np.floating], cells: NDArray[np.void]) -> NDArray[np.floating]:

@@ -38,6 +38,6 @@ def fibres(
     ]
 
 
-def ramp(values: NDArray[np.float32], width: float) -> NDArray[np.float32]:
+def ramp(values: NDArray[np.floating], width: float) -> NDArray[np.float32]:
     """0 well below zero and 1 well above it, with a soft edge `width` across."""
-    return np.clip(values / np.float32(width) + np.float32(0.5), 0, 1)
+    return np.clip(np.asarray(values / width + 0.5, np.float32), 0, 1)

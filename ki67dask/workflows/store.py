@@ -7,7 +7,6 @@ killed leaves earlier results whole.
 import hashlib
 import json
 import os
-import re
 import shutil
 import unicodedata
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ki67dask.errors import UsageError
-from ki67dask.files import make_writable_folder, replace_text, sole_writer
+from ki67dask.files import folder_name, make_writable_folder, replace_text, sole_writer
 from ki67dask.report.page import REPORT
 from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT
 from ki67dask.tables import csv_text
@@ -31,7 +30,6 @@ PYRAMID = "pyramid.ome.zarr"
 PATCHES = "patches.csv"
 WORKING = ".ki67dask-working"
 _RESULTS = (PYRAMID, PATCHES, COUNTED, LEFT_OUT, REPORT)
-_RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|.*\.(csv|html)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -116,10 +114,8 @@ class ResultStore:
     def claim(self, name: str, source: Path, fingerprint: str | None) -> None:
         """Give a slide a folder, and its place in the table."""
         if name not in self._folders:
-            folder = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", name).strip(". ")
-            folder = folder.encode()[:150].decode(errors="ignore")
-            if folder != name or _RESERVED.fullmatch(folder) or _comparable(folder) in self._taken:
-                folder = f"{folder}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+            like_a_table = name.lower().endswith((".csv", ".html"))
+            folder = folder_name(name, taken=like_a_table or _comparable(name) in self._taken)
             self._taken.add(_comparable(folder))
             self._folders[name] = folder
             self._statuses[name] = {"slide": name, "order": next(self._next_order), "row": None}

@@ -67,7 +67,8 @@ class TiffReader:
             colour = "fluorescence" if file.is_qpi else colour
         elif len(self._pages) > 1:
             raise several_images(self._path, "a stack of images")
-        self._levels = series.levels
+        levels = [level for one in file.series for level in one.levels]
+        self._every_page = [page for level in levels for page in level.pages if page is not None]
         kind = "svs" if file.is_svs else "ome-tiff" if file.is_ome else "tiff"
         self.aperio_ycbcr = file.is_svs and key.compression == COMPRESSION.APERIO_JP2000_YCBC
         return Header(
@@ -105,13 +106,12 @@ class TiffReader:
                 raise damaged(self._path, "its table of tiles is incomplete")
             if not any(page.databytecounts):
                 raise damaged(self._path, "it holds no pixel data")
-        for level, series in enumerate(self._levels):
-            for page in series.pages:
-                late = np.flatnonzero(np.add(page.dataoffsets, page.databytecounts) > size)
-                if len(late):
-                    row, column = divmod(int(late[0]) % (rows * columns), columns)
-                    where = f"level {level}" if level else place(self._box(column, row))
-                    raise damaged(self._path, f"it is cut short at byte {size:,}, before {where}")
+        for page in self._pages + self._every_page:
+            late = np.flatnonzero(np.add(page.dataoffsets, page.databytecounts) > size)
+            if len(late):
+                row, column = divmod(int(late[0]) % (rows * columns), columns)
+                where = f", before {place(self._box(column, row))}" * (page in self._pages)
+                raise damaged(self._path, f"it is cut short at byte {size:,}{where}")
 
     @property
     def _grid(self) -> tuple[int, int]:

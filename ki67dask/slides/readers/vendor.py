@@ -38,6 +38,9 @@ class VendorReader:
                 for factor in self._slide.level_downsamples
             ),
             segment=(256, 256),
+            colour="fluorescence"
+            if "FLUOR" in known.get("mirax.GENERAL.SLIDE_TYPE", "")
+            else "rgb",
             stated=StatedSize(float(x), float(y), f"{vendor} metadata") if x and y else None,
         )
 

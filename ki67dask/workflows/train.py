@@ -1,0 +1,133 @@
+"""Teach UV-Net a lab's own marks."""
+
+import hashlib
+import time
+from dataclasses import asdict
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ki67dask.cluster.pool import Pool
+from ki67dask.errors import UsageError
+from ki67dask.files import make_writable_folder, replace_text
+from ki67dask.inference.routing import DeviceChoice
+from ki67dask.nuclei.heat import find_peaks
+from ki67dask.nuclei.marked_examples import Field
+from ki67dask.nuclei.model_file import open_model, save_model
+from ki67dask.nuclei.shape import Shape
+from ki67dask.slides.working import ANALYSIS_MPP
+from ki67dask.tables import csv_text
+from ki67dask.workflows.marked_slides import open_marked, read_fields
+from ki67dask.workflows.running import Watcher
+
+STEPS = {"fine-tuning": 4000, "from scratch": 20_000}
+_HISTORY = ("step", "training_loss", "validation_loss", "f1", "threshold")
+
+
+def train(
+    manifest: str | PathLike[str],
+    points: str | PathLike[str],
+    out: str | PathLike[str],
+    *,
+    start: str | PathLike[str] | Shape | None = None,
+    minutes: float | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    mpp: float | None = None,
+    device: DeviceChoice = "auto",
+    watcher: Watcher | None = None,
+) -> dict[str, Any]:
+    """Train a model on marked fields, and write it to `out`, with its curves beside it.
+
+    A training that was interrupted goes on from its checkpoint when called again.
+
+    Parameters
+    ----------
+    start : A model file to fine-tune (the bundled one by default), or a `Shape` to train afresh.
+    minutes : The most that the call may take. A run that the clock cuts short is not repeatable.
+
+    Returns
+    -------
+    The figures on the held-out fields `before` (of the starting model, or of the bundled one if
+    there is none) and `after`, with `held_out`, `split_by`, `steps`, `threshold` and `curves`.
+    """
+    began, watcher, out = time.monotonic(), watcher or Watcher(), Path(out)
+    scratch = isinstance(start, Shape)
+    steps = STEPS["from scratch" if scratch else "fine-tuning"] if steps is None else steps
+    if steps < 1 or seed < 0 or not (minutes is None or minutes > 0):
+        raise UsageError("--minutes and --steps must be above 0, and --seed 0 or more.")
+    if out.exists():
+        raise UsageError(f"{out} exists; give --out another name, or delete it.")
+    old = open_model(None if start is None or isinstance(start, Shape) else Path(start))
+    slides = open_marked(Path(manifest), Path(points), mpp=mpp)
+    make_writable_folder(out.parent)
+
+    import torch
+
+    from ki67dask.nuclei.training import FINE_TUNING, FROM_SCRATCH, Trainer
+    from ki67dask.nuclei.uvnet import UVNet
+    from ki67dask.report.charts import write_training_curves
+    from ki67dask.workflows.fitting import Fitting, measure, predict_fields, split_fields
+
+    on = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
+    if device == "gpu" and on == "cpu":
+        raise UsageError("A GPU was asked for, but PyTorch finds none; leave out --device.")
+    scale = ANALYSIS_MPP if scratch else old.mpp
+    fields = [field for slide in slides for field in read_fields(slide, Pool(), mpp=scale)]
+    training, validation, split_by = split_fields(fields, seed=seed)
+    held_out = list(dict.fromkeys(field.slide for field in validation))
+    watcher.note(
+        f"Training on {sum(len(field.centres) for field in training):,} marks, on the {on}; "
+        f"{sum(len(field.centres) for field in validation):,} are held out, by {split_by}."
+    )
+
+    def figures(network: torch.nn.Module, threshold: float) -> dict[str, Any]:
+        heats = predict_fields(network, validation, on)
+        return measure(heats, validation, partial(find_peaks, threshold=threshold), mpp=scale)
+
+    measuring = time.monotonic()
+    before = figures(old.network(), old.threshold)
+    # Kept back for the last validation, the comparison and the curves.
+    reserve = 4 * (time.monotonic() - measuring) + 6
+    seconds = minutes and max(60 * minutes - (time.monotonic() - began) - reserve, 1)
+
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        network = UVNet(start) if isinstance(start, Shape) else old.network()
+    trainer = Trainer(network, FROM_SCRATCH if scratch else FINE_TUNING, on)
+    checkpoint = out.with_name(f"{out.name}.checkpoint")
+    key = _key(fields, [asdict(network.shape), scratch or old.sha256, steps, minutes, seed])
+    standing = Fitting(trainer, training, validation, scale, seed, (checkpoint, key)).run(
+        steps=steps,
+        seconds=seconds,
+        on_step=lambda _, progress: watcher.progress("Training, %", int(100 * progress), 100),
+    )
+    threshold = standing.best["threshold"]
+    after = figures(network, threshold)
+    replace_text(out.with_name(f"{out.name}.history.csv"), csv_text(_HISTORY, standing.history))
+    curves = out.with_name(f"{out.name}.curves.png")
+    write_training_curves(curves, standing.history, kept_step=standing.best["step"])
+    source = f"{sum(len(field.centres) for field in training):,} marked nuclei"
+    trained_on = source if scratch else f"{old.trained_on}, then {source}"
+    save_model(network.cpu(), out, mpp=scale, threshold=threshold, trained_on=trained_on)
+    checkpoint.unlink()
+    return {
+        "before": before,
+        "after": after,
+        "held_out": held_out,
+        "split_by": split_by,
+        "steps": standing.step,
+        "kept_step": standing.best["step"],
+        "threshold": threshold,
+        "curves": curves,
+    }
+
+
+def _key(fields: list[Field], settings: list[Any]) -> str:
+    digest = hashlib.sha256(repr(settings).encode())
+    for field in fields:
+        digest.update(repr((field.slide, field.patient)).encode())
+        for array in (field.rgb, field.marked, field.centres, field.positive):
+            digest.update(array.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,92 @@
+"""The UV-Net paper's own recipe, beside our default and a plain U-Net.
+
+python pipelines/uvnet_paper.py manifest.csv points.csv --minutes 5
+
+Each network is trained from scratch for the same time on the same patients, and then tested on
+others, with the paper's Otsu, median filter and watershed, and with our peak finding.
+"""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ki67dask.cluster.pool import Pool
+from ki67dask.nuclei.heat import find_peaks
+from ki67dask.nuclei.shape import PAPER_SHAPE, Shape
+from ki67dask.nuclei.training import FROM_SCRATCH, PAPER_RECIPE, Trainer
+from ki67dask.nuclei.uvnet import UVNet
+from ki67dask.nuclei.watershed import watershed_peaks
+from ki67dask.workflows.fitting import Fitting, measure, predict_fields, split_fields
+from ki67dask.workflows.marked_slides import open_marked, read_fields
+
+MPP = 0.5
+PAPER_STEPS = 7750  # 100 epochs of 310 patches, four at a time
+
+
+class UNet(nn.Module):
+    """Four poolings and 16 channels at full resolution, like the paper's UV-Net."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+        def twice(inputs: int, outputs: int) -> nn.Sequential:
+            layers: list[nn.Module] = []
+            for n in (inputs, outputs):
+                layers += [nn.Conv2d(n, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU()]
+            return nn.Sequential(*layers)
+
+        self.down = nn.ModuleList(map(twice, (3, 16, 32, 64, 128), (16, 32, 64, 128, 256)))
+        self.up = nn.ModuleList(twice(3 * n, n) for n in (128, 64, 32, 16))
+        self.head = nn.Conv2d(16, 2, 1)
+        for parameter in self.head.parameters():
+            nn.init.zeros_(parameter)  # the same start as UV-Net's
+
+    def forward(self, image: Tensor) -> Tensor:
+        skips: list[Tensor] = []
+        for block in self.down:
+            skips.append(block(nn.functional.max_pool2d(skips[-1], 2) if skips else image))
+        features = skips.pop()
+        for block in self.up:
+            lifted = nn.functional.interpolate(features, scale_factor=2)
+            features = block(torch.cat([skips.pop(), lifted], dim=1))
+        heat: Tensor = self.head(features)
+        return heat
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("manifest", type=Path)
+    parser.add_argument("points", type=Path)
+    parser.add_argument("--minutes", type=float, default=5, help="for each network")
+    options = parser.parse_args()
+
+    slides = open_marked(options.manifest, options.points, mpp=None)
+    fields = [field for slide in slides for field in read_fields(slide, Pool(), mpp=MPP)]
+    seen, test, _ = split_fields(fields, seed=0, share=1 / 3)
+    training, validation, _ = split_fields(seen, seed=0)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    print("network          steps  nuclei by  F1 negative  F1 positive  index error")
+    for name, make, recipe in (
+        ("UV-Net, paper", partial(UVNet, PAPER_SHAPE), PAPER_RECIPE),
+        ("U-Net", UNet, PAPER_RECIPE),
+        ("UV-Net, default", partial(UVNet, Shape()), FROM_SCRATCH),
+    ):
+        torch.manual_seed(0)
+        trainer = Trainer(make(), recipe, device)
+        standing = Fitting(trainer, training, validation, MPP).run(
+            steps=PAPER_STEPS, seconds=60 * options.minutes, on_step=lambda *_: None
+        )
+        heats = predict_fields(trainer.network, test, device)
+        peaks = partial(find_peaks, threshold=standing.best["threshold"])
+        for method, find in (("watershed", watershed_peaks), ("peaks", peaks)):
+            figures = measure(heats, test, find, mpp=MPP)
+            values = [figures["negative"]["f1"], figures["positive"]["f1"], figures["index_error"]]
+            cells = "".join(("–" if v is None else f"{v:.3f}").rjust(13) for v in values)
+            print(f"{name:16}{standing.step:6}  {method:9}{cells}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

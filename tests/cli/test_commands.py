@@ -1,0 +1,107 @@
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from ki67dask.cli.main import main
+from tests.scenes import render, save, save_marked_set
+from tests.slides import writers
+
+
+def program(*words, cwd):
+    command = [sys.executable, "-m", "ki67dask", *map(str, words)]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Run in this process, which is quicker, and give (exit status, output, errors)."""
+
+    def run(line):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["ki67dask", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_the_demo_measures_its_true_index(tmp_path):
+    run = program("demo", "--out", "demo", cwd=tmp_path)
+    assert run.returncode == 0, run.stderr
+    true, measured = (
+        float(re.search(rf"{name} index: +([\d.]+)%", run.stdout)[1])
+        for name in ("True", "Measured")
+    )
+    assert measured == pytest.approx(true, abs=1)
+    assert (tmp_path / re.search("Report: (.*)", run.stdout)[1]).is_file()
+    assert "Dashboard: http://127.0.0.1:" in run.stderr
+
+
+def test_a_damaged_tile_is_one_line_and_exit_status_1(scene, tmp_path):
+    save(tmp_path / "good.jpg", scene.rgb)
+    (tmp_path / "bad.jpg").write_bytes((tmp_path / "good.jpg").read_bytes()[:50_000])
+    run = program("score", "bad.jpg", "good.jpg", "--out", "out", "--mpp", "0,5", cwd=tmp_path)
+    assert run.returncode == 1
+    assert "good: Ki67 index" in run.stdout
+    assert "bad.jpg is damaged" in run.stderr
+    assert "Traceback" not in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("score a.png --out out", 1, "gives no pixel size; give the real one in µm with --mpp"),
+        ("score a.png --out out --mpp 250", 2, "not a plausible pixel size"),
+        ("score notes.docx --out out", 2, "is not an image"),
+        ("score notes.svs --out out", 1, "is not an image"),
+        ("score nothing.svs --out out", 2, "There is no file"),
+        ("score a.png --out notes.svs/out --mpp 0.5", 2, "Cannot write to"),
+        ("score a.png --out out --mpp 0.5 --roi notes.svs", 2, "not valid GeoJSON"),
+        ("score a.png --out out --mpp 0.5 --model notes.svs", 2, "not a ki67dask model"),
+        ("score a.png --out out --assign 9=positive", 2, "a cluster from 1 to 6"),
+        ("score a.png --out out --workers 0", 2, "--workers must be"),
+        ("convert a.png notes.svs/z", 2, "Cannot write to"),
+        ("convert a.png z --zarr-format 4", 2, "--zarr-format must be"),
+        ("info notes.svs", 1, "is not an image"),
+        ("train a.png notes.svs --out m", 2, "no header row"),
+    ],
+)
+def test_bad_input_gets_one_line_before_a_cluster_starts(
+    line, status, message, command, scene, tmp_path
+):
+    save(tmp_path / "a.png", scene.rgb[:64, :64])
+    for name in ("notes.docx", "notes.svs"):
+        (tmp_path / name).write_text("not a slide")
+    code, _, errors = command(line)
+    assert code == status
+    assert message in errors
+    assert [line[:7] for line in errors.splitlines() if not line.startswith("Needs")] == ["error: "]
+
+
+def test_info_tells_where_a_pixel_size_came_from(command, scene, tmp_path):
+    writers.svs(tmp_path / "a.svs", scene.rgb)
+    writers.tiff(tmp_path / "b.tif", scene.rgb, (1000, 1000))
+    facts = json.loads(command("info a.svs --json")[1])
+    assert [facts[key] for key in ("width", "height", "levels", "mpp")] == [1101, 777, 2, 0.5]
+    assert "0.5 µm, from Aperio metadata" in command("info a.svs")[1]
+    assert "false: 1000 µm" in command("info b.tif")[1]
+    assert json.loads(command("info b.tif --json")[1])["mpp"] is None
+
+
+def test_train_ends_with_a_comparison_and_evaluate_takes_its_model(command, tmp_path):
+    save_marked_set(tmp_path, [render((200, 200), seed=seed, tumour_cover=1) for seed in (1, 2)])
+    code, output, _ = command("train manifest.csv points.csv --out m --steps 3")
+    assert code == 0
+    assert re.search(r"bundled model +\d.*\nnew model +\d", output)
+    code, output, _ = command("evaluate manifest.csv points.csv --model m --workers 1")
+    assert code == 0
+    assert re.search(r"^pooled +[01]\.\d{3}", output, re.MULTILINE)
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, ki67dask.cli.main; print({'torch', 'dask', 'numpy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

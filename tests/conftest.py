@@ -1,0 +1,47 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import ki67dask
+from ki67dask.cluster.local import local_cluster
+from tests.scenes import render
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real test data."""
+    if not os.environ.get("KI67DASK_TEST_DATA"):
+        pytest.skip("KI67DASK_TEST_DATA is not set")
+    return Path(os.environ["KI67DASK_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def client():
+    with local_cluster(2) as client:
+        yield client
+
+
+@pytest.fixture
+def score(client, tmp_path):
+    """Score one slide into `tmp_path`/out, and give its row."""
+
+    def run(path, *, mpp=None, roi=None, out="out", **settings):
+        chosen = ki67dask.Settings(**settings)
+        rows = ki67dask.score(
+            path, tmp_path / out, mpp=mpp, roi=roi, settings=chosen, client=client
+        )
+        assert len(rows) == 1
+        return rows.iloc[0]
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def scene():
+    """Rendered tissue of an odd size at 0.5 µm/px, and its tumour nuclei."""
+    return render((777, 1101))

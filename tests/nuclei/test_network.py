@@ -1,0 +1,69 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from ki67dask import Shape, UsageError
+from ki67dask.nuclei.heat import find_peaks, target_heat
+from ki67dask.nuclei.model_file import BUNDLED_MODEL, open_model, save_model
+from ki67dask.nuclei.shape import PAPER_SHAPE
+from ki67dask.nuclei.training import heat_loss
+from ki67dask.nuclei.uvnet import UVNet, VBlock
+from ki67dask.nuclei.watershed import watershed_peaks
+
+
+def test_a_v_block_grows_as_in_the_paper_and_keeps_its_input():
+    block, features = VBlock(16), torch.rand(2, 16, 8, 8)
+    assert [stage[0][0].in_channels for stage in block.stages] == [16, 20, 24, 28]
+    assert block(features).shape[1] == 32
+    assert torch.equal(block(features)[:, :16], features)
+
+
+@pytest.mark.parametrize("shape", [Shape(), PAPER_SHAPE, Shape(1, 8, 2)])
+def test_a_model_file_carries_its_shape_scale_and_threshold(shape, tmp_path):
+    network = UVNet(shape).eval()
+    torch.nn.init.normal_(network.head[0].weight)
+    model = save_model(network, tmp_path / "m", mpp=0.25, threshold=0.4, trained_on="nothing")
+    assert (model.shape, model.mpp, model.threshold) == (shape, 0.25, 0.4)
+    image = torch.rand(1, 3, 64, 96)
+    assert network(image).shape == (1, 2, 64, 96)
+    assert torch.equal(model.network()(image), network(image))
+
+
+def test_the_bundled_model_is_small_and_saw_no_real_image():
+    assert BUNDLED_MODEL.stat().st_size < 3 * 10**6
+    assert open_model().trained_on == "rendered tissue"
+
+
+def test_a_file_that_is_no_model_is_refused(tmp_path):
+    weights = {"weight": torch.zeros(1)}
+    torch.save(weights, tmp_path / "pickled")
+    save_file(weights, tmp_path / "theirs")
+    save_file(weights, tmp_path / "newer", {"ki67dask": json.dumps({"format_version": 99})})
+    header = {"format_version": 1, "shape": {}, "mpp": 0.5, "threshold": 0.2, "trained_on": ""}
+    save_file(weights, tmp_path / "hollow", {"ki67dask": json.dumps(header)})
+    for name in ("pickled", "theirs", "hollow"):
+        with pytest.raises(UsageError, match="not a ki67dask model"):
+            open_model(tmp_path / name).network()
+    with pytest.raises(UsageError, match="newer"):
+        open_model(tmp_path / "newer")
+
+
+@pytest.mark.parametrize("find", [lambda heat: find_peaks(heat, threshold=0.2), watershed_peaks])
+def test_the_centres_of_heat_maps_are_found_again(find):
+    centres = np.array([[10.5, 12.5], [20, 13], [40.3, 30.8], [51, 31]])
+    positive = np.array([False, False, False, True])
+    peaks = np.sort(find(target_heat((48, 64), centres, positive, np.full(4, 3.0))), order="x")
+    np.testing.assert_allclose(np.column_stack([peaks["x"], peaks["y"]]), centres, atol=0.8)
+    assert peaks["positive"].tolist() == positive.tolist()
+    assert not len(find(np.random.default_rng(0).uniform(0, 0.05, (2, 48, 64)).astype(np.float32)))
+
+
+def test_there_is_no_loss_where_the_truth_is_not_known():
+    predicted, wanted = torch.ones(1, 2, 4, 4, requires_grad=True), torch.zeros(1, 2, 4, 4)
+    wanted[..., 2:] = torch.nan
+    heat_loss(predicted, wanted, 0.5).backward()
+    assert (predicted.grad[..., :2] > 0).all()
+    assert (predicted.grad[..., 2:] == 0).all()

@@ -1,0 +1,64 @@
+import pytest
+
+import ki67dask
+from ki67dask.slides.opener import open_slide
+
+OS_2 = ("OS-2-ndpi.ome.tif", "OS-2-vsi.ome.tif")
+
+
+@pytest.fixture(scope="module")
+def os_2(data, client, tmp_path_factory):
+    slides = [data / "slides" / name for name in OS_2]
+    return ki67dask.score(slides, tmp_path_factory.mktemp("os-2"), client=client)
+
+
+def test_one_field_scores_alike_on_two_scanners(os_2):
+    assert (os_2.positive + os_2.negative).between(850, 1450).all()
+    assert os_2.ki67_percent[0] == pytest.approx(os_2.ki67_percent[1], abs=2)
+
+
+@pytest.mark.parametrize("scan", [0, 1])
+@pytest.mark.parametrize("factor", [0.8, 1.2])
+def test_a_pixel_size_that_is_a_fifth_off_hardly_matters(scan, factor, os_2, data, score):
+    path = data / "slides" / OS_2[scan]
+    row = score(path, mpp=factor * open_slide(path).mpp[0], method="nuclei")
+    assert row.ki67_percent == pytest.approx(os_2.ki67_percent[scan], abs=2)
+
+
+@pytest.mark.parametrize("scan", [0, 1])
+def test_precision_hardly_matters(scan, os_2, data, score):
+    row = score(data / "slides" / OS_2[scan], method="nuclei", precision="float32")
+    assert row.ki67_percent == pytest.approx(os_2.ki67_percent[scan], abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("path", "mpp"),
+    [
+        ("slides/OS-1-detail.ome.tif", None),
+        ("slides/CMU-1-Small-Region.svs", None),
+        ("slides/dicom-camelyon-jpeg", None),
+        ("slides/tcga-jpeg2000-no-mpp.svs", 4),
+    ],
+)
+def test_real_h_and_e_gets_no_score(path, mpp, data, score):
+    row = score(data / path, mpp=mpp)
+    assert row.status == "no_score"
+    assert "H&E" in row.message
+
+
+def test_the_bundled_model_agrees_with_the_marks(data, client):
+    nests, bcdata, pnet = results = [
+        ki67dask.evaluate(folder / "manifest.csv", folder / "points.csv", client=client)
+        for folder in (data / "nuclei" / name for name in ("nests", "bcdata", "pnet"))
+    ]
+    scores = [
+        one["pooled"][name]["f1"] for one in (nests, pnet) for name in ("negative", "positive")
+    ]
+    scores.append(bcdata["pooled"]["class_blind"]["f1"])
+    assert sum(scores) / 5 > 0.81
+    assert min(scores) > 0.75
+    assert max(nests["pooled"]["index_error"], pnet["pooled"]["index_error"]) < 3.9
+    assert nests["pooled"]["pixel_error"] < 5.2
+    low = [i["index_error"] for one in results for i in one["images"] if i["marked_percent"] < 5]
+    assert low
+    assert sum(low) / len(low) < 1

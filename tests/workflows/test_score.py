@@ -1,0 +1,156 @@
+import hashlib
+import json
+import re
+
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+
+from ki67dask.nuclei.model_file import BUNDLED_MODEL
+from ki67dask.scoring.matching import Comparison, Points, pooled
+from ki67dask.synthetic.scanner import Scanner
+from ki67dask.synthetic.slide import render_slide
+from tests.scenes import GLASS, feature, render, ring, save, save_geojson
+
+
+def points(table):
+    return Points(table[["x", "y"]].to_numpy(), (table.label == "positive").to_numpy(bool))
+
+
+def test_a_rendered_slide_gives_its_true_index_and_nuclei(score, tmp_path):
+    truth = points(render_slide(tmp_path / "a.tif", (2301, 2603), zoom=2))
+    row = score(tmp_path / "a.tif", elbow=True)
+    assert (row.status, row.mpp) == ("scored", 0.25)
+    assert row.ki67_percent == pytest.approx(truth.percent, abs=1)
+    assert row.ci_low < row.ki67_percent < row.ci_high
+    folder = tmp_path / "out" / "a"
+    nuclei = pd.read_parquet(folder / "nuclei.parquet")
+    assert list(nuclei) == ["x", "y", "label", "confidence", "dab_od"]
+    assert nuclei.label.value_counts().to_dict() == {
+        "negative": row.negative,
+        "positive": row.positive,
+    }
+    figures = pooled([Comparison(points(nuclei).scaled(0.5), truth.scaled(0.5))])
+    assert min(figures["negative"]["f1"], figures["positive"]["f1"]) > 0.93
+    record = json.loads((folder / "record.json").read_text())
+    assert record["model"]["sha256"] == hashlib.sha256(BUNDLED_MODEL.read_bytes()).hexdigest()
+    page = (folder / "report.html").read_text()
+    assert f"{row.ki67_percent:.1f}%" in page
+    assert "takes for tumour nuclei" in page
+    assert "Elbow plot" in page
+    assert {link[:11] for link in re.findall(r'(?:src|href)="(.*?)"', page)} == {"data:image/"}
+
+
+@pytest.mark.parametrize("share", [0, 1])
+def test_tissue_of_one_class_scores_at_the_end_of_the_scale(share, score, tmp_path):
+    rgb, _ = render((700, 700), positive_share=share, tumour_cover=1)
+    row = score(save(tmp_path / "a.png", rgb), mpp=0.5)
+    assert row.ki67_percent == pytest.approx(100 * share, abs=1)
+    # By colour alone, the bluest cytoplasm passes for nuclei.
+    assert row.pixel_percent == pytest.approx(100 * share, abs=20 if share else 0.5)
+
+
+SMALL_CELL = {"diameter_um": 6, "spacing": 0.9, "haematoxylin": 0.8, "hollow": 0, "nucleoli": 0}
+
+
+@pytest.mark.parametrize(
+    "look",
+    [
+        SMALL_CELL | {"tumour_cover": 1, "positive_share": 0.6, "rim": 0.1},
+        SMALL_CELL | {"tumour_cover": 1, "positive_share": 0.02, "rim": 0.1},
+        {"haematoxylin": 0.13},
+        {"lymphocytes_mm2": 9000, "spindle_cells_mm2": 3000, "tumour_cover": 0.5},
+        {"red_cells_mm2": 3000, "specks_mm2": 800, "dust": 0.7, "fold": 0.6, "carbon": 0.3},
+        {"cytoplasm_dab": 0.12, "membrane_dab": 0.5, "smears": 0.3},
+        {"scanner": Scanner(blur_px=1.6, white=(215, 205, 190), flare=0.15)},
+    ],
+    ids=[
+        "small cell",
+        "small cell, low",
+        "pale",
+        "inflamed",
+        "dirty",
+        "brown cytoplasm",
+        "blurred",
+    ],
+)
+def test_hard_tissue_is_counted(look, score, tmp_path):
+    rgb, truth = render((800, 800), **look)
+    row = score(save(tmp_path / "a.png", rgb), mpp=0.5, method="nuclei")
+    assert row.positive + row.negative == pytest.approx(len(truth.xy), rel=0.12)
+    assert row.ki67_percent == pytest.approx(truth.percent, abs=3)
+
+
+@pytest.mark.parametrize("method", ["both", "pixels"])
+@pytest.mark.parametrize("kind", ["white", "black", "shaded", "dusty"])
+def test_glass_gets_no_score(kind, method, score, tmp_path):
+    rng = np.random.default_rng(0)
+    shading = np.linspace(1, 0.88, 1500)[:, None, None]
+    rgb = (
+        (np.array(GLASS) * shading + rng.normal(0, 3, (1500, 1500, 3)))
+        .clip(0, 255)
+        .astype(np.uint8)
+    )
+    for x, y in rng.integers(1500, size=(25 * (kind == "dusty"), 2)).tolist():
+        cv2.circle(rgb, (x, y), 6, (90, 80, 70), cv2.FILLED)
+    rgb[:] = {"white": 255, "black": 0}.get(kind, rgb)
+    row = score(save(tmp_path / "a.jpg", rgb), mpp=0.5, method=method)
+    assert (row.status, row.ki67_percent, row.pixel_percent) == ("no_score", None, None)
+    assert "glass" in row.message
+
+
+@pytest.mark.parametrize("method", ["both", "nuclei"])
+def test_h_and_e_gets_no_score(method, score, tmp_path):
+    eosin = Scanner(haematoxylin=(0.65, 0.70, 0.29), dab=(0.07, 0.95, 0.3))
+    rgb, _ = render((500, 500), positive_share=0, cytoplasm_dab=0.3, stroma_dab=0.4, scanner=eosin)
+    row = score(save(tmp_path / "a.png", rgb), mpp=0.5, method=method)
+    assert (row.status, row.ki67_percent) == ("no_score", None)
+    assert "H&E" in row.message
+
+
+def test_coarse_pixels_give_the_pixel_ratio_alone(scene, score, tmp_path):
+    coarse = cv2.resize(scene.rgb, None, None, 0.25, 0.25, cv2.INTER_AREA)
+    row = score(save(tmp_path / "a.png", coarse), mpp=2)
+    assert (row.status, row.ki67_percent, row.positive) == ("scored", None, None)
+    assert row.pixel_percent == pytest.approx(scene.truth.percent, abs=5)
+    assert "too coarse" in row.message
+
+
+def test_only_what_is_inside_the_region_counts(score, tmp_path):
+    halves = [render((500, 400), positive_share=share, tumour_cover=1).rgb for share in (0, 1)]
+    path = save(tmp_path / "a.png", np.hstack(halves).repeat(2, 0).repeat(2, 1))
+    roi = save_geojson(
+        tmp_path / "a.geojson",
+        feature("Polygon", [ring(0, 0, 1600, 1000), ring(100, 100, 400, 400)], "Tumor"),
+        feature("Polygon", [ring(780, 0, 1600, 1000)], "Ignore*"),
+    )
+    whole, part = score(path, mpp=0.25, out="whole"), score(path, mpp=0.25, roi=roi)
+    assert whole.ki67_percent == pytest.approx(50, abs=3)
+    assert max(part.ki67_percent, part.pixel_percent) < 0.5
+    kept, others = (
+        pd.read_parquet(tmp_path / "out" / "a" / f"nuclei{end}.parquet")
+        for end in ("", "_left_out")
+    )
+    assert len(kept) == part.negative + part.positive
+    assert len(kept) + len(others) == whole.negative + whole.positive
+    assert 760 < kept.x.max() <= 780
+    assert not (kept.x.between(101, 399) & kept.y.between(101, 399)).any()
+
+
+def test_a_region_from_another_slide_fails(scene, score, tmp_path):
+    roi = save_geojson(tmp_path / "a.geojson", feature("Polygon", [ring(5000, 0, 6000, 900)]))
+    row = score(save(tmp_path / "a.png", scene.rgb), mpp=0.5, roi=roi)
+    assert row.status == "failed"
+    assert "drawn on this slide" in row.message
+
+
+def test_a_cut_off_for_dab_decides_the_weak_nuclei(score, tmp_path):
+    rgb, truth = render((700, 700), positive_share=0.4, weak_share=0.5)
+    path = save(tmp_path / "a.png", rgb)
+    assert score(path, mpp=0.5, dab_cutoff=0.07).ki67_percent == pytest.approx(truth.percent, abs=3)
+    assert score(path, mpp=0.5, dab_cutoff=0.45).ki67_percent == pytest.approx(
+        truth.percent / 2, abs=4
+    )
+    nuclei = pd.read_parquet(tmp_path / "out" / "a" / "nuclei.parquet")
+    assert ((nuclei.label == "positive") == (nuclei.dab_od >= 0.45)).all()
