@@ -2,7 +2,6 @@
 
 import csv
 import io
-import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +14,7 @@ from ki67dask.errors import UsageError
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 MAX_BYTES = 100 * 10**6  # some 3 million marked nuclei
 _TITLE_ROWS = 30  # how far down the header may be
+_EITHER_WAY = r"-?[1-9]\d{0,2}[.,]\d{3}"
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—")
 
 
@@ -26,21 +26,46 @@ class Row:
     def text(self, column: str) -> str:
         return self.cells.get(column, "")
 
+    def name(self, column: str) -> str:
+        """Text in one form, so that names that look the same are the same."""
+        return " ".join(unicodedata.normalize("NFC", self.text(column)).split())
+
     def given(self, column: str) -> bool:
         return self.text(column).lower() not in _MISSING
 
-    def decimal(self, column: str, *, unit: str = "", below: float = math.inf) -> float:
-        """A number with a decimal point or comma, and perhaps a `unit` (a pattern) after it.
+    def decimal(self, column: str, *, unit: str = "", marks: str = ".,") -> float:
+        """A number, and perhaps a `unit` (a pattern) after it.
 
-        "1,234" may be either of two numbers, unless the column's values are `below` 1,000.
+        `marks` are the characters that may be its decimal mark; see `decimal_marks`.
         """
         text = self.text(column)
         digits = re.sub(rf"\s*({unit})$", "", text, flags=re.IGNORECASE).replace("\u2212", "-")
-        if below > 1000 and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", digits):
+        if not marks and re.fullmatch(_EITHER_WAY, digits):
             raise ValueError(f"{column} {text!r} is ambiguous; write it with no thousands mark")
+        grouped = re.match(r"-?[1-9]\d{0,2}([.,\s'])\d{3}(?!\d)", digits)
+        if grouped and grouped[1] not in marks:
+            digits = digits.replace(grouped[1], "")
         if not re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,2})?", digits, re.IGNORECASE):
             raise ValueError(f"{column} {text!r} is not a number")
         return float(digits.replace(",", "."))
+
+
+def decimal_marks(numbers: Iterable[str]) -> str:
+    """The decimal mark that a table's numbers show, which tells what its "1,234" means.
+
+    Empty if they leave that open.
+    """
+    shown, unsure, whole = set(), set(), False
+    for text in numbers:
+        if re.fullmatch(_EITHER_WAY, text):
+            unsure.add(text[-4])
+        elif last := re.search(r"([.,])\d+\D*$", text):
+            shown.add(last[1])
+        else:
+            whole = True
+    if not shown and not whole:  # Were these thousands, some numbers would be smaller.
+        shown = unsure
+    return shown.pop() if len(shown) == 1 else ""
 
 
 def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:

@@ -5,7 +5,7 @@ import openpyxl
 import pytest
 
 from ki67dask import UsageError
-from ki67dask.tables import Row, csv_text, read_table
+from ki67dask.tables import Row, csv_text, decimal_marks, read_table
 
 
 @pytest.mark.parametrize(
@@ -58,11 +58,17 @@ def test_a_table_that_could_be_misread_is_refused(content, message, tmp_path):
         read_table(tmp_path / "a.csv", ["path"])
 
 
-def test_a_comma_that_may_mark_thousands_is_not_guessed():
-    row = Row(2, {"x": "1,234"})
-    assert row.decimal("x", below=100) == 1.234
-    with pytest.raises(ValueError, match="ambiguous"):
-        row.decimal("x")
+def numbers(*texts):
+    return [Row(2, {"x": text}).decimal("x", marks=decimal_marks(texts)) for text in texts]
+
+
+def test_a_tables_other_numbers_tell_decimals_from_thousands():
+    assert numbers("1,234", "10,5", "1.234,5", "2.008") == [1.234, 10.5, 1234.5, 2008]
+    assert numbers("1,234", "10.5", "2\xa0008", "1.234") == [1234, 10.5, 2008, 1.234]
+    assert numbers("101.234", "20.500") == [101.234, 20.5]
+    for open_question in ("1,234", "1.234"):
+        with pytest.raises(ValueError, match="ambiguous"):
+            numbers(open_question, "999")
 
 
 def test_text_stays_text_in_a_spreadsheet():

@@ -1,6 +1,7 @@
 """Marked nuclei: a table of `slide,x,y,label`, or points exported from QuPath."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -69,15 +70,17 @@ def _label(text: str) -> bool | None:
 def _table_marks(path: Path, slides: set[str]) -> dict[str, list[_Mark]]:
     marks: dict[str, list[_Mark]] = {}
     problems = []
-    loosely = {name.casefold(): name for name in slides}
-    for row in tables.read_table(path, ["slide", "x", "y", "label"]):
-        name = row.text("slide")
+    loosely = {unicodedata.normalize("NFC", name).casefold(): name for name in slides}
+    rows = tables.read_table(path, ["slide", "x", "y", "label"])
+    decimal = tables.decimal_marks(row.text(axis) for row in rows for axis in "xy")
+    for row in rows:
+        name = row.name("slide")
         if name not in slides and len(loosely) == len(slides):
             name = loosely.get(slide_name(Path(name)).casefold(), name)
         try:
             if not name:
                 raise ValueError("the slide is empty")
-            x, y = (row.decimal(axis, unit="px") for axis in "xy")
+            x, y = (row.decimal(axis, unit="px", marks=decimal) for axis in "xy")
             marks.setdefault(name, []).append((x, y, _label(row.text("label"))))
         except ValueError as error:
             problems.append((row.number, str(error)))

@@ -11,7 +11,7 @@ from ki67dask import tables
 from ki67dask.errors import SlideError, UsageError
 from ki67dask.slides.discovery import find_slides, named_like_slide, slide_name
 from ki67dask.slides.opener import open_slide
-from ki67dask.slides.pixel_size import COARSEST_MPP, check_given_mpp
+from ki67dask.slides.pixel_size import check_given_mpp
 from ki67dask.slides.region import read_region
 from ki67dask.workflows.store import STATUS, WORKING
 
@@ -80,7 +80,7 @@ def read_manifest(manifest: Path) -> list[Entry]:
     entries, problems = [], []
     first_rows: dict[str, int] = {}
     for row in tables.read_table(manifest, ["path"], ["slide", "patient", "mpp", "roi"]):
-        name, mpp, roi = row.text("slide"), None, None
+        name, mpp, roi = row.name("slide"), None, None
         path = _beside(manifest, row.text("path"))
         if not row.text("path"):
             problems.append((row.number, "the path is empty"))
@@ -90,7 +90,7 @@ def read_manifest(manifest: Path) -> list[Entry]:
             problems.append((row.number, f"the name {name!r} is taken by row {first_rows[name]}"))
         try:
             if row.given("mpp"):
-                size = row.decimal("mpp", unit="[µμu]m(/px|/pixel)?|microns?", below=COARSEST_MPP)
+                size = row.decimal("mpp", unit="[µμu]m(/px|/pixel)?|microns?")
                 mpp = check_given_mpp(size, given_as="mpp")
         except (ValueError, UsageError) as error:
             problems.append((row.number, str(error)))
@@ -99,7 +99,7 @@ def read_manifest(manifest: Path) -> list[Entry]:
                 read_region(roi := _beside(manifest, row.text("roi")))
         except UsageError as error:
             problems.append((row.number, str(error)))
-        entries.append(Entry(path, name, row.text("patient"), mpp, roi))
+        entries.append(Entry(path, name, row.name("patient"), mpp, roi))
     tables.refuse_rows(manifest, problems)
     if not entries:
         raise UsageError(f"{manifest} lists no slide; add a row for each under its header.")
