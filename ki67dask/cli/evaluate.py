@@ -6,7 +6,7 @@ from typer import Option
 
 import ki67dask
 from ki67dask.cli import options
-from ki67dask.cli.figures import accuracy, number, print_table
+from ki67dask.cli.figures import accuracy, number, print_table, warn_of_missing
 
 
 def evaluate(
@@ -47,6 +47,7 @@ def evaluate(
 
     rows = [(image["slide"], line(image)) for image in result["images"]]
     print_table([*rows, ("pooled", line(result["pooled"]))], (" pixel ratio", "   error   bias"))
+    warn_of_missing(result["pooled"])
     print(
         f"Mistakes: {out / 'overlays'}" if out else "For pictures of the mistakes, add --out DIR."
     )

@@ -19,6 +19,11 @@ def accuracy(figures: dict[str, Any]) -> str:
     )
 
 
+def warn_of_missing(figures: dict[str, Any]) -> None:
+    if figures["no_index"]:
+        print(f"The index error leaves out {figures['no_index']} images with no detections.")
+
+
 def print_table(rows: list[tuple[str, str]], extra: tuple[str, str] = ("", "")) -> None:
     """(name, `accuracy`) rows under their header; `extra` heads further columns."""
     width = max(len(name) for name, _ in rows)

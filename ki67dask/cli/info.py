@@ -30,3 +30,5 @@ def info(slide: Annotated[Path, Argument(metavar="SLIDE")], as_json: AsJson = Fa
     print(f"Pixels:     {facts['colour']}, {facts['channels']} × {facts['dtype']}")
     print(f"Reader:     {facts['reader']} ({facts['format']})")
     print(f"Pixel size: {pixel}")
+    if facts["caution"]:
+        print(facts["caution"])

@@ -5,7 +5,7 @@ from typer import Option
 
 import ki67dask
 from ki67dask.cli import options
-from ki67dask.cli.figures import accuracy, print_table
+from ki67dask.cli.figures import accuracy, print_table, warn_of_missing
 from ki67dask.errors import UsageError
 from ki67dask.nuclei.shape import Shape
 
@@ -63,6 +63,7 @@ def train(
     print(f"On the fields held out by {result['split_by']} ({', '.join(result['held_out'])}):")
     old = "starting model" if model else "bundled model"
     print_table([(old, accuracy(result["before"])), ("new model", accuracy(result["after"]))])
+    warn_of_missing(result["after"])
     print("These fields chose the weights and the threshold, so test on others with `evaluate`.")
     if not result["kept_step"]:
         print("Training did not beat the starting weights, so they were kept. Mark more fields.")

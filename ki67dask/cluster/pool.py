@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
 
+from ki67dask.cluster.local import GPU
 from ki67dask.errors import Ki67Error
 
 if TYPE_CHECKING:
@@ -28,7 +29,6 @@ class Stage:
 
     task: Callable[..., Any]
     resources: dict[str, int] = field(default_factory=dict)  # that its worker must have
-    workers: tuple[str, ...] = ()  # to prefer
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,13 @@ class Pool:
             self.progress(step, done, total)
 
 
+def worker_kinds(client: Client | None) -> tuple[list[str], list[str]]:
+    """The addresses of the workers that declare a GPU, and of the others."""
+    workers = client.scheduler_info(n_workers=-1)["workers"] if client else {}
+    gpus = [name for name, worker in workers.items() if worker["resources"].get(GPU, 0) >= 1]
+    return gpus, [name for name in workers if name not in gpus]
+
+
 def run_stages(stages: Sequence[Stage], item: Any) -> Any:
     results: list[Any] = []
     for stage in stages:
@@ -81,6 +88,10 @@ def run_stages(stages: Sequence[Stage], item: Any) -> Any:
 def _submit(
     client: Client, stages: Sequence[Stage], items: Sequence[Any], window: int
 ) -> Iterator[Any]:
+    # A GPU worker's one thread is kept for feeding its GPU, as long as there are others.
+    gpus, others = worker_kinds(client)
+    preferred = others if gpus and others else None
+
     def begin(item: Any) -> Future[Any]:
         futures: list[Future[Any]] = []
         for stage in stages:
@@ -91,8 +102,8 @@ def _submit(
                 *futures,
                 key=f"{name}-{uuid4().hex}",
                 resources=stage.resources or None,
-                workers=list(stage.workers) or None,
-                allow_other_workers=bool(stage.workers),
+                workers=None if stage.resources else preferred,
+                allow_other_workers=bool(preferred) and not stage.resources,
             )
             futures.append(future)
         return futures[-1]

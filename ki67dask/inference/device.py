@@ -27,6 +27,6 @@ def local_device(*, gpu: bool, precision: Precision = "auto") -> Device:
     """The GPU if one is asked for and this process has one, and else the CPU."""
     full = precision == "float32"
     if gpu and torch.cuda.is_available():
-        return Device("cuda", torch.float32 if full else torch.float16, batch_size=32)
+        return Device("cuda", torch.float32 if full else torch.float16, batch_size=16)
     half = has_fast_bfloat16() and not full
     return Device("cpu", torch.bfloat16 if half else torch.float32, batch_size=2)

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable
 from functools import lru_cache
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 import cv2
 import numpy as np
@@ -26,7 +26,12 @@ class Predictor:
     def __init__(self, network: nn.Module, device: Device) -> None:
         self.device, self.batch_size = device, device.batch_size
         self._network = _fold_batch_norms(network.eval()).requires_grad_(False)
-        self._network.to(device.name, device.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if device.name == "cuda" and device.dtype == torch.float32:
+            torch.backends.cudnn.allow_tf32 = False  # which has only half precision's digits
+        try:
+            self._network.to(device.name, device.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        except RuntimeError as error:
+            _explain(error)
 
     def __call__(self, tiles: NDArray[np.uint8], table: NDArray[np.float32]) -> NDArray[np.float16]:
         """The network's (n, channel, y, x) output for (n, y, x, 3) tiles.
@@ -39,12 +44,9 @@ class Predictor:
             try:
                 with torch.inference_mode():
                     return run(tiles, table)
-            except torch.OutOfMemoryError as error:
-                if self.batch_size == 1:
-                    raise SlideError(
-                        "The GPU has no room for even one tile; stop what else is using it, "
-                        "or use --device cpu."
-                    ) from error
+            except RuntimeError as error:
+                if self.batch_size == 1 or not _out_of_memory(error):
+                    _explain(error)
                 self.batch_size //= 2
             torch.cuda.empty_cache()
 
@@ -91,6 +93,20 @@ class Predictor:
         download.synchronize()
         assert result is not None
         return result[:count].numpy()
+
+
+def _out_of_memory(error: RuntimeError) -> bool:
+    """CUDA and cuDNN have errors of their own for it."""
+    words = ("out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
+    return isinstance(error, torch.OutOfMemoryError) or any(word in str(error) for word in words)
+
+
+def _explain(error: RuntimeError) -> NoReturn:
+    if _out_of_memory(error):
+        raise SlideError(
+            "The GPU has no room for even one tile; free it, or use --device cpu."
+        ) from error
+    raise error
 
 
 def _fold_batch_norms(network: nn.Module) -> nn.Module:

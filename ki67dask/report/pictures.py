@@ -17,7 +17,8 @@ from ki67dask.slides.ome_zarr import level_bounds, open_level
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import Region
-from ki67dask.slides.tissue import CELL_PX, Tissue
+from ki67dask.slides.survey import CELL_PX
+from ki67dask.slides.tissue import Tissue
 from ki67dask.slides.working import full_scale, to_eight_bits
 from ki67dask.stains.graph import CLASS_RGB, class_map_path
 

@@ -106,6 +106,8 @@ def pooled(comparisons: Sequence[Comparison]) -> dict[str, Any]:
     }
     indices = [(one.detected.percent, one.marked.percent) for one in comparisons]
     figures["index_error"], figures["index_bias"] = error_and_bias(indices)
+    # An image with no detections has no index, and must not pass for one with no error.
+    figures["no_index"] = sum(ours is None and theirs is not None for ours, theirs in indices)
     return figures
 
 

@@ -1,6 +1,7 @@
 """Finding the slides in a folder, and naming them."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -13,6 +14,8 @@ SLIDE_SUFFIXES = {
     *(".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi", ".vsi", ".isyntax"),
     *(".png", ".jpg", ".jpeg", ".bmp", ".webp", ".jp2"),
 }
+# Scanners save these beside a slide, and they show the patient's name.
+_SIDECAR = re.compile(r"(^|[\W_])(label|macro|thumbnail)\.(jpe?g|png|bmp|tiff?)$", re.IGNORECASE)
 
 
 def named_like_slide(path: Path) -> bool:
@@ -54,6 +57,7 @@ def find_slides(folder: Path, *, skip: Callable[[Path], bool]) -> Iterator[Path]
             path
             for path in (here / name for name in sorted(files) if not name.startswith("."))
             if named_like_slide(path)
+            and not _SIDECAR.search(path.name)
             and not (path.suffix.lower() == ".jpg" and path.name.startswith(parts))
         ]
         series, unreadable = find_series(here)

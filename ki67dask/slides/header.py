@@ -36,6 +36,7 @@ class Header:
     colour: Colour = "rgb"
     channels: int = 3
     dtype: str = "uint8"
+    caution: str = ""  # for the user to know, beside any figure from this slide
 
 
 class Reader(Protocol):

@@ -30,7 +30,7 @@ class Slide:
 
     path: Path
     header: Header
-    fingerprint: str  # of its files' sizes and times
+    fingerprint: str  # of its files' sizes and times, and samples of their bytes
     given_mpp: float | None = None
 
     @property
@@ -73,6 +73,7 @@ class Slide:
             "colour": header.colour,
             "channels": header.channels,
             "dtype": header.dtype,
+            "caution": header.caution,
         }
 
     def read(self, box: Box | None = None) -> Pixels:
@@ -151,8 +152,14 @@ def open_slide(path: str | PathLike[str], *, mpp: float | None = None) -> Slide:
         if check_whole := getattr(reader, "check_whole", None):
             check_whole()
         stamps = [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, reader.files)]
-        fingerprint = hashlib.sha256(repr((reader.header, stamps)).encode()).hexdigest()
-        return Slide(path, reader.header, fingerprint, mpp)
+        digest = hashlib.sha256(repr((reader.header, stamps)).encode())
+        # Archives give files one time, and uncompressed fields have one size.
+        for part in reader.files[:: max(1, len(stamps) // 8)]:
+            with part.open("rb") as file:
+                for eighth in range(8):
+                    file.seek(part.stat().st_size * eighth // 8)
+                    digest.update(file.read(4096))
+        return Slide(path, reader.header, digest.hexdigest(), mpp)
 
 
 def is_zarr(path: Path) -> bool:

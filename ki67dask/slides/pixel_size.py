@@ -15,8 +15,8 @@ MICROMETRES = {
     **dict.fromkeys(["m", "meter"], 1e6),
     **dict.fromkeys(["in", "inch"], 25_400.0),
 }
-# Of screens, printers, cameras and flatbed scanners.
-DEFAULT_DPI = (72, 96, 150, 254, 300, 314, 330, 350, 360, 400, 500, 600, 720, 800, 1000, 1200, 2400)
+# Screens, printers, cameras and flatbed scanners use these, or a multiple of 10 up to 9,600.
+ODD_DPI = (72, 75, 96, 144, 254, 288, 314, 384, 432, 576)
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,8 @@ class StatedSize:
         """Why it cannot be believed, to follow "gives its pixel size as"; None if it can."""
         for mpp in (self.x, self.y):
             if not self.vouched and mpp > 0:
-                for dpi in DEFAULT_DPI:
-                    if math.isclose(MICROMETRES["inch"] / mpp, dpi, rel_tol=1e-3):
-                        return f"{mpp:.4g} µm ({dpi} dpi), a default for screens and printers"
+                if dpi := _default_dpi(mpp):
+                    return f"{mpp:.4g} µm ({dpi} dpi), a default for screens and printers"
                 if math.isclose(mpp, 1, rel_tol=1e-6):
                     return "exactly 1 µm, which programs write when they do not know it"
             if not FINEST_MPP <= mpp <= COARSEST_MPP:
@@ -43,6 +42,13 @@ class StatedSize:
         if max(self.x, self.y) > 4 * min(self.x, self.y):
             return f"{self.x:.4g} × {self.y:.4g} µm, which no slide scanner has"
         return None
+
+
+def _default_dpi(mpp: float) -> int | None:
+    exact = MICROMETRES["inch"] / mpp
+    dpi = round(min(exact, 10**6))
+    chosen = dpi % 10 == 0 and dpi <= 9600 and dpi % 127 != 0  # 2,540 dpi is a round 10 µm
+    return dpi if abs(exact - dpi) < 0.02 and (chosen or dpi in ODD_DPI) else None
 
 
 def check_given_mpp(mpp: float, *, given_as: str = "--mpp") -> float:

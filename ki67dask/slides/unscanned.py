@@ -1,4 +1,4 @@
-"""Areas that the scanner left black, which would otherwise read as strong DAB."""
+"""Unscanned black, black pen and an eyepiece's surround, which would read as strong DAB."""
 
 import cv2
 import numpy as np
@@ -6,6 +6,9 @@ from numpy.typing import NDArray
 
 BLACK = 8  # JPEG does not keep black at 0
 RUN_PX = 65  # 32 µm of unbroken black, at 0.5 µm/px, is no nucleus
+# Strong DAB can be as dark as pen, but is not so evenly grey over a wide square or a long line.
+DARK, DARK_CHROMA = 70, 14
+DARK_SQUARE_PX, DARK_RUN_PX = 49, 129
 FRINGE_PX = 4  # where resampling and JPEG blend the black into its neighbours
 
 
@@ -14,21 +17,32 @@ def unscanned(rgb: NDArray[np.uint8]) -> NDArray[np.bool_] | None:
 
     Chunks lie on one slide-wide grid, so the answer does not depend on how the work is cut.
     """
-    black = cv2.inRange(rgb, (0,) * 3, (BLACK,) * 3)
-    if not cv2.countNonZero(black):
+    if not cv2.countNonZero(cv2.inRange(rgb, (0,) * 3, (DARK,) * 3)):
         return None
-    count, numbered = cv2.connectedComponents(black)
-    areas = np.asarray(numbered, np.int32)
-    chosen = np.zeros(count, bool)
-    for line in ((1, RUN_PX), (RUN_PX, 1)):
-        runs = cv2.erode(
-            black, np.ones(line, np.uint8), borderType=cv2.BORDER_CONSTANT, borderValue=0
-        )
-        chosen[areas[runs > 0]] = True
+    red, green, blue = cv2.split(rgb)
+    least, most = cv2.min(cv2.min(red, green), blue), cv2.max(cv2.max(red, green), blue)
+    black = np.asarray(most <= BLACK, np.uint8)
+    dark = np.asarray((most <= DARK) & (most - least <= DARK_CHROMA), np.uint8)
+    runs = _eroded(black, 1, RUN_PX, beyond=0) | _eroded(black, RUN_PX, 1, beyond=0)
     # A large area may reach only a little way into this chunk, and then it does so at a corner.
-    chosen[areas[[0, 0, -1, -1], [0, -1, 0, -1]]] = True
-    chosen[0] = False
-    if not chosen.any():
+    corners = ([0, 0, -1, -1], [0, -1, 0, -1])
+    runs[corners] |= black[corners] > 0
+    squares = _eroded(dark, DARK_SQUARE_PX, DARK_SQUARE_PX, beyond=1)
+    squares |= _eroded(dark, 1, DARK_RUN_PX, beyond=0) | _eroded(dark, DARK_RUN_PX, 1, beyond=0)
+    if not (runs.any() or squares.any()):
         return None
+    found = _areas_at(black, runs) | _areas_at(dark, squares)
     fringe = np.ones((2 * FRINGE_PX + 1,) * 2, np.uint8)
-    return np.asarray(cv2.dilate(chosen[areas].astype(np.uint8), fringe), np.bool_)
+    return np.asarray(cv2.dilate(found.view(np.uint8), fringe), np.bool_)
+
+
+def _eroded(mask: NDArray[np.uint8], height: int, width: int, *, beyond: int) -> NDArray[np.bool_]:
+    shape = np.ones((height, width), np.uint8)
+    return np.asarray(
+        cv2.erode(mask, shape, borderType=cv2.BORDER_CONSTANT, borderValue=beyond), np.bool_
+    )
+
+
+def _areas_at(mask: NDArray[np.uint8], seeds: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    areas = np.asarray(cv2.connectedComponents(mask)[1], np.int32)
+    return np.isin(areas, np.unique(areas[seeds]))

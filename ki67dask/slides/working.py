@@ -19,7 +19,7 @@ from ki67dask.slides.header import Pixels
 from ki67dask.slides.ome_zarr import CHUNK_PX
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pyramid import Pyramid
-from ki67dask.slides.tissue import Survey, survey_chunk
+from ki67dask.slides.survey import Survey, survey_chunk
 from ki67dask.slides.unscanned import unscanned
 
 ANALYSIS_MPP = 0.5
@@ -99,13 +99,15 @@ def write_working_pyramid(slide: Slide, path: Path, pool: Pool) -> tuple[Pyramid
 
 def full_scale(slide: Slide) -> int:
     """The white of a 16-bit file, whose camera may have filled only 8, 10, 12 or 14 of its bits."""
-    bounds, brightest = slide.bounds, 0
+    bounds, counts = slide.bounds, np.zeros(2**16, np.int64)
     with slide.reading() as reader:
         for y in np.linspace(0, max(bounds.height - 256, 0), 9, dtype=int).tolist():
             for x in np.linspace(0, max(bounds.width - 256, 0), 9, dtype=int).tolist():
                 samples = reader.read(Box(x, y, x + 256, y + 256).clipped(bounds))
-                # 65535 is also what absent tiles are filled with.
-                brightest = max(brightest, int(samples.max(initial=0, where=samples < 65535)))
+                counts += np.bincount(samples.ravel(), minlength=2**16)
+    # 65535 is also what absent tiles are filled with, and a few stray pixels say nothing.
+    below = counts[:-1].cumsum()
+    brightest = np.searchsorted(below, 0.99 * below[-1])
     return next((2**bits - 1 for bits in (8, 10, 12, 14) if 0 < brightest < 2**bits), 65535)
 
 

@@ -1,5 +1,6 @@
 """Classing a colour by how much of each stain it holds, and telling H&E from DAB."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -48,6 +49,15 @@ def _nuclear_blue(blue: NDArray[np.floating], counts: NDArray[np.integer]) -> fl
     split = otsu_threshold(np.sqrt(np.minimum(blue, dark)), counts) ** 2
     # With no blue nuclei, Otsu would split the cytoplasm; with nothing else, the nuclei.
     return float(max(min(split, 0.75 * dark), min(2.2 * pale, SURE_BLUE)))
+
+
+def looks_like_h_and_e(
+    colours: NDArray[np.floating], counts: NDArray[np.integer], whites: Sequence[Rgb]
+) -> bool:
+    """Whether the tissue is pink against any colour that its glass may have."""
+    # In a field of H&E with no glass, the brightest colour is itself eosin.
+    neutral = [(max(w),) * 3 for w in whites if w[1] < 0.9 * min(w[0], w[2])]
+    return any(eosin_share(colours, counts, w) > EOSIN_SHARE_OF_HE for w in [*whites, *neutral])
 
 
 def eosin_share(colours: NDArray[np.floating], counts: NDArray[np.integer], white: Rgb) -> float:

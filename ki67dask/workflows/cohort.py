@@ -93,9 +93,10 @@ class _Run:
         stamps = [slide.fingerprint if isinstance(slide, Slide) else None for slide in opened]
         for entry, stamp in zip(entries, stamps, strict=True):
             self.store.check_name(entry.name, entry.path, stamp)
+        self.store.drop_renamed({entry.name: entry.path for entry in entries if entry.by_file})
         left = []
         for entry, slide, stamp in zip(entries, opened, stamps, strict=True):
-            self.store.claim(entry.name, entry.path, stamp)
+            self.store.claim(entry.name, entry.path, stamp, by_file=entry.by_file)
             if isinstance(slide, SlideError):
                 self.finish(self._blank(entry, message=str(slide)))
                 continue
@@ -161,6 +162,6 @@ def _open(entry: Entry) -> Slide | SlideError:
                 f"{entry.roi} leaves nothing of {entry.path} to count; give a region drawn on "
                 "this slide, in its full-resolution pixels."
             )
-    except SlideError as error:
-        return error.with_traceback(None)
+    except Ki67Error as error:  # A link that leads nowhere is this slide's fault, too.
+        return SlideError(str(error))
     return slide

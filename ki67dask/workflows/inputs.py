@@ -25,6 +25,7 @@ class Entry:
     patient: str = ""
     mpp: float | None = None
     roi: Path | None = None
+    by_file: bool = False  # named after its file, and not by the user
 
 
 def gather(
@@ -156,7 +157,10 @@ def _named(entries: list[Entry]) -> list[Entry]:
         names = [name(entry, depth) for entry, depth in zip(entries, depths, strict=True)]
         uses = Counter(names)
         if max(uses.values()) == 1:
-            return [replace(e, name=name) for e, name in zip(entries, names, strict=True)]
+            return [
+                replace(e, name=name, by_file=not e.name)
+                for e, name in zip(entries, names, strict=True)
+            ]
         depths = [depth + (uses[name] > 1) for name, depth in zip(names, depths, strict=True)]
     clash = next(entry for entry, name in zip(entries, names, strict=True) if uses[name] > 1)
     raise UsageError(

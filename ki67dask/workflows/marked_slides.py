@@ -16,10 +16,10 @@ from ki67dask.nuclei.graph import COARSEST_MPP
 from ki67dask.nuclei.marked_examples import Field
 from ki67dask.scoring.marks import read_marks
 from ki67dask.scoring.matching import Points
+from ki67dask.slides.glass import judge_glass
 from ki67dask.slides.opener import Slide, open_slide
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import Region, read_region
-from ki67dask.slides.tissue import judge_glass
 from ki67dask.slides.working import write_working_pyramid
 from ki67dask.workflows.inputs import Entry, gather
 

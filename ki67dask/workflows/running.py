@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ki67dask.cluster.local import local_cluster, local_gpus
 from ki67dask.cluster.pool import Pool
 from ki67dask.errors import UsageError
-from ki67dask.inference.routing import DeviceChoice, workers_by_kind
+from ki67dask.inference.routing import DeviceChoice, require_gpu
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -39,7 +39,7 @@ def check_cluster(workers: int | None, client: Client | None, device: DeviceChoi
     if workers is not None and not 1 <= workers <= MAX_WORKERS:
         raise UsageError(f"--workers must be from 1 to {MAX_WORKERS}.")
     if device == "gpu" and (client or not local_gpus()):
-        workers_by_kind(Pool(client), device)
+        require_gpu(Pool(client))
 
 
 @contextmanager

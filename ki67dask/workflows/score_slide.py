@@ -12,11 +12,12 @@ from ki67dask.nuclei.model_file import Model
 from ki67dask.report.page import Evidence
 from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.scoring.nuclei_table import write_nuclei
+from ki67dask.slides.glass import brightest_colour, lighting_fault
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.region import Region
-from ki67dask.slides.tissue import find_tissue, lighting_fault
+from ki67dask.slides.tissue import find_tissue
 from ki67dask.slides.working import write_working_pyramid
-from ki67dask.stains.absorbance import EOSIN_SHARE_OF_HE, StainClass, eosin_share
+from ki67dask.stains.absorbance import StainClass, looks_like_h_and_e
 from ki67dask.stains.colours import colour_of
 from ki67dask.stains.graph import colour_histogram, map_classes
 from ki67dask.stains.palette import elbow, fit_palette
@@ -25,7 +26,8 @@ from ki67dask.workflows.store import PATCHES, PYRAMID, SlideScore
 
 FEWEST_STAINED_PX = 500
 NOT_BRIGHTFIELD = {
-    "fluorescence": "This is a fluorescence or dark-field image; give a brightfield DAB scan.",
+    "fluorescence": "This image is dark, as in fluorescence; give a well-lit brightfield DAB scan.",
+    "tinted": "No background is bright and clear enough to be glass; white-balance the image.",
     "greyscale": "This image is greyscale, so brown and blue look alike; give the colour scan.",
 }
 
@@ -48,7 +50,8 @@ def examine(
 
     histogram = colour_histogram(pyramid, tissue, pool, block_px=block_px)
     bins = np.flatnonzero(histogram)
-    if eosin_share(colour_of(bins), histogram[bins], tissue.white) > EOSIN_SHARE_OF_HE:
+    whites = tissue.white, brightest_colour(survey)
+    if looks_like_h_and_e(colour_of(bins), histogram[bins], whites):
         return found, "The tissue is pink, as in H&E; give the section stained for Ki67 with DAB."
 
     too_coarse = max(slide.require_mpp()) > COARSEST_MPP
@@ -83,7 +86,7 @@ def summarise(blank: SlideScore, found: Evidence, refusal: str, settings: Settin
     where = "in the region" if found.region else "on the slide"
     if refusal:
         return replace(blank, status="no_score", message=refusal)
-    score = replace(blank, status="scored")
+    score = replace(blank, status="scored", message=found.slide.header.caution)
     if found.tally:
         count = found.tally.count
         if count.total < FEWEST_NUCLEI:
@@ -106,7 +109,7 @@ def summarise(blank: SlideScore, found: Evidence, refusal: str, settings: Settin
             f"Pixels of {blank.mpp:.3g} µm are too coarse to count nuclei (the limit is "
             f"{COARSEST_MPP} µm), so there is only the pixel ratio."
         )
-        score = replace(score, message=message)
+        score = replace(score, message=f"{message} {score.message}".strip())
     if found.patches:
         tissue, negative, positive, _ = found.patches[0].counts.sum(axis=(1, 2)).tolist()
         if negative + positive >= FEWEST_STAINED_PX:

@@ -111,7 +111,14 @@ class ResultStore:
                 f"or delete {self.folder(name)}."
             )
 
-    def claim(self, name: str, source: Path, fingerprint: str | None) -> None:
+    def drop_renamed(self, sources: dict[str, Path]) -> None:
+        """Take out the old row of a slide whose name has gained or lost its folders."""
+        names = {_digest(source): name for name, source in sources.items()}
+        for name, status in self._statuses.items():
+            if status["by_file"] and names.get(status["source"], name) != name:
+                self._write_status(name, None)
+
+    def claim(self, name: str, source: Path, fingerprint: str | None, *, by_file: bool) -> None:
         """Give a slide a folder, and its place in the table."""
         if name not in self._folders:
             like_a_table = name.lower().endswith((".csv", ".html"))
@@ -122,6 +129,7 @@ class ResultStore:
         status = self._statuses[name]
         # The source is kept as a hash, since its path may name a patient.
         status |= {
+            "by_file": by_file,
             "source": _digest(source),
             "fingerprint": fingerprint or status.get("fingerprint"),
         }

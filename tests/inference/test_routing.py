@@ -17,8 +17,10 @@ def model_loads():
 def test_workers_that_declare_a_gpu_take_the_network_and_nothing_else(scene, client, tmp_path):
     """The worker declares the resource but sees no device, so it gives the CPU's answer."""
     path = save(tmp_path / "a.png", scene.rgb)
-    settings = Settings(method="nuclei", block_px=512, device="gpu")
+    settings = Settings(method="nuclei", block_px=512)
     with local_cluster(1, gpus=["-1"]) as mixed:
+        with pytest.raises(UsageError, match="cannot use"):
+            ki67dask.score(path, tmp_path / "gpu", settings=Settings(device="gpu"), client=mixed)
         with get_task_stream(mixed) as stream:
             ki67dask.score(path, tmp_path / "gpu", mpp=0.5, settings=settings, client=mixed)
         names = {address: w["name"] for address, w in mixed.scheduler_info()["workers"].items()}
@@ -30,6 +32,7 @@ def test_workers_that_declare_a_gpu_take_the_network_and_nothing_else(scene, cli
         "find_nuclei": "cpu-0",
     }.items():
         assert [name for task, name in ran if task == step] == [worker] * 6
+    assert {task for task, name in ran if name == "gpu-0"} == {"predict_heat"}
     assert loads == {"cpu-0": 0, "gpu-0": 1}
     ki67dask.score(path, tmp_path / "cpu", mpp=0.5, client=client)
     pd.testing.assert_frame_equal(

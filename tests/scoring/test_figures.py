@@ -34,5 +34,7 @@ def test_figures_are_pooled_over_images_and_the_index_error_is_their_mean():
     assert figures["positive"]["f1"] == 0
     assert figures["class_blind"]["f1"] == pytest.approx(10 / 11)
     assert (figures["index_error"], figures["index_bias"]) == (37.5, 12.5)
+    assert figures["no_index"] == 0
+    assert pooled([Comparison(on_a_line(), on_a_line(0))])["no_index"] == 1
     extra, missed = wrong_class.mistakes()
     assert (extra.positive.tolist(), missed.xy.tolist()) == ([True], [[0, 0]])

@@ -181,5 +181,5 @@ def test_room_is_checked_before_anything_is_written(small, client, tmp_path, mon
 def test_a_store_that_lost_a_chunk_is_not_read_as_glass(small, client, tmp_path):
     ki67dask.convert(small, tmp_path / "z", zarr_format=2, client=client)
     (tmp_path / "z" / "0" / "0" / "1" / "0").unlink()
-    with pytest.raises(SlideError, match="x 0–512, y 512–1024 is missing"):
+    with pytest.raises(SlideError, match="x 0–512, y 512–777 is missing"):
         open_slide(tmp_path / "z")

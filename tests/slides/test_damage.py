@@ -1,9 +1,11 @@
+import json
 import struct
 import zlib
 
 import numpy as np
 import pytest
 import tifffile
+import zarr
 
 import ki67dask
 from ki67dask import SlideError, open_slide
@@ -104,3 +106,26 @@ def test_real_fluorescence_is_refused(data, score):
     row = score(data / "slides" / "fluorescence-vectra.qptiff")
     assert row.status == "no_score"
     assert "fluorescence" in row.message
+
+
+def test_another_tools_store_may_lack_a_place_but_not_one_colour(scene, tmp_path):
+    store = writers.other_zarr(tmp_path / "a.zarr", scene.rgb, "0.5")
+    (name,) = [key for key, node in zarr.open_group(store).members(None) if hasattr(node, "chunks")]
+    options = {"chunks": (1, 256, 256), "fill_value": 0, "overwrite": True}
+    zarr.create_array(store / name, data=scene.rgb.transpose(2, 0, 1), **options)
+    (store / "zarr.json").write_text(
+        json.dumps(json.loads((store / "zarr.json").read_text()) | {"consolidated_metadata": None})
+    )
+    (store / name / "c/2/1/1").unlink()
+    with pytest.raises(SlideError, match="x 256–512, y 256–512 is missing"):
+        open_slide(store)
+    for channel in "01":
+        (store / name / f"c/{channel}/1/1").unlink()
+    assert (open_slide(store).read()[256:512, 256:512] == 255).all()
+
+
+def test_a_dicom_series_without_its_full_resolution_says_so(scene, score, tmp_path):
+    folder = writers.dicom(tmp_path / "a", scene.rgb, mpp=(0.4, 0.4))
+    assert not score(folder).message
+    (folder / "1-0.dcm").unlink()
+    assert "reduced" in score(folder).message

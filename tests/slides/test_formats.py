@@ -134,3 +134,24 @@ def test_the_svs_and_dicom_forms_of_one_image_agree(data):
         open_slide(data / "slides" / n).read() for n in ("CMU-1-Small-Region.svs", "dicom-cmu1")
     )
     np.testing.assert_array_equal(svs, dicom)
+
+
+def test_a_scan_with_label_in_its_name_is_not_passed_over_for_the_label(scene, tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as file:
+        file.write(writers.LABEL, metadata={"Name": "a.svs_label"})
+        file.write(scene.rgb, metadata={"Name": "Ki67 label index"})
+    assert open_slide(tmp_path / "a.ome.tif").bounds.shape == (777, 1101)
+
+
+def test_a_stray_bright_pixel_does_not_hide_a_12_bit_depth(scene, reference, score, tmp_path):
+    pixels = scene.rgb.astype(np.uint16) * 16
+    pixels[5, 5] = 60_000
+    row = score(writers.tiff(tmp_path / "a.tif", pixels))
+    assert row.ki67_percent == pytest.approx(reference.ki67_percent, abs=1)
+
+
+def test_the_scan_in_a_bioformats2raw_store_is_found(scene, tmp_path):
+    writers.other_zarr(tmp_path / "a.zarr" / "0", scene.rgb, "0.4", "tczyx")
+    (tmp_path / "a.zarr" / ".zgroup").write_text('{"zarr_format": 2}')
+    (tmp_path / "a.zarr" / ".zattrs").write_text('{"bioformats2raw.layout": 3}')
+    np.testing.assert_array_equal(open_slide(tmp_path / "a.zarr").read(), scene.rgb)

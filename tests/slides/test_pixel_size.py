@@ -10,7 +10,7 @@ PIXELS = np.full((32, 32, 3), 200, np.uint8)
 
 
 @pytest.mark.parametrize(
-    "mpp", [0.00025, 0.00499, 1.0, 25_400 / 72, 25_400 / 300, 25_400 / 600, 1000]
+    "mpp", [0.00025, 0.00499, 1.0, 25_400 / 72, 25_400 / 300, 25_400 / 600, 25_400 / 3200, 1000]
 )
 def test_a_false_pixel_size_is_not_believed(mpp, tmp_path):
     path = writers.tiff(tmp_path / "a.tif", PIXELS, (mpp, mpp))
@@ -20,7 +20,7 @@ def test_a_false_pixel_size_is_not_believed(mpp, tmp_path):
     assert open_slide(path, mpp=0.25).mpp == (0.25, 0.25)
 
 
-@pytest.mark.parametrize("mpp", [0.12, 0.2525, 1.004, 2, 8, 28.969])
+@pytest.mark.parametrize("mpp", [0.12, 0.2525, 1.004, 2, 8, 10, 28.969])
 def test_a_real_pixel_size_is_believed_even_at_low_power(mpp, tmp_path):
     assert open_slide(writers.tiff(tmp_path / "a.tif", PIXELS, (mpp, mpp))).mpp == pytest.approx(
         (mpp, mpp)

@@ -116,3 +116,26 @@ def test_what_is_already_in_the_output_folder_is_never_lost(field, scene, run, t
 def test_two_runs_cannot_share_a_folder(field, run, tmp_path):
     with sole_writer(tmp_path), pytest.raises(UsageError, match="Another ki67dask run"):
         run(field("a.png"), out=tmp_path)
+
+
+def test_files_of_one_size_and_time_are_told_apart(scene, run, tmp_path):
+    for folder, rgb in (("x", scene.rgb[:300, :300]), ("y", scene.rgb[300:600, :300])):
+        os.utime(save(tmp_path / folder / "a.tif", rgb), (0, 0))
+    run(tmp_path / "x")
+    with pytest.raises(UsageError, match="another slide named"):
+        run(tmp_path / "y")
+
+
+def test_a_slide_has_one_row_when_a_growing_cohort_renames_it(field, run, tmp_path):
+    field("in/x/a.png")
+    assert run(tmp_path / "in").slide.tolist() == ["a"]
+    field("in/y/a.png")
+    assert run(tmp_path / "in").slide.tolist() == ["x_a", "y_a"]
+
+
+def test_a_broken_link_fails_alone_and_a_picture_of_a_label_is_passed_over(field, run, tmp_path):
+    field("in/a.png")
+    field("in/a_label.jpg")
+    (tmp_path / "in" / "b.svs").symlink_to(tmp_path / "gone")
+    table = run(tmp_path / "in")
+    assert dict(zip(table.slide, table.status, strict=True)) == {"a": "scored", "b": "failed"}

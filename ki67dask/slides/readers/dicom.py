@@ -14,6 +14,10 @@ from ki67dask.slides.readers.samples import check_jpeg
 
 # Each tile is read once, so the default caches would only hold memory.
 _SETTINGS = Settings(decoded_frame_cache_size=2**20, encoded_frame_cache_size=2**22)
+_REDUCED = (
+    "The largest DICOM level here is a reduced one. If the scan has a finer level, put its file "
+    "in this folder: regions drawn on that do not fit this one."
+)
 
 
 class DicomReader:
@@ -48,6 +52,7 @@ class DicomReader:
             colour="rgb" if not grey else "greyscale" if paths == 1 else "fluorescence",
             channels=1 if grey else 3,
             dtype=data.dtype.name,
+            caution=_REDUCED if base.resampled else "",
         )
 
     def read(self, box: Box) -> Pixels:

@@ -1,6 +1,7 @@
 """OME-Zarr 0.4 and 0.5, ours or another tool's."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import zarr
 
 from ki67dask.errors import SlideError
-from ki67dask.geometry import Box
+from ki67dask.geometry import Box, ceil_div
 from ki67dask.slides.header import Header, Pixels, damaged, place, several_images
 from ki67dask.slides.ome_zarr import check_stamp
 from ki67dask.slides.pixel_size import MICROMETRES, StatedSize
@@ -57,18 +58,27 @@ class NgffReader:
         return sorted(file for file in folder.rglob("*") if file.is_file())
 
     def check_whole(self) -> None:
-        """`convert` writes every chunk, so one that is absent was lost, and is not glass."""
+        """`convert` writes every chunk. Other tools may leave out a place, but not one colour."""
+        if self._dense or self.header.colour == "rgb":
+            for box, stored in self._stored(Box(0, 0, *self.header.levels[0])):
+                if not all(stored) and (self._dense or any(stored)):
+                    raise damaged(self._path, f"the file for {place(box)} is missing")
+
+    def _stored(self, box: Box) -> Iterator[tuple[Box, list[bool]]]:
+        """Each chunk or shard that `box` touches, and whether each channel's file is there."""
         array = self._array
-        if not self._dense:
-            return
-        _, height, width = array.shards or array.chunks
-        for y in range(0, array.shape[1], height):
-            for x in range(0, array.shape[2], width):
-                key = array.metadata.encode_chunk_key((0, y // height, x // width))
-                file = self._path / array.path / key
-                if not (file.is_file() and file.stat().st_size):
-                    where = place(Box(x, y, x + width, y + height))
-                    raise damaged(self._path, f"the file for {where} is missing or empty")
+        unit = dict(zip(self._axes, array.shards or array.chunks, strict=True))
+        width, height = unit["x"], unit["y"]
+        channels = {channel // unit.get("c", 1) for channel in self._order}
+        for row in range(box.y0 // height, ceil_div(box.y1, height)):
+            for column in range(box.x0 // width, ceil_div(box.x1, width)):
+                places = [{"c": channel, "y": row, "x": column} for channel in channels]
+                keys = [
+                    array.metadata.encode_chunk_key(tuple(at.get(axis, 0) for axis in self._axes))
+                    for at in places
+                ]
+                part = Box(column * width, row * height, (column + 1) * width, (row + 1) * height)
+                yield part.clipped(box), [(self._path / array.path / key).is_file() for key in keys]
 
     def read(self, box: Box) -> Pixels:
         window = {"c": slice(None), "y": box.slices[0], "x": box.slices[1]}
@@ -76,7 +86,11 @@ class NgffReader:
         kept = [axis for axis in self._axes if axis in window]
         samples = np.atleast_3d(samples.transpose([kept.index(a) for a in "yxc" if a in kept]))
         planes = [samples[..., channel] for channel in self._order]
-        return np.stack(planes, axis=-1, dtype=self.header.dtype)
+        pixels = np.stack(planes, axis=-1, dtype=self.header.dtype)
+        for part, stored in self._stored(box):
+            if self.header.colour == "rgb" and not any(stored):
+                pixels[part.within(box)] = np.iinfo(pixels.dtype).max
+        return pixels
 
     def close(self) -> None:
         """Nothing is held open."""

@@ -10,7 +10,11 @@ from numpy.typing import NDArray
 
 from ki67dask.slides.header import Colour
 
-NOT_THE_SLIDE = re.compile(r"\b(label|macro|overview|thumbnail)\b", re.IGNORECASE)
+# Vendors start a line with the word, and exporters end a name with it: "case.svs - label image".
+NOT_THE_SLIDE = re.compile(
+    r"^(label|macro|overview|thumbnail)\b|[\W_](label|macro|overview|thumbnail)( image)?\W*$",
+    re.IGNORECASE | re.MULTILINE,
+)
 _BROKEN_JPEG = re.compile(
     r"premature end|bad huffman|bad arithmetic|instead of RST|\d\d+ extraneous", re.IGNORECASE
 )

@@ -27,7 +27,10 @@ def choose_series(path: Path, file: Any) -> int:
         words = series.name if file.is_ome else series.keyframe.description[:80]
         return not NOT_THE_SLIDE.search(words) and not series.keyframe.is_reduced
 
-    scans = [index for index, series in enumerate(file.series) if is_scan(series)] or [0]
+    scans = [index for index, series in enumerate(file.series) if is_scan(series)]
+    if not scans and len(file.series) > 1:
+        raise several_images(path, "only images named as labels or overviews")
+    scans = scans or [0]
     chosen = max(scans, key=area)
     size = _ome_size(file, chosen)
     for other in scans:

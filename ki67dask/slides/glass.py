@@ -1,0 +1,54 @@
+"""The colour of a slide's glass, and whether the slide was lit as a brightfield colour image."""
+
+import numpy as np
+
+from ki67dask.optics import Rgb
+from ki67dask.slides.survey import Survey
+
+PURE_WHITE: Rgb = (255.0, 255.0, 255.0)
+
+
+def brightest_colour(survey: Survey, *, up_to: float = 255) -> Rgb:
+    """The mean colour of the brightest hundredth of the slide, short of pure white."""
+    brightest_first = survey.greys[:, int(min(up_to, 255)) :: -1].cumsum(axis=1)
+    total = brightest_first[0, -1]
+    count, *sums = brightest_first[:, np.searchsorted(brightest_first[0], total / 100)]
+    if not count:
+        return PURE_WHITE
+    red, green, blue = (round(float(value / count), 1) for value in sums)
+    return red, green, blue
+
+
+def judge_glass(survey: Survey) -> Rgb:
+    """The slide's brightest colour, unless the gaps in its tissue show that it is not glass."""
+    brightest, gaps = brightest_colour(survey), _grey_of_gaps(survey)
+    if gaps is None:
+        beside_pure_white = survey.brightest.max() >= 254 and min(brightest) < 0.8 * max(brightest)
+        return PURE_WHITE if beside_pure_white else brightest
+    if gaps >= 254:
+        return PURE_WHITE
+    # A scale bar or padding is near white, however dim or tinted the glass. Blue tells them from
+    # glass beside dense tissue, since haematoxylin lets it through.
+    own = brightest_colour(survey, up_to=1.08 * gaps)
+    return own if min(brightest) > 243 and own[2] < 0.92 * brightest[2] else brightest
+
+
+def _grey_of_gaps(survey: Survey) -> float | None:
+    """The brightest grey that is usual in a 64 px square of tissue; None if there are too few."""
+    rows, columns = (size // 4 for size in survey.textured.shape)
+    textured, brightest = (
+        cells[: 4 * rows, : 4 * columns].reshape(rows, 4, columns, 4)
+        for cells in (survey.textured, survey.brightest)
+    )
+    greys = brightest.max(axis=(1, 3))[textured.sum(axis=(1, 3), dtype=np.uint8) >= 10]
+    return float(np.quantile(greys, 0.65)) if len(greys) >= 8 else None
+
+
+def lighting_fault(survey: Survey) -> str | None:
+    """What is wrong with a slide, if its pixels show that its colours cannot be read as stains."""
+    if survey.dim > 4 * survey.lit:
+        return "fluorescence"
+    if survey.greys[0].any() and not survey.coloured and survey.textured.mean() > 0.02:
+        return "greyscale"
+    white = judge_glass(survey)
+    return "tinted" if max(white) < 110 or min(white) < 0.5 * max(white) else None

@@ -1,0 +1,80 @@
+"""What one pass over a slide's pixels tells of it, at 1/16 scale."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ki67dask.geometry import Box
+from ki67dask.slides.unscanned import BLACK
+
+CELL_PX = 16  # of the survey and of the mask, in pixels of the working pyramid
+_GRAIN_PX = 4  # averaging over this takes out sensor noise, and keeps nuclei
+
+TEXTURED = 0.035  # a range of optical density that noise on bare glass stays below
+
+
+@dataclass
+class Survey:
+    """What one pass over the pixels tells of a box. Sums are integers, so order does not matter."""
+
+    box: Box
+    mean: NDArray[np.uint8] = field(init=False)  # (y, x, 3), for each cell
+    textured: NDArray[np.bool_] = field(init=False)
+    brightest: NDArray[np.uint8] = field(init=False)  # the grey level of its brightest grain
+    # For each grey level: how many grains have it, and their summed red, green and blue.
+    greys: NDArray[np.int64] = field(init=False)
+    dim: int = 0  # counts of grains
+    lit: int = 0
+    coloured: int = 0
+
+    def __post_init__(self) -> None:
+        shape = self.box.coarser(CELL_PX).shape
+        self.mean = np.full((*shape, 3), 255, np.uint8)
+        self.textured = np.zeros(shape, bool)
+        self.brightest = np.full(shape, 255, np.uint8)
+        self.greys = np.zeros((4, 256), np.int64)
+
+    def add(self, other: Survey) -> None:
+        at = other.box.coarser(CELL_PX).within(self.box.coarser(CELL_PX))
+        self.mean[at], self.textured[at] = other.mean, other.textured
+        self.brightest[at] = other.brightest
+        self.greys += other.greys
+        self.dim += other.dim
+        self.lit += other.lit
+        self.coloured += other.coloured
+
+    @property
+    def bare(self) -> bool:
+        """Whether this is plainly glass, whatever the slide's white turns out to be."""
+        low, high = int(self.mean.min()), int(self.mean.max())
+        return not self.textured.any() and low > 180 and low > 0.9 * high
+
+
+def survey_chunk(rgb: NDArray[np.uint8], box: Box) -> Survey:
+    survey = Survey(box)
+    rows, columns = survey.textured.shape
+    padding = (0, rows * CELL_PX - box.height, 0, columns * CELL_PX - box.width)
+    padded = cv2.copyMakeBorder(rgb, *padding, cv2.BORDER_REFLECT)
+    step = CELL_PX // _GRAIN_PX
+    grains = cv2.resize(padded, (columns * step, rows * step), interpolation=cv2.INTER_AREA)
+    survey.mean[:] = cv2.resize(grains, (columns, rows), interpolation=cv2.INTER_AREA)
+
+    red, green, blue = cv2.split(grains)
+    least, most = cv2.min(cv2.min(red, green), blue), cv2.max(cv2.max(red, green), blue)
+    grey = cv2.cvtColor(grains, cv2.COLOR_RGB2GRAY)
+    # Pure white is what unscanned areas become: it and its rim say nothing of the glass's colour.
+    scanned = cv2.dilate(least, np.ones((3, 3), np.uint8)) < 254
+    square = np.ones((step, step), np.uint8)
+    darkest = cv2.erode(grey, square, anchor=(0, 0))[::step, ::step]
+    survey.brightest[:] = cv2.dilate(grey, square, anchor=(0, 0))[::step, ::step]
+    survey.textured[:] = survey.brightest > darkest * 10**TEXTURED
+    for row, weights in enumerate((None, red[scanned], green[scanned], blue[scanned])):
+        survey.greys[row] = np.bincount(grey[scanned], weights, 256)
+    survey.dim = int(np.count_nonzero((grey < 60) & (most > BLACK)))
+    survey.lit = int(np.count_nonzero((grey > 120) & scanned))
+    survey.coloured = int(np.count_nonzero(most - least > 4))
+    return survey
