@@ -14,7 +14,7 @@ import torch
 
 from ki67dask.inference.device import local_device
 from ki67dask.inference.predictor import Predictor
-from ki67dask.nuclei.heat import input_table
+from ki67dask.nuclei.levels import Levels
 from ki67dask.nuclei.model_file import open_model
 from ki67dask.nuclei.shape import PAPER_SHAPE
 from ki67dask.nuclei.tiles import CORE_PX, TILE_PX
@@ -37,7 +37,7 @@ def main() -> None:
             predictor, rates = Predictor(network, device), []
             for _ in range(4):
                 began = time.perf_counter()
-                predictor(tiles, input_table((245, 245, 245)))
+                predictor(tiles, Levels((245, 245, 245)).table())
                 rates.append(len(tiles) * CORE_PX**2 / 1e6 / (time.perf_counter() - began))
             print(f"{name:8}{device!s:14}{median(rates[1:]):7.2f} Mpx/s")  # the first warms up
 

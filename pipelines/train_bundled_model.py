@@ -16,7 +16,7 @@ from ki67dask.nuclei.training import FROM_SCRATCH, Trainer
 from ki67dask.nuclei.uvnet import UVNet
 from ki67dask.synthetic.morphology import RENDER_MPP
 
-THRESHOLD = 0.12
+THRESHOLD = 0.1
 
 
 def main() -> None:

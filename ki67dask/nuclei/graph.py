@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from ki67dask.cluster.pool import Pool
 from ki67dask.geometry import Box
 from ki67dask.inference.routing import DeviceChoice, map_through_network
-from ki67dask.nuclei.heat import find_peaks, input_table
+from ki67dask.nuclei.heat import find_peaks
+from ki67dask.nuclei.levels import Levels
 from ki67dask.nuclei.model_file import Model
 from ki67dask.nuclei.tiles import CORE_PX, SIGHTING, TileGrid, dab_density, settle_seams
 from ki67dask.slides.pyramid import Pyramid
@@ -35,6 +36,7 @@ class _Block:
     grid: TileGrid
     box: Box
     model: Model
+    levels: Levels
     precision: Precision
 
     @property
@@ -50,7 +52,7 @@ class Detector:
     devices_used: set[str] = field(default_factory=set)
 
     def detect(
-        self, pyramid: Pyramid, tissue: Tissue, pool: Pool, *, block_px: int
+        self, pyramid: Pyramid, tissue: Tissue, levels: Levels, pool: Pool, *, block_px: int
     ) -> Iterator[NDArray[np.void]]:
         """The nuclei on the tissue, in the source's pixels, as arrays with `NUCLEUS`'s fields.
 
@@ -59,7 +61,7 @@ class Detector:
         grid = TileGrid.for_scale(pyramid.bounds, mpp=pyramid.mean_mpp, model_mpp=self.model.mpp)
         boxes = tissue.blocks(grid.core_px * max(1, block_px // CORE_PX))
         blocks = [
-            _Block(pyramid, tissue.part(box), grid, box, self.model, self.precision)
+            _Block(pyramid, tissue.part(box), grid, box, self.model, levels, self.precision)
             for box in boxes
         ]
         results = map_through_network(
@@ -104,7 +106,7 @@ def predict_heat(block: _Block, tiles: NDArray[np.uint8], *, gpu: bool) -> Predi
     from ki67dask.inference.predictor import cached_predictor
 
     predictor = cached_predictor(block.model, local_device(gpu=gpu, precision=block.precision))
-    return predictor(tiles, input_table(block.tissue.white)), str(predictor.device)
+    return predictor(tiles, block.levels.table()), str(predictor.device)
 
 
 def find_nuclei(

@@ -1,29 +1,15 @@
-"""What UV-Net sees and says: pixels to its input, centres to heat maps, and heat maps back."""
+"""From nuclei's centres to the heat maps that UV-Net learns, and from its heat maps back."""
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from ki67dask.geometry import Box
-from ki67dask.optics import Rgb
 
 PEAK = np.dtype(
     [("x", np.float64), ("y", np.float64), ("positive", np.bool_), ("confidence", np.float32)]
 )
 PEAK_RADIUS_PX = 6  # 3 µm: the centres of even small, moulded nuclei are further apart
-
-
-def input_table(white: Rgb) -> NDArray[np.float32]:
-    """The network's input for each level of each channel, as (256, 3). Glass and brighter are 0."""
-    # The offset keeps the noise of near-black pixels from swamping pale nuclei.
-    levels = np.arange(256)[:, None]
-    absorbance = np.log((np.array(white) + 16) / (levels + 16)).clip(0)
-    # The root spreads out the faint end, where a weak counterstain has all of its detail.
-    return np.asarray(2 * (np.sqrt(absorbance + 0.09) - 0.3), np.float32)
-
-
-def network_input(rgb: NDArray[np.uint8], white: Rgb) -> NDArray[np.float32]:
-    return np.asarray(cv2.LUT(rgb, input_table(white)[:, None]))
 
 
 def target_heat(

@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ki67dask.nuclei.heat import network_input, target_heat
+from ki67dask.nuclei.heat import target_heat
+from ki67dask.nuclei.levels import Levels
 from ki67dask.optics import DAB, HAEMATOXYLIN, Rgb
 
 SIGMA_PX = 3.2  # wide enough to forgive a mark that is a little off centre
@@ -20,7 +21,7 @@ class Field:
     slide: str
     patient: str
     rgb: NDArray[np.uint8]
-    white: Rgb
+    levels: Levels
     marked: NDArray[np.bool_]  # the pixels where every tumour nucleus has a mark
     centres: NDArray[np.float64]  # (n, 2): x, y
     positive: NDArray[np.bool_]
@@ -57,8 +58,8 @@ def _crop(
     heat[:, marked == 0] = np.nan
     pixels = np.asarray(rgb, np.uint8)
     if vary_stain:
-        pixels = _restained(pixels, field.white, rng)
-    return network_input(pixels, field.white), heat
+        pixels = _restained(pixels, field.levels.ground, rng)
+    return field.levels.apply(pixels), heat
 
 
 def _restained(rgb: NDArray[np.uint8], white: Rgb, rng: np.random.Generator) -> NDArray[np.uint8]:

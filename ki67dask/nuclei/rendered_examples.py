@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ki67dask.geometry import Box
-from ki67dask.nuclei.heat import network_input, target_heat
+from ki67dask.nuclei.heat import target_heat
+from ki67dask.nuclei.levels import Levels
 from ki67dask.nuclei.training import Batch
 from ki67dask.synthetic.morphology import random_morphology
 from ki67dask.synthetic.paint import GREY, INK, paint
@@ -59,8 +60,8 @@ def _example(field: NDArray[np.float16], rng: np.random.Generator) -> Batch:
         options = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(55, 96))]
         packed = cv2.imencode(".jpg", rgb[..., ::-1], options)[1]
         rgb = np.asarray(cv2.imdecode(packed, cv2.IMREAD_COLOR_RGB), np.uint8)
-    # A field with no glass in it has its white misjudged, mostly as too dark.
+    # These are not levelled as slides are, so that the network learns a wider range than it meets.
     red, green, blue = np.minimum(scanner.white, 255) * (
         rng.uniform(0.94, 1.03) + rng.normal(0, 0.01, 3)
     )
-    return network_input(rgb, (red, green, blue)), crop[4:]
+    return Levels((red, green, blue)).apply(rgb), crop[4:]

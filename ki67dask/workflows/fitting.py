@@ -18,7 +18,7 @@ from ki67dask.geometry import Box
 from ki67dask.inference.device import local_device
 from ki67dask.inference.predictor import Predictor
 from ki67dask.nuclei.checkpoint import Standing, load_checkpoint, save_checkpoint
-from ki67dask.nuclei.heat import find_peaks, input_table, target_heat
+from ki67dask.nuclei.heat import find_peaks, target_heat
 from ki67dask.nuclei.marked_examples import SIGMA_PX, Field, marked_batch
 from ki67dask.nuclei.tiles import CORE_PX, HALO_PX
 from ki67dask.nuclei.training import Trainer, heat_loss
@@ -79,7 +79,7 @@ def predict_fields(network: nn.Module, fields: Sequence[Field], device: str = "c
         side = CORE_PX + 2 * HALO_PX
         tiles = np.stack([padded[c.y0 : c.y0 + side, c.x0 : c.x0 + side] for c in cores])
         heat = np.empty((2, *bounds.shape), np.float32)
-        for core, tile in zip(cores, predictor(tiles, input_table(field.white)), strict=True):
+        for core, tile in zip(cores, predictor(tiles, field.levels.table()), strict=True):
             heat[:, *core.slices] = tile[:, *core.within(core.grown(HALO_PX))]
         heats.append(heat)
     return heats

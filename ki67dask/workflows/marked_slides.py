@@ -13,14 +13,17 @@ from ki67dask.cluster.pool import Pool
 from ki67dask.errors import SlideError, UsageError
 from ki67dask.geometry import Box
 from ki67dask.nuclei.graph import COARSEST_MPP
+from ki67dask.nuclei.levels import judge_levels
 from ki67dask.nuclei.marked_examples import Field
 from ki67dask.scoring.marks import read_marks
 from ki67dask.scoring.matching import Points
-from ki67dask.slides.glass import judge_glass
 from ki67dask.slides.opener import Slide, open_slide
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import Region, read_region
+from ki67dask.slides.tissue import find_tissue
 from ki67dask.slides.working import write_working_pyramid
+from ki67dask.stains.colours import BINS, colour_of
+from ki67dask.stains.graph import colour_histogram
 from ki67dask.workflows.inputs import Entry, gather
 
 # Some 30,000 nuclei. In a larger field, most have surely no mark, and would count as none.
@@ -91,6 +94,9 @@ def read_fields(marked: MarkedSlide, pool: Pool, *, mpp: float) -> Iterator[Fiel
     """A slide's marked fields, resampled as `score` would for a model of pixel size `mpp`."""
     with TemporaryDirectory(prefix="ki67dask-") as scratch:
         pyramid, survey = write_working_pyramid(marked.slide, Path(scratch) / "pyramid", pool)
+        tissue = find_tissue(survey)
+        histogram = colour_histogram(pyramid, tissue, pool, block_px=4096)
+        levels = judge_levels(colour_of(np.arange(BINS)), histogram, tissue.white)
         region = marked.region and marked.region.in_pixels_of(pyramid.scale)
         centres, zoom = marked.marks.xy / pyramid.scale, pyramid.mean_mpp / mpp
         for box in marked.boxes(pyramid):
@@ -107,7 +113,7 @@ def read_fields(marked: MarkedSlide, pool: Pool, *, mpp: float) -> Iterator[Fiel
                 np.asarray(
                     cv2.resize(pyramid.read(wide), size, interpolation=cv2.INTER_CUBIC), np.uint8
                 ),
-                judge_glass(survey),
+                levels,
                 cv2.resize(known, size, interpolation=cv2.INTER_NEAREST) > 0,
                 (centres[own] - (wide.x0, wide.y0)) * size / (wide.width, wide.height),
                 marked.marks.positive[own],

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ki67dask.cluster.pool import Pool
 from ki67dask.nuclei.graph import COARSEST_MPP, Detector
+from ki67dask.nuclei.levels import judge_levels
 from ki67dask.nuclei.model_file import Model
 from ki67dask.report.page import Evidence
 from ki67dask.scoring.index import FEWEST_NUCLEI
@@ -75,7 +76,8 @@ def examine(
 
     if settings.method != "pixels" and not too_coarse:
         detector = Detector(model, settings.device, settings.precision)
-        nuclei = detector.detect(pyramid, tissue, pool, block_px=block_px)
+        levels = judge_levels(colour_of(bins), histogram[bins], tissue.white)
+        nuclei = detector.detect(pyramid, tissue, levels, pool, block_px=block_px)
         found.tally = write_nuclei(nuclei, folder, region=region, dab_cutoff=settings.dab_cutoff)
         found.devices = sorted(detector.devices_used)
     return found, ""

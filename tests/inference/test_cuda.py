@@ -8,7 +8,7 @@ import ki67dask
 from ki67dask import Settings
 from ki67dask.inference.device import Device, local_device
 from ki67dask.inference.predictor import Predictor
-from ki67dask.nuclei.heat import input_table
+from ki67dask.nuclei.levels import Levels
 from ki67dask.nuclei.model_file import open_model
 from tests.scenes import GLASS, render, save, save_marked_set
 
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 def test_overlapped_batches_give_the_cpus_heat_maps(scene):
     tiles = np.stack([scene.rgb[:256, x : x + 256] for x in range(0, 700, 10)])
     on_cpu, on_gpu = (
-        Predictor(open_model().network(), device)(tiles, input_table(GLASS))
+        Predictor(open_model().network(), device)(tiles, Levels(GLASS).table())
         for device in (Device("cpu", torch.float32, 2), local_device(gpu=True))
     )
     np.testing.assert_allclose(on_gpu, on_cpu, atol=0.03)

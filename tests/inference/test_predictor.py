@@ -5,11 +5,12 @@ import torch
 from ki67dask import SlideError
 from ki67dask.inference.device import Device
 from ki67dask.inference.predictor import Predictor
-from ki67dask.nuclei.heat import find_peaks, input_table, network_input
+from ki67dask.nuclei.heat import find_peaks
+from ki67dask.nuclei.levels import Levels
 from ki67dask.nuclei.model_file import open_model
 from tests.scenes import GLASS
 
-TABLE = input_table(GLASS)
+TABLE = Levels(GLASS).table()
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def tiles(scene):
 def test_batching_and_folding_leave_the_networks_answer(tiles):
     heat = Predictor(open_model().network(), Device("cpu", torch.float32, 2))(tiles, TABLE)
     for tile, own in zip(tiles, heat, strict=True):
-        image = torch.from_numpy(network_input(tile, GLASS)).permute(2, 0, 1)[None]
+        image = torch.from_numpy(Levels(GLASS).apply(tile)).permute(2, 0, 1)[None]
         np.testing.assert_allclose(own, open_model().network()(image)[0].detach(), atol=2e-3)
 
 

@@ -6,6 +6,7 @@ from scipy.ndimage import binary_erosion
 import ki67dask
 from ki67dask import Settings, Shape, UsageError, Watcher
 from ki67dask.nuclei.heat import find_peaks
+from ki67dask.nuclei.levels import Levels
 from ki67dask.nuclei.marked_examples import Field, marked_batch
 from ki67dask.nuclei.model_file import open_model
 from ki67dask.scoring.matching import Points
@@ -92,7 +93,7 @@ def field_of(slide, patient):
     marked = np.ones((200, 200), bool)
     marked[:, 150:] = False
     rgb = discs((200, 200), [*centres, (170, 100)], [BLUE, BROWN, BROWN])
-    return Field(slide, patient, rgb, GLASS, marked, centres, positive)
+    return Field(slide, patient, rgb, Levels(GLASS), marked, centres, positive)
 
 
 @pytest.mark.parametrize("seed", range(5))
