@@ -21,6 +21,14 @@ GPU = "GPU"  # the resource that a worker declares: dask worker --resources GPU=
 WORKER_BYTES = 1.25 * 2**30  # PyTorch, one block and one batch, with room to spare
 PIXELS_PER_WORKER = 4096**2  # on less than this, a worker costs more to start than it saves
 DASHBOARD_PORT = 8787
+# Ctrl-C reaches every process of a terminal. The client closes its workers, without tracebacks.
+_DEAF_TO_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
+_WORKER_ENVIRONMENT = {
+    **{f"{library}_NUM_THREADS": 1 for library in ("OMP", "MKL", "OPENBLAS")},
+    # Dask has glibc hand back memory at once, so each layer of a network would fault it in again.
+    "MALLOC_TRIM_THRESHOLD_": 2**28,
+    "MALLOC_MMAP_THRESHOLD_": 2**25,
+}
 
 
 def worker_count(pixels: float, *, cores: int, memory_bytes: int) -> int:
@@ -56,8 +64,17 @@ def local_cluster(
 
     if workers is None:
         workers = worker_count(pixels, cores=CPU_COUNT, memory_bytes=MEMORY_LIMIT)
-    settings = {"distributed.worker.profile.enabled": False}
-    with TemporaryDirectory(prefix="ki67dask-") as scratch, dask.config.set(settings):
+    settings = {
+        "distributed.worker.profile.enabled": False,
+        # An idle GPU worker would steal CPU work, and then keep its GPU waiting.
+        "distributed.scheduler.work-stealing": not gpus,
+        "distributed.nanny.pre-spawn-environ": _WORKER_ENVIRONMENT,
+    }
+    with (
+        TemporaryDirectory(prefix="ki67dask-") as scratch,
+        dask.config.set(settings),
+        _environment_kept(),
+    ):
 
         def worker(gpu: str | None = None) -> dict[str, Any]:
             options = {
@@ -69,6 +86,7 @@ def local_cluster(
                 "memory_limit": 0,
                 "resources": {GPU: 1} if gpu else None,
                 "env": {"OPENCV_FOR_THREADS_NUM": "1", "CUDA_VISIBLE_DEVICES": gpu or ""},
+                "preload": [_DEAF_TO_CTRL_C],
                 "local_directory": scratch,
                 "silence_logs": logging.CRITICAL,
             }
@@ -98,6 +116,19 @@ def _dashboard_port() -> int:
     except OSError:
         return 0
     return DASHBOARD_PORT
+
+
+@contextmanager
+def _environment_kept() -> Iterator[None]:
+    """Dask sets its workers' variables in this process, where they would slow a later training."""
+    absent = _WORKER_ENVIRONMENT.keys() - os.environ.keys()
+    before = {name: os.environ[name] for name in _WORKER_ENVIRONMENT.keys() - absent}
+    try:
+        yield
+    finally:
+        os.environ.update(before)
+        for name in absent:
+            os.environ.pop(name, None)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ki67dask.cluster.pool import Pool
 from ki67dask.geometry import Box
 from ki67dask.inference.routing import DeviceChoice, map_through_network
-from ki67dask.nuclei.heat import find_peaks
+from ki67dask.nuclei.heat import EDGE_PX, clear_of_edges, find_peaks
 from ki67dask.nuclei.levels import Levels
 from ki67dask.nuclei.model_file import Model
 from ki67dask.nuclei.tiles import CORE_PX, SIGHTING, TileGrid, dab_density, settle_seams
@@ -76,6 +76,7 @@ class Detector:
 
         def on_slide(found: NDArray[np.void]) -> NDArray[np.void]:
             found = found[tissue.holds(found["x"], found["y"])]
+            found = clear_of_edges(found, pyramid.bounds, margin_px=EDGE_PX / grid.zoom)
             found["x"] *= pyramid.scale[0]
             found["y"] *= pyramid.scale[1]
             return found

@@ -9,6 +9,7 @@ from ki67dask.geometry import Box
 PEAK = np.dtype(
     [("x", np.float64), ("y", np.float64), ("positive", np.bool_), ("confidence", np.float32)]
 )
+EDGE_PX = 2
 PEAK_RADIUS_PX = 6  # 3 µm: the centres of even small, moulded nuclei are further apart
 
 
@@ -47,3 +48,11 @@ def find_peaks(heat: NDArray[np.float32], *, threshold: float) -> NDArray[np.voi
     peaks["positive"] = positive[at] > negative[at]
     peaks["confidence"] = np.minimum(total[at], 1)
     return peaks
+
+
+def clear_of_edges(
+    peaks: NDArray[np.void], bounds: Box, *, margin_px: float = EDGE_PX
+) -> NDArray[np.void]:
+    """A peak on an image's very edge is of a nucleus whose centre lies outside."""
+    x, y = peaks["x"], peaks["y"]
+    return peaks.compress(np.minimum.reduce([x, y, bounds.x1 - x, bounds.y1 - y]) > margin_px)

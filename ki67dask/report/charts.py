@@ -31,10 +31,13 @@ def _plot(width: float, height: float) -> tuple[Figure, Axes]:
 
 
 def centroid_pie(clusters: Sequence[Cluster]) -> str:
-    figure = Figure((3.6, 3.6))
+    figure, sizes = Figure((3.6, 3.6)), [sum(cluster.pixels.values()) for cluster in clusters]
     figure.add_axes((0.03, 0.03, 0.94, 0.94)).pie(
-        [sum(cluster.pixels.values()) for cluster in clusters],
-        labels=[str(cluster.number) for cluster in clusters],
+        sizes,
+        # Slivers' numbers would run together; the table beside the chart has them all.
+        labels=[
+            str(c.number) * (n > 0.015 * sum(sizes)) for c, n in zip(clusters, sizes, strict=True)
+        ],
         colors=[
             (red / 255, green / 255, blue / 255) for red, green, blue in (c.rgb for c in clusters)
         ],
@@ -72,10 +75,13 @@ def patch_map(grid: PatchGrid, mpp: float) -> str:
         )
     heat.set(xlabel="mm", xlim=(0, grid.bounds.width * mpp / 1000))
     heat.set_ylim(grid.bounds.height * mpp / 1000, 0)
-    figure.colorbar(image, ax=heat, label="brown / (brown + blue), %")
+    beyond = "max" if (percent[stained] > top).any() else "neither"
+    figure.colorbar(image, ax=heat, extend=beyond, label="brown / (brown + blue), %")
     bars.hist(
-        [np.minimum(percent[stained & chosen], top) for chosen in (enough, ~enough)],
-        bins=np.linspace(0, top, 21).tolist(),
+        [percent[stained & chosen] for chosen in (enough, ~enough)],
+        bins=np.linspace(
+            0, max(top, 5 * np.ceil(percent[stained].max(initial=0) / 5)), 21
+        ).tolist(),
         stacked=True,
         color=[BLUE, GREY],
         label=[f"cell cover {ENOUGH_COVER:.0%} or more", "less"],

@@ -18,7 +18,7 @@ from ki67dask.geometry import Box
 from ki67dask.inference.device import local_device
 from ki67dask.inference.predictor import Predictor
 from ki67dask.nuclei.checkpoint import Standing, load_checkpoint, save_checkpoint
-from ki67dask.nuclei.heat import find_peaks, target_heat
+from ki67dask.nuclei.heat import clear_of_edges, find_peaks, target_heat
 from ki67dask.nuclei.marked_examples import SIGMA_PX, Field, marked_batch
 from ki67dask.nuclei.tiles import CORE_PX, HALO_PX
 from ki67dask.nuclei.training import Trainer, heat_loss
@@ -95,7 +95,7 @@ def measure(
     """The `pooled` figures of the nuclei that `find` sees, and `f1`: the classes' mean."""
     by_slide: dict[str, list[tuple[Points, Points]]] = {}
     for index, (heat, field) in enumerate(zip(heats, fields, strict=True)):
-        peaks = find(heat)
+        peaks = clear_of_edges(find(heat), Box.of_shape(field.marked.shape))
         peaks = peaks[field.marked[peaks["y"].astype(int), peaks["x"].astype(int)]]
         apart = index * 1e6  # so that a slide's fields can be matched as one
         found = Points(np.column_stack([peaks["x"], peaks["y"]]) + apart, peaks["positive"])

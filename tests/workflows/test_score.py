@@ -7,10 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ki67dask import Box
 from ki67dask.nuclei.model_file import BUNDLED_MODEL
-from ki67dask.scoring.matching import Comparison, Points, pooled
+from ki67dask.scoring.matching import Comparison, Points, pair_up, pooled
+from ki67dask.synthetic.morphology import Morphology
 from ki67dask.synthetic.scanner import Scanner
-from ki67dask.synthetic.slide import render_slide
+from ki67dask.synthetic.section import Kind, plan_section
+from ki67dask.synthetic.slide import photograph, render_slide
 from tests.scenes import GLASS, feature, render, ring, save, save_geojson
 
 
@@ -60,7 +63,6 @@ SMALL_CELL = {"diameter_um": 6, "spacing": 0.9, "haematoxylin": 0.8, "hollow": 0
         SMALL_CELL | {"tumour_cover": 1, "positive_share": 0.6, "rim": 0.1},
         SMALL_CELL | {"tumour_cover": 1, "positive_share": 0.02, "rim": 0.1},
         {"haematoxylin": 0.13},
-        {"lymphocytes_mm2": 9000, "spindle_cells_mm2": 3000, "tumour_cover": 0.5},
         {"red_cells_mm2": 3000, "specks_mm2": 800, "dust": 0.7, "fold": 0.6, "carbon": 0.3},
         {"cytoplasm_dab": 0.12, "membrane_dab": 0.5, "smears": 0.3},
         {"scanner": Scanner(blur_px=1.6, white=(215, 205, 190), flare=0.15)},
@@ -69,7 +71,6 @@ SMALL_CELL = {"diameter_um": 6, "spacing": 0.9, "haematoxylin": 0.8, "hollow": 0
         "small cell",
         "small cell, low",
         "pale",
-        "inflamed",
         "dirty",
         "brown cytoplasm",
         "blurred",
@@ -80,6 +81,20 @@ def test_hard_tissue_is_counted(look, score, tmp_path):
     row = score(save(tmp_path / "a.png", rgb), mpp=0.5, method="nuclei")
     assert row.positive + row.negative == pytest.approx(len(truth.xy), rel=0.12)
     assert row.ki67_percent == pytest.approx(truth.percent, abs=3)
+
+
+def test_most_lymphocytes_and_spindle_cells_are_left_out(score, tmp_path):
+    look = Morphology(lymphocytes_mm2=9000, spindle_cells_mm2=3000, tumour_cover=0.5)
+    section = plan_section((800, 800), look, seed=1)
+    score(save(tmp_path / "a.png", photograph(section, Box(0, 0, 800, 800), Scanner())), mpp=0.5)
+    found = points(pd.read_parquet(tmp_path / "out" / "a" / "nuclei.parquet")).xy
+
+    def share_counted(kind):
+        cells = section.cells[section.cells["kind"] == kind]
+        return (pair_up(np.column_stack([cells["x"], cells["y"]]), found, within=4) >= 0).mean()
+
+    assert share_counted(Kind.TUMOUR) > 0.93
+    assert max(share_counted(Kind.LYMPHOCYTE), share_counted(Kind.SPINDLE)) < 0.25
 
 
 @pytest.mark.parametrize("method", ["both", "pixels"])
