@@ -33,7 +33,7 @@ class Recipe:
 
 
 FROM_SCRATCH = Recipe()
-FINE_TUNING = Recipe(learning_rate=6e-4)
+FINE_TUNING = Recipe(learning_rate=1.2e-3)
 PAPER_RECIPE = Recipe(256, 4, 1e-3, anneal=False, weight_decay=0, sum_weight=0, vary_stain=False)
 
 

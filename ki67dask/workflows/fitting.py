@@ -24,7 +24,7 @@ from ki67dask.nuclei.tiles import CORE_PX, HALO_PX
 from ki67dask.nuclei.training import Trainer, heat_loss
 from ki67dask.scoring.matching import Comparison, Points, pooled
 
-THRESHOLDS = (0.06, 0.09, 0.12, 0.15, 0.18, 0.21, 0.25, 0.3, 0.35, 0.4, 0.5)
+THRESHOLDS = (0.05, 0.08, 0.11, 0.14, 0.17, 0.2, 0.24, 0.28, 0.32, 0.37, 0.43, 0.5)
 VALIDATIONS = 10
 VALIDATION_SHARE = 0.2
 
@@ -114,16 +114,17 @@ def measure(
 def best_threshold(
     heats: Sequence[Heat], fields: Sequence[Field], *, mpp: float
 ) -> tuple[float, float]:
-    """The threshold with the best F1, and that F1."""
+    """The threshold for the best F1, and about that F1."""
     peaks = {id(heat): find_peaks(heat, threshold=THRESHOLDS[0]) for heat in heats}
 
     def above(threshold: float, heat: Heat) -> NDArray[np.void]:
         return np.asarray(peaks[id(heat)][peaks[id(heat)]["confidence"] >= threshold])
 
     scores = [measure(heats, fields, partial(above, t), mpp=mpp)["f1"] for t in THRESHOLDS]
-    # A few fields give a ragged curve, so take the top of its smoothed form.
-    best = int(np.convolve(np.pad(scores, 1, "edge"), [1, 2, 1], "valid").argmax())
-    return THRESHOLDS[best], scores[best]
+    # A few fields give a flat, ragged curve, so take the middle of its top and not its one peak.
+    weights = np.exp((np.array(scores) - max(scores)) / 0.015)
+    middle = round(float(np.average(THRESHOLDS, weights=weights)), 3)
+    return middle, float(np.average(scores, weights=weights))
 
 
 @dataclass(frozen=True)
