@@ -23,7 +23,7 @@ PIXELS_PER_WORKER = 4096**2  # on less than this, a worker costs more to start t
 DASHBOARD_PORT = 8787
 # Ctrl-C reaches every process of a terminal. The client closes its workers, without tracebacks.
 _DEAF_TO_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
-_WORKER_ENVIRONMENT = {
+WORKER_ENVIRONMENT = {
     **{f"{library}_NUM_THREADS": 1 for library in ("OMP", "MKL", "OPENBLAS")},
     # Dask has glibc hand back memory at once, so each layer of a network would fault it in again.
     "MALLOC_TRIM_THRESHOLD_": 2**28,
@@ -68,7 +68,7 @@ def local_cluster(
         "distributed.worker.profile.enabled": False,
         # An idle GPU worker would steal CPU work, and then keep its GPU waiting.
         "distributed.scheduler.work-stealing": not gpus,
-        "distributed.nanny.pre-spawn-environ": _WORKER_ENVIRONMENT,
+        "distributed.nanny.pre-spawn-environ": WORKER_ENVIRONMENT,
     }
     with (
         TemporaryDirectory(prefix="ki67dask-") as scratch,
@@ -121,8 +121,8 @@ def _dashboard_port() -> int:
 @contextmanager
 def _environment_kept() -> Iterator[None]:
     """Dask sets its workers' variables in this process, where they would slow a later training."""
-    absent = _WORKER_ENVIRONMENT.keys() - os.environ.keys()
-    before = {name: os.environ[name] for name in _WORKER_ENVIRONMENT.keys() - absent}
+    absent = WORKER_ENVIRONMENT.keys() - os.environ.keys()
+    before = {name: os.environ[name] for name in WORKER_ENVIRONMENT.keys() - absent}
     try:
         yield
     finally:
