@@ -1,30 +1,53 @@
 """Writing files safely: whole or not at all, under harmless names, and one run at a time."""
 
 import hashlib
-import os
 import re
+import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from ki67dask.errors import UsageError
+from ki67dask.lease import busy, check_leases, hold_lease
+from ki67dask.locations import Location, StorageError
+
+_COPIES_AT_ONCE = 10
 
 
-def replace_text(path: Path, text: str) -> None:
+def replace_text(path: Location, text: str) -> None:
     replace_bytes(path, text.encode())
 
 
-def replace_bytes(path: Path, content: bytes) -> None:
+def replace_bytes(path: Location, content: bytes) -> None:
     """Write `path` whole or not at all."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    if not isinstance(path, Path):
+        check_leases(path)
+        path.fs.pipe_file(path.path, content)
+        return
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.partial")
     try:
         partial.write_bytes(content)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def staged(path: Location) -> Iterator[Path]:
+    """A local file to write bit by bit: `path` itself, or one that is uploaded to it at the end."""
+    if isinstance(path, Path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="ki67dask-") as folder:
+        local = Path(folder, "upload")
+        yield local
+        check_leases(path)
+        path.fs.put_file(str(local), path.path)
 
 
 def folder_name(name: str, *, taken: bool = False) -> str:
@@ -37,10 +60,27 @@ def folder_name(name: str, *, taken: bool = False) -> str:
     return f"{safe}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def make_writable_folder(folder: Path) -> None:
-    try:
+def make_folder(folder: Location) -> None:
+    """With its parents. An object store has no folders to make, and its bucket is the user's."""
+    if isinstance(folder, Path):
         folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+
+
+def make_writable_folder(folder: Location) -> None:
+    try:
+        if isinstance(folder, Path):
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        elif folder.protocol.startswith("http"):
+            raise UsageError(f"Cannot write to {folder}; give a folder, or a URL in a bucket.")
+        elif folder.is_file():
+            raise NotADirectoryError
+        else:
+            probe = folder / f".{uuid.uuid4().hex}.partial"
+            replace_bytes(probe, b"")
+            probe.unlink()
+    except StorageError as error:
+        raise UsageError(f"Cannot write to {folder}. {error}") from error
     except OSError as error:
         reason = "it is a file" if folder.is_file() else (error.strerror or "").lower()
         raise UsageError(
@@ -48,16 +88,62 @@ def make_writable_folder(folder: Path) -> None:
         ) from error
 
 
+def remove(location: Location) -> None:
+    """Delete a file, or a folder with all that it holds, if it is there. A link is not followed."""
+    with suppress(FileNotFoundError):
+        if not isinstance(location, Path):
+            check_leases(location)
+            location.fs.rm(location.path, recursive=True)
+        elif location.is_dir() and not location.is_symlink():
+            shutil.rmtree(location)
+        else:
+            location.unlink()
+
+
+def move(source: Location, target: Location) -> None:
+    """Move a file or folder to an absent `target` on the same disk or store.
+
+    An object store copies file by file, and the source is deleted only when all have arrived.
+    """
+    if isinstance(source, Path) and isinstance(target, Path):
+        source.rename(target)
+        return
+    assert not isinstance(source, Path), "both are local, or neither"
+    assert not isinstance(target, Path), "both are local, or neither"
+    check_leases(target)
+    names = [name for name in source.fs.find(source.path) if not name.endswith("/")]
+    if not names:
+        raise FileNotFoundError(2, "No such file or directory", str(source))
+    copies = [target.path + name.removeprefix(source.path) for name in names]
+    with ThreadPoolExecutor(_COPIES_AT_ONCE) as threads:
+        list(threads.map(source.fs.cp_file, names, copies))
+    remove(source)
+
+
+def free_bytes(location: Location) -> int | None:
+    """The room on the disk that holds `location`, or would hold it; None on an object store."""
+    if not isinstance(location, Path):
+        return None
+    folder = next(folder for folder in (location, *location.parents) if folder.exists())
+    return shutil.disk_usage(folder).free
+
+
 @contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
-    """Keep other runs out of `folder`. The lock goes with the process, however that ends."""
+def sole_writer(folder: Location, note: Callable[[str], None] = lambda _: None) -> Iterator[None]:
+    """Keep other runs out of `folder`.
+
+    A local lock goes with the process, however that ends. On an object store, the lease of a run
+    that was killed is waited out, and `note` is told so.
+    """
+    if not isinstance(folder, Path):
+        with hold_lease(folder, note):
+            yield
+        return
     lock = FileLock(folder / ".lock", blocking=False)
     try:
         lock.acquire()
     except Timeout as error:
-        raise UsageError(
-            f"Another ki67dask run is writing to {folder}; wait for it, or choose another output."
-        ) from error
+        raise busy(folder) from error
     try:
         yield
     finally:

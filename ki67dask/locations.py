@@ -1,0 +1,74 @@
+"""Where a file is: a local path, or a URL on an object store."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias, Union, cast
+from urllib.parse import unquote
+
+from ki67dask.errors import Ki67Error, UsageError
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+# UPath is only named here: it imports fsspec, which local runs and `--help` need not wait for.
+Location: TypeAlias = Union[Path, "UPath"]
+AnyPath: TypeAlias = Union[str, os.PathLike[str], "UPath"]
+
+_URL = re.compile(r"((?:\w+::)*)([a-z][a-z0-9+.-]+)://(.*)", re.IGNORECASE | re.DOTALL)
+# A secret may hold a slash, so the "@" after "key:secret" can come anywhere.
+_CREDENTIALS = re.compile(r"[^/]*@|[^/]*:(?!\d+/).*@", re.DOTALL)
+_MANGLED = re.compile(r"(s3|gs|az|https?):[/\\]")
+_KEYS_GO = "give keys and endpoints in the environment or in fsspec's configuration"
+
+
+class StorageError(Ki67Error):
+    """An object store refused or did not answer.
+
+    It is no OSError, so that nothing takes it for a file that is absent.
+    """
+
+
+def locate(given: AnyPath) -> Location:
+    """An absolute `Path` for anything local, and a `UPath` for a URL."""
+    if getattr(given, "storage_options", None):  # Tasks would carry them to the scheduler.
+        raise UsageError(f"A UPath with storage options cannot be used; {_KEYS_GO}.")
+    if getattr(given, "located", False):
+        return cast("UPath", given)
+    text = os.fspath(given) if isinstance(given, os.PathLike) else str(given)
+    url = _URL.fullmatch(text)
+    if not url:
+        if mangled := _MANGLED.match(text):
+            raise UsageError(
+                f"A URL starts with {mangled[1]}://; in Python, give it as a str and not a Path."
+            )
+        return Path(text).absolute()
+    chain, protocol, rest = url[1], url[2].lower(), url[3]
+    if protocol == "file" and not chain:
+        return Path(re.sub(r"^localhost(?=/)|^/(?=[A-Za-z]:/)", "", unquote(rest))).absolute()
+    # None of these messages quotes the URL, which may hold a secret.
+    if chain or "::" in rest:
+        raise UsageError("Chained URLs (with '::') cannot be used; give the file's own URL.")
+    if _CREDENTIALS.match(rest) or "?" in rest:
+        raise UsageError(
+            f"A {protocol}:// URL holds credentials or a query, which would end up in logs and "
+            f"results; give the plain URL, and {_KEYS_GO}."
+        )
+    from ki67dask.object_store import open_url
+
+    return open_url(protocol, rest).resolve()
+
+
+def beside(folder: Location, text: str) -> Location:
+    """What `text` names in a file that lies in `folder`: a URL as it is, else relative to it."""
+    if _URL.fullmatch(text):
+        return locate(text)
+    if isinstance(folder, Path):
+        return folder / text
+    # A manifest on an object store may name files on a mounted disk.
+    return locate(text) if Path(text).is_absolute() else (folder / text).resolve()
+
+
+def canonical(location: Location) -> str:
+    """The same text for every way to name one file."""
+    return str(location.resolve())

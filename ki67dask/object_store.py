@@ -1,0 +1,190 @@
+"""URLs as paths, on an fsspec file system that is safe to take at its word.
+
+fsspec's own answer "not a file" when the network is down, read `case[1]` as a pattern when they
+delete, fetch up to 50 MB for each small read, and raise each back end's own errors.
+"""
+
+import glob
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import fsspec
+from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
+from upath import UPath
+from upath.registry import get_upath_class
+
+from ki67dask.errors import UsageError
+from ki67dask.locations import StorageError
+
+# A task reads a run of some 300 kB from each row of a slide's tiles.
+BLOCK_BYTES = 2**18
+_CACHED_BLOCKS = 64
+_DRIVERS = {
+    "s3": "ki67dask's s3 extra (pip install '.[s3]' in its folder)",
+    **dict.fromkeys(["gs", "gcs"], "gcsfs"),
+    **dict.fromkeys(["az", "abfs"], "adlfs"),
+    **dict.fromkeys(["http", "https"], "aiohttp"),
+}
+_OPTIONS = {"s3": {"max_concurrency": 1}}  # or s3fs asks for each chunk's size before reading it
+
+
+def open_url(protocol: str, rest: str) -> UPath:
+    if protocol not in _DRIVERS:
+        known = ", ".join(f"{name}://" for name in _DRIVERS)
+        raise UsageError(f"{protocol}:// URLs cannot be used; give a path, or one of {known}.")
+    try:
+        fsspec.get_filesystem_class(protocol)
+    except ImportError as error:
+        raise UsageError(
+            f"{protocol}:// URLs need {_DRIVERS[protocol]}; install it here and on every worker."
+        ) from error
+    if not rest or rest.startswith("/"):
+        raise UsageError(f"A {protocol}:// URL must start with its bucket or host.")
+    return _path_class(protocol)(f"{protocol}://{rest.rstrip('/')}")
+
+
+@cache
+def _path_class(protocol: str) -> type[UPath]:
+    base: Any = get_upath_class(protocol)
+
+    class Url(base):  # type: ignore[misc]
+        located = True
+
+        def __new__(cls, *args: Any, **options: Any) -> "Url":
+            return object.__new__(cls)  # UPath would pick the class registered for the protocol.
+
+        def __reduce__(self) -> tuple[Any, ...]:
+            return open_url, (protocol, str(self).partition("://")[2])
+
+        @classmethod
+        def _fs_factory(cls, *args: Any) -> "ObjectStore":
+            return ObjectStore(protocol)
+
+        def read_bytes(self) -> bytes:
+            return bytes(self.fs.cat_file(self.path))
+
+    return Url
+
+
+class ObjectStore(AbstractFileSystem):  # type: ignore[misc]
+    """Names are literal, nothing is cached, and only an absent file raises FileNotFoundError.
+
+    The back end finds its own keys, in the environment of the process that uses it.
+    """
+
+    cachable = False
+
+    def __init__(self, protocol: str) -> None:
+        super().__init__()
+        self.protocol = protocol
+        options = _OPTIONS.get(protocol, {})
+        self._inner = inner = fsspec.filesystem(protocol, use_listings_cache=False, **options)
+        self._strip_protocol, self._parent = inner._strip_protocol, inner._parent
+
+    def _call(self, method: str, path: str, *args: Any, **options: Any) -> Any:
+        with _explained(self.unstrip_protocol(path)):
+            return getattr(self._inner, method)(path, *args, **options)
+
+    def info(self, path: str, **options: Any) -> Any:
+        return self._call("info", path)
+
+    def ls(self, path: str, detail: bool = True, **options: Any) -> Any:
+        return self._call("ls", path, detail=detail)
+
+    def find(self, path: str, **options: Any) -> Any:
+        return self._call("find", path, **options)
+
+    def cat_file(self, path: str, start: int | None = None, end: int | None = None) -> Any:
+        return self._call("cat_file", path, start=start, end=end)
+
+    def pipe_file(self, path: str, value: bytes) -> None:
+        self._call("pipe_file", path, value)
+
+    def put_file(self, local: str, path: str) -> None:
+        with _explained(self.unstrip_protocol(path)):
+            self._inner.put_file(local, path)
+
+    def cp_file(self, source: str, target: str) -> None:
+        self._call("cp_file", source, target)
+
+    def rm(self, path: str, recursive: bool = False) -> None:
+        if recursive:
+            self._call("rm", glob.escape(path), recursive=True)
+        else:
+            self._call("rm_file", path)
+
+    def _kind(self, path: str) -> str | None:
+        try:
+            return str(self.info(path)["type"])
+        except FileNotFoundError:
+            return None
+
+    def exists(self, path: str, **options: Any) -> bool:
+        return self._kind(path) is not None
+
+    def isfile(self, path: str) -> bool:
+        return self._kind(path) == "file"
+
+    def isdir(self, path: str) -> bool:
+        return self._kind(path) == "directory"
+
+    def _open(self, path: str, mode: str = "rb", **options: Any) -> "_Object":
+        blocks = {"maxblocks": _CACHED_BLOCKS}
+        return _Object(self, path, mode, BLOCK_BYTES, cache_type="blockcache", cache_options=blocks)
+
+
+class _Object(AbstractBufferedFile):  # type: ignore[misc]
+    """Read by ranges; written in one piece, as it is closed."""
+
+    _failure: StorageError | None = None
+
+    def read(self, length: int = -1) -> Any:
+        # Parsers skip what they cannot read, and must not go on as if the file lacked it.
+        if self._failure:
+            raise self._failure
+        try:
+            return super().read(length)
+        except StorageError as error:
+            self._failure = error
+            raise
+
+    def _fetch_range(self, start: int, end: int) -> Any:
+        end = min(end, self.size)
+        return self.fs.cat_file(self.path, start, end) if start < end else b""
+
+    def _upload_chunk(self, final: bool = False) -> bool:
+        if final:
+            self.fs.pipe_file(self.path, self.buffer.getvalue())
+        return final
+
+
+@contextmanager
+def _explained(url: str) -> Iterator[None]:
+    """A back end's message is never quoted, since it may hold a key or a signed URL."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        cause = error.__cause__
+        if "NoSuchBucket" in str(cause) or url.rstrip("/").count("/") == 2:
+            raise StorageError(
+                f"There is no bucket for {url}; check its name and the endpoint, or create it."
+            ) from None
+        if isinstance(cause, OSError) and not isinstance(cause, FileNotFoundError):
+            raise _unreachable(url, cause) from None  # HTTP calls a failed connection "not found".
+        raise FileNotFoundError(2, "No such file or directory", url) from None
+    except Exception as error:
+        if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
+            raise StorageError(
+                f"Access to {url} is denied; check the keys (for S3, AWS_ACCESS_KEY_ID and "
+                "AWS_SECRET_ACCESS_KEY) and their rights, here and on every worker."
+            ) from None
+        raise _unreachable(url, error.__cause__ or error) from None
+
+
+def _unreachable(url: str, error: BaseException) -> StorageError:
+    return StorageError(
+        f"The store of {url} does not answer as it should ({type(error).__name__}); check the "
+        "network and the endpoint (for S3, AWS_ENDPOINT_URL), and run the command again."
+    )
