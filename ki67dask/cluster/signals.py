@@ -1,0 +1,37 @@
+"""Let a run clear up its jobs, whichever signal ends it."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from types import FrameType
+
+_TERMINATIONS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+def unwinding_on_termination() -> AbstractContextManager[None]:
+    """Make SIGTERM and a closed terminal leave through `finally`, unless they are handled."""
+
+    def leave(number: int, frame: FrameType | None) -> None:
+        raise SystemExit(128 + number)
+
+    fatal = [number for number in _TERMINATIONS if signal.getsignal(number) == signal.SIG_DFL]
+    return _handled(fatal, leave)
+
+
+def uninterrupted() -> AbstractContextManager[None]:
+    """Ignore a second Ctrl-C, here and in the programs that are started meanwhile."""
+    return _handled([signal.SIGINT, *_TERMINATIONS], signal.SIG_IGN)
+
+
+@contextmanager
+def _handled(
+    numbers: list[int], handler: Callable[[int, FrameType | None], None] | signal.Handlers
+) -> Iterator[None]:
+    ours = threading.current_thread() is threading.main_thread()  # No other may set a handler.
+    before = {number: signal.signal(number, handler) for number in numbers if ours}
+    try:
+        yield
+    finally:
+        for number, previous in before.items():
+            signal.signal(number, previous)
