@@ -2,6 +2,9 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union, cast
 from urllib.parse import unquote
@@ -20,6 +23,7 @@ _URL = re.compile(r"((?:\w+::)*)([a-z][a-z0-9+.-]+)://(.*)", re.IGNORECASE | re.
 _CREDENTIALS = re.compile(r"[^/]*@|[^/]*:(?!\d+/).*@", re.DOTALL)
 _MANGLED = re.compile(r"(s3|gs|az|https?):[/\\]")
 _KEYS_GO = "give keys and endpoints in the environment or in fsspec's configuration"
+_failures: ContextVar[list[str]] = ContextVar("failures")
 
 
 class StorageError(Ki67Error):
@@ -27,6 +31,23 @@ class StorageError(Ki67Error):
 
     It is no OSError, so that nothing takes it for a file that is absent.
     """
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        _failures.get([]).append(message)
+
+
+@contextmanager
+def no_hidden_failure() -> Iterator[None]:
+    """Raise a `StorageError` that a parser caught, to go on as if the file lacked that part."""
+    messages: list[str] = []
+    token = _failures.set(messages)
+    try:
+        yield
+    finally:
+        _failures.reset(token)
+        if messages:
+            raise StorageError(messages[0]) from None
 
 
 def locate(given: AnyPath) -> Location:

@@ -6,7 +6,7 @@ delete, fetch up to 50 MB for each small read, and raise each back end's own err
 
 import glob
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -112,8 +112,19 @@ class ObjectStore(AbstractFileSystem):  # type: ignore[misc]
     def rm(self, path: str, recursive: bool = False) -> None:
         if recursive:
             self._call("rm", glob.escape(path), recursive=True)
+            if self.isdir(path):
+                self._prune(path)
         else:
             self._call("rm_file", path)
+
+    def _prune(self, path: str) -> None:
+        """A store that has real folders, as SeaweedFS does, goes on listing them once empty."""
+        with suppress(FileNotFoundError):
+            for entry in self.ls(path):
+                name = entry["name"].rstrip("/")
+                if entry["type"] == "directory" and name != path:
+                    self._prune(name)
+        self._call("rm_file", path)
 
     def _kind(self, path: str) -> str | None:
         try:
@@ -131,24 +142,14 @@ class ObjectStore(AbstractFileSystem):  # type: ignore[misc]
         return self._kind(path) == "directory"
 
     def _open(self, path: str, mode: str = "rb", **options: Any) -> "_Object":
+        if options.get("cache_type") == "none":
+            return _Object(self, path, mode, cache_type="none")
         blocks = {"maxblocks": _CACHED_BLOCKS}
         return _Object(self, path, mode, BLOCK_BYTES, cache_type="blockcache", cache_options=blocks)
 
 
 class _Object(AbstractBufferedFile):  # type: ignore[misc]
     """Read by ranges; written in one piece, as it is closed."""
-
-    _failure: StorageError | None = None
-
-    def read(self, length: int = -1) -> Any:
-        # Parsers skip what they cannot read, and must not go on as if the file lacked it.
-        if self._failure:
-            raise self._failure
-        try:
-            return super().read(length)
-        except StorageError as error:
-            self._failure = error
-            raise
 
     def _fetch_range(self, start: int, end: int) -> Any:
         end = min(end, self.size)

@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -8,8 +7,8 @@ from ki67dask.cli.options import Mpp, Workers
 
 
 def convert(
-    slide: Annotated[Path, Argument(metavar="SLIDE")],
-    out: Annotated[Path, Argument(metavar="OUT.ome.zarr")],
+    slide: Annotated[str, Argument(metavar="SLIDE")],
+    out: Annotated[str, Argument(metavar="OUT.ome.zarr")],
     mpp: Mpp = None,
     zarr_format: Annotated[
         int, Option(metavar="2|3", help="3 is OME-Zarr 0.5 with shards; 2 is 0.4, for QuPath.")
@@ -17,6 +16,8 @@ def convert(
     workers: Workers = None,
 ) -> None:
     """Write a slide as a lossless OME-Zarr pyramid. Run it again to resume.
+
+    Either may be a URL, such as s3://bucket/slide.svs.
 
     Example: ki67dask convert slide.svs slide.ome.zarr
     """

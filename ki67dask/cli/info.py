@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument
@@ -8,7 +7,7 @@ import ki67dask
 from ki67dask.cli.options import AsJson
 
 
-def info(slide: Annotated[Path, Argument(metavar="SLIDE")], as_json: AsJson = False) -> None:
+def info(slide: Annotated[str, Argument(metavar="SLIDE")], as_json: AsJson = False) -> None:
     """Show a slide's size, levels, reader and pixel size.
 
     Example: ki67dask info slide.svs

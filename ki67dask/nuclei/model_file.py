@@ -9,18 +9,20 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError, deserialize
 
 from ki67dask.errors import UsageError
 from ki67dask.files import replace_bytes
+from ki67dask.locations import AnyPath, Location, locate
 from ki67dask.nuclei.shape import Shape
 
 if TYPE_CHECKING:
     from ki67dask.nuclei.uvnet import UVNet
 
 FORMAT_VERSION = 1
+_MAX_HEADER_BYTES = 2**20
 BUNDLED_MODEL = Path(__file__).parent / "models" / "uvnet-rendered.safetensors"
 
 
@@ -28,12 +30,16 @@ BUNDLED_MODEL = Path(__file__).parent / "models" / "uvnet-rendered.safetensors"
 class Model:
     """A model file's header. It is small, so tasks carry it and workers load the weights."""
 
-    path: Path
+    file: Location | None  # None for the bundled one, which each worker has in its own place
     sha256: str
     shape: Shape
     mpp: float
     threshold: float
     trained_on: str
+
+    @property
+    def path(self) -> Location:
+        return self.file or BUNDLED_MODEL
 
     def network(self) -> UVNet:
         """The network with its weights, ready to predict."""
@@ -52,30 +58,38 @@ class Model:
         return network.eval()
 
 
-def open_model(path: Path | None = None) -> Model:
+def open_model(path: AnyPath | None = None) -> Model:
     """Read a model file's header; the bundled model's by default."""
-    path = Path(path or BUNDLED_MODEL).absolute()
+    path = locate(path or BUNDLED_MODEL)
     if not path.is_file():
         raise UsageError(f"There is no model file at {path}. Check the path given to --model.")
     try:
-        with safe_open(path, "numpy") as file:
-            header = json.loads(file.metadata()["ki67dask"])
+        header = _header(path)
         if header["format_version"] > FORMAT_VERSION:
             raise UsageError(f"The model {path} is from a newer ki67dask. Upgrade ki67dask.")
+        content = path.read_bytes()
+        deserialize(content)  # It raises if the file is cut short.
         return Model(
-            path,
-            hashlib.sha256(path.read_bytes()).hexdigest(),
+            None if path == BUNDLED_MODEL else path,
+            hashlib.sha256(content).hexdigest(),
             Shape(**header["shape"]),
             float(header["mpp"]),
             float(header["threshold"]),
             str(header["trained_on"]),
         )
-    except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+    except (SafetensorError, OSError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise _not_a_model(path) from error
 
 
+def _header(path: Location) -> Any:
+    """Safetensors starts with a length and that much JSON. Its own reader takes no URL."""
+    with path.open("rb") as file:
+        length = min(int.from_bytes(file.read(8), "little"), _MAX_HEADER_BYTES)
+        return json.loads(json.loads(file.read(length))["__metadata__"]["ki67dask"])
+
+
 def save_model(
-    network: UVNet, path: Path, *, mpp: float, threshold: float, trained_on: str
+    network: UVNet, path: Location, *, mpp: float, threshold: float, trained_on: str
 ) -> Model:
     """Write a model file. `mpp` is the pixel size that the network was trained at."""
     from safetensors.torch import save
@@ -92,7 +106,7 @@ def save_model(
     return open_model(path)
 
 
-def _not_a_model(path: Path) -> UsageError:
+def _not_a_model(path: Location) -> UsageError:
     return UsageError(
         f"{path} is not a ki67dask model. Give a .safetensors file that ki67dask wrote, "
         "or leave out --model to use the bundled one."

@@ -11,6 +11,8 @@ from shapely.geometry import shape
 
 from ki67dask import tables
 from ki67dask.errors import UsageError
+from ki67dask.listing import files_in
+from ki67dask.locations import Location
 from ki67dask.scoring.matching import Points
 from ki67dask.slides.discovery import slide_name
 from ki67dask.slides.region import class_of, not_geojson, read_features
@@ -25,13 +27,13 @@ _GEOJSON = (".geojson", ".json")
 _Mark = tuple[float, float, bool | None]
 
 
-def read_marks(path: Path, slides: Sequence[str]) -> dict[str, Points]:
+def read_marks(path: Location, slides: Sequence[str]) -> dict[str, Points]:
     """The marks of each of `slides`, in its full-resolution pixels. Others' are passed over.
 
     `path` is a table, one slide's GeoJSON, or a folder of GeoJSON files named after the slides.
     """
     if path.is_dir():
-        files = [file for file in sorted(path.iterdir()) if file.suffix.lower() in _GEOJSON]
+        files = [file for file in files_in(path) if file.suffix.lower() in _GEOJSON]
         names = {slide_name(Path(file.stem)): file for file in files} | {f.stem: f for f in files}
         found = {name: _geojson_marks(names[name]) for name in slides if name in names}
     elif path.suffix.lower() in _GEOJSON:
@@ -67,7 +69,7 @@ def _label(text: str) -> bool | None:
     return meanings == {True}
 
 
-def _table_marks(path: Path, slides: set[str]) -> dict[str, list[_Mark]]:
+def _table_marks(path: Location, slides: set[str]) -> dict[str, list[_Mark]]:
     marks: dict[str, list[_Mark]] = {}
     problems = []
     loosely = {unicodedata.normalize("NFC", name).casefold(): name for name in slides}
@@ -88,7 +90,7 @@ def _table_marks(path: Path, slides: set[str]) -> dict[str, list[_Mark]]:
     return marks
 
 
-def _geojson_marks(path: Path) -> list[_Mark]:
+def _geojson_marks(path: Location) -> list[_Mark]:
     """Points, and the centres of detections. Outlines of regions are no marks."""
     marks: list[_Mark] = []
     for feature in read_features(path)[0]:

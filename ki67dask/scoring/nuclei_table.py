@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from ki67dask.files import staged
+from ki67dask.locations import Location
 from ki67dask.scoring.index import Count
 from ki67dask.slides.region import Region
 
@@ -39,7 +40,7 @@ class Tally:
 
 def write_nuclei(
     parts: Iterable[NDArray[np.void]],
-    folder: Path,
+    folder: Location,
     *,
     region: Region | None,
     dab_cutoff: float | None,
@@ -51,8 +52,10 @@ def write_nuclei(
     positive = total = left_out = 0
     at_cutoffs, sample = np.zeros(len(DAB_CUTOFFS), np.int64), np.zeros((0, 2))
     with (
-        pq.ParquetWriter(folder / COUNTED, SCHEMA) as counted,
-        pq.ParquetWriter(folder / LEFT_OUT, SCHEMA) as others,
+        staged(folder / COUNTED) as counted_file,
+        staged(folder / LEFT_OUT) as others_file,
+        pq.ParquetWriter(counted_file, SCHEMA) as counted,
+        pq.ParquetWriter(others_file, SCHEMA) as others,
     ):
         for nuclei in parts:
             if dab_cutoff is not None:

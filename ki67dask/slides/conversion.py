@@ -1,10 +1,9 @@
 """A lossless, full-resolution OME-Zarr copy of a slide, written in parallel and resumable."""
 
-import shutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
@@ -13,8 +12,10 @@ import numpy as np
 
 from ki67dask.cluster.pool import Pool
 from ki67dask.errors import UsageError
-from ki67dask.files import make_writable_folder, sole_writer
+from ki67dask.files import free_bytes, make_writable_folder, remove, replace_bytes, sole_writer
 from ki67dask.geometry import Box
+from ki67dask.listing import files_below, files_in
+from ki67dask.locations import Location
 from ki67dask.slides import ome_zarr
 from ki67dask.slides.ome_zarr import CHUNK_PX, ZarrFormat
 from ki67dask.slides.opener import PIECE_PX, Slide, is_zarr
@@ -26,7 +27,7 @@ _PROGRESS = ".converting"  # holds the lock, and a mark for each finished task
 @dataclass(frozen=True)
 class Conversion:
     slide: Slide
-    out: Path
+    out: Location
     zarr_format: ZarrFormat = 3
 
     @property
@@ -72,9 +73,10 @@ class Conversion:
         header, bounds = self.slide.header, self.slide.bounds
         pixels = sum(box.width * box.height for box in ome_zarr.level_bounds(bounds))
         needed = pixels * header.channels * np.dtype(header.dtype).itemsize
-        folder = next(folder for folder in (self.out, *self.out.parents) if folder.exists())
-        free = shutil.disk_usage(folder).free
-        free += sum(file.stat().st_size for file in self.out.rglob("*") if file.is_file())
+        free = free_bytes(self.out)
+        if free is None:
+            return int(needed)
+        free += sum(size for size, _ in files_below(self.out).values())
         if needed > free and max(header.segment) <= PIECE_PX:
             needed = round(needed * min(1, 1.25 * self._compressed_share()))
         if needed > free:
@@ -97,16 +99,18 @@ class Conversion:
                 raw, packed = raw + planes.nbytes, packed + len(codec.encode(planes))
         return packed / raw
 
-    def run(self, pool: Pool) -> None:
+    def run(self, pool: Pool, note: Callable[[str], None] = lambda _: None) -> None:
         """Write what is still missing. Each shard, or chunk, has one writer."""
         out, bounds = self.out, self.slide.bounds
         if not self.finished():
             make_writable_folder(out / _PROGRESS)
-            with sole_writer(out / _PROGRESS):
+            with sole_writer(out / _PROGRESS, note):
+                replace_bytes(out / _PROGRESS / "begun", b"")  # Object stores have no empty folder.
                 if not self._is_ours(self._stored()):
                     self._begin()
-                for leftover in out.rglob("*.partial"):  # of a write that was killed
-                    leftover.unlink()
+                for file in files_below(out):
+                    if file.suffix == ".partial":  # of a write that was killed
+                        file.unlink()
                 pieces = self.slide.pieces((SHARD_PX, SHARD_PX))
                 self._level(0, partial(_copy, self.slide, out), pieces, pool)
                 for level, extent in list(enumerate(ome_zarr.level_bounds(bounds)))[1:]:
@@ -116,25 +120,26 @@ class Conversion:
         self.tidy()
 
     def tidy(self) -> None:
-        shutil.rmtree(self.out / _PROGRESS, ignore_errors=True)
+        with suppress(OSError):
+            remove(self.out / _PROGRESS)
 
     def _level(
         self, level: int, write: Callable[[Any], None], items: Sequence[Any], pool: Pool
     ) -> None:
         marks = (self.out / _PROGRESS / f"{level}-{index}.done" for index in range(len(items)))
-        left = [(item, mark) for item, mark in zip(items, marks, strict=True) if not mark.exists()]
+        done = files_in(self.out / _PROGRESS)
+        left = [(item, mark) for item, mark in zip(items, marks, strict=True) if mark not in done]
         pool.run(f"Writing level {level}", partial(_write_and_mark, write), left)
 
     def _begin(self) -> None:
         """Clear what an unfinished conversion of something else left, and make empty levels."""
         out, header = self.out, self.slide.header
-        for mark in (out / _PROGRESS).glob("*.done"):
-            mark.unlink()
-        for entry in out.iterdir():
-            if entry.name in ("zarr.json", ".zgroup", ".zattrs"):
-                entry.unlink()
-            elif entry.name.isdigit() or entry.name == "OME":
-                shutil.rmtree(entry)
+        for file in files_in(out / _PROGRESS):
+            if file.suffix == ".done":
+                file.unlink()
+        for name in [entry.name for entry in out.iterdir()]:
+            if name.isdigit() or name in ("zarr.json", ".zgroup", ".zattrs", "OME"):
+                remove(out / name)
         group = ome_zarr.open_group(out, "a", self.zarr_format)
         group.update_attributes(ome_zarr.stamp("slide", complete=False))
         ome_zarr.create_levels(
@@ -166,13 +171,13 @@ class Conversion:
         group.update_attributes(ome | ome_zarr.stamp("slide", complete=True, **facts))
 
 
-def _write_and_mark(write: Callable[[Any], None], job: tuple[Any, Path]) -> None:
+def _write_and_mark(write: Callable[[Any], None], job: tuple[Any, Location]) -> None:
     item, mark = job
     write(item)
-    mark.touch()
+    mark.write_bytes(b"")
 
 
-def _copy(slide: Slide, out: Path, pieces: list[Box]) -> None:
+def _copy(slide: Slide, out: Location, pieces: list[Box]) -> None:
     array = ome_zarr.open_level(out, 0, sparse=False)
     with slide.reading() as reader:
         for piece in pieces:

@@ -1,11 +1,12 @@
 """Finding the slides in a folder, and naming them."""
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ki67dask.slides.opener import is_zarr
+from ki67dask.listing import walk
+from ki67dask.locations import Location
+from ki67dask.slides.opener import ZARR_FILES
 
 # A file with one of these is taken for a slide: if it cannot be read, it fails, and is not passed
 # over in silence. Which reader it gets is decided by its content.
@@ -18,11 +19,11 @@ SLIDE_SUFFIXES = {
 _SIDECAR = re.compile(r"(^|[\W_])(label|macro|thumbnail)\.(jpe?g|png|bmp|tiff?)$", re.IGNORECASE)
 
 
-def named_like_slide(path: Path) -> bool:
+def named_like_slide(path: Location) -> bool:
     return path.suffix.lower() in SLIDE_SUFFIXES
 
 
-def slide_name(path: Path) -> str:
+def slide_name(path: Location) -> str:
     """The file's name without its suffixes: `case.1.ome.tif` is `case.1`."""
     name = path.name
     while Path(name).suffix.lower() in SLIDE_SUFFIXES | {".ome"}:
@@ -30,7 +31,7 @@ def slide_name(path: Path) -> str:
     return name
 
 
-def find_slides(folder: Path, *, skip: Callable[[Path], bool]) -> Iterator[Path]:
+def find_slides(folder: Location, *, skip: Callable[[Location], bool]) -> Iterator[Location]:
     """The slides in `folder` and below it, in order of name. `skip` says which folders to leave.
 
     A DICOM series is given as its folder if it is alone there, and else as its largest file.
@@ -39,12 +40,8 @@ def find_slides(folder: Path, *, skip: Callable[[Path], bool]) -> Iterator[Path]
 
     seen = set()
 
-    def refuse(error: OSError) -> None:
-        raise error
-
-    for place, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        here = Path(place)
-        is_store = is_zarr(here) or here.suffix.lower() == ".zarr"
+    for here, folders, files in walk(folder):
+        is_store = any(name in files for name in ZARR_FILES) or here.suffix.lower() == ".zarr"
         if is_store or here.resolve() in seen or skip(here) or "Slidedat.ini" in files:
             folders.clear()
             yield from [here] if is_store else []

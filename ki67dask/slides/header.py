@@ -1,7 +1,6 @@
 """What every reader tells of a slide, and the limits on it."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal, Protocol
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from ki67dask.errors import SlideError
 from ki67dask.geometry import Box
+from ki67dask.locations import Location
 from ki67dask.slides.pixel_size import StatedSize
 
 Pixels = NDArray[np.uint8] | NDArray[np.uint16]  # (y, x, channel)
@@ -43,7 +43,7 @@ class Reader(Protocol):
     header: Header
 
     @property
-    def files(self) -> list[Path]:
+    def files(self) -> list[Location]:
         """Those that hold the pixels."""
 
     def read(self, box: Box) -> Pixels:
@@ -52,7 +52,7 @@ class Reader(Protocol):
     def close(self) -> None: ...
 
 
-def check_limits(path: Path, header: Header) -> None:
+def check_limits(path: Location, header: Header) -> None:
     """Refuse, from its header alone, an image that could not be processed."""
     (width, height), (segment_width, segment_height) = header.levels[0], header.segment
     size = f"{path} is {width:,} × {height:,} px"
@@ -76,13 +76,20 @@ def check_limits(path: Path, header: Header) -> None:
         )
 
 
-def damaged(path: Path, what: str) -> SlideError:
+def damaged(path: Location, what: str) -> SlideError:
     return SlideError(f"{path} is damaged: {what}; copy it again from its source, or rescan it.")
+
+
+def only_local(path: Location, what: str) -> SlideError:
+    return SlideError(
+        f"{path} is {what}, which can be read only from a disk; give a downloaded or mounted "
+        "copy, or write one to the bucket with `ki67dask convert COPY URL.ome.zarr`."
+    )
 
 
 def place(box: Box) -> str:
     return f"x {box.x0}–{box.x1}, y {box.y0}–{box.y1}"
 
 
-def several_images(path: Path, what: str) -> SlideError:
+def several_images(path: Location, what: str) -> SlideError:
     return SlideError(f"{path} holds {what}; export the one to analyse as a file of its own.")

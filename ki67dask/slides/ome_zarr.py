@@ -12,11 +12,13 @@ import numcodecs
 import numpy as np
 import zarr
 from numpy.typing import NDArray
+from zarr.abc.store import Store
 from zarr.codecs import BloscCodec
 
 from ki67dask.cluster.pool import Pool
 from ki67dask.errors import SlideError
 from ki67dask.geometry import Box
+from ki67dask.locations import Location
 
 FORMAT_VERSION = 1
 CHUNK_PX = 512
@@ -30,7 +32,7 @@ def stamp(kind: str, *, complete: bool, **facts: Any) -> dict[str, Any]:
     return {"ki67dask": ours | facts}
 
 
-def check_stamp(path: Path, attributes: dict[str, Any]) -> dict[str, Any]:
+def check_stamp(path: Location, attributes: dict[str, Any]) -> dict[str, Any]:
     """Our stamp in a store's attributes, if it may be read; empty for another tool's store."""
     ours: dict[str, Any] = attributes.get("ki67dask", {})
     if ours and ours["format_version"] > FORMAT_VERSION:
@@ -50,14 +52,24 @@ def level_bounds(bounds: Box) -> list[Box]:
     return levels
 
 
-def open_group(path: Path, mode: Any = "r+", zarr_format: ZarrFormat | None = None) -> zarr.Group:
-    store = zarr.storage.LocalStore(path, read_only=mode == "r")
-    return zarr.open_group(store, mode=mode, zarr_format=zarr_format)
+def _store(path: Location, mode: str) -> Store:
+    if isinstance(path, Path):
+        return zarr.storage.LocalStore(path, read_only=mode == "r")
+    from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+
+    fs = AsyncFileSystemWrapper(path.fs, asynchronous=True)
+    return zarr.storage.FsspecStore(fs, read_only=mode == "r", path=path.path.rstrip("/"))
 
 
-def open_level(path: Path, level: int, mode: Any = "r+", *, sparse: bool = True) -> Any:
+def open_group(
+    path: Location, mode: Any = "r+", zarr_format: ZarrFormat | None = None
+) -> zarr.Group:
+    return zarr.open_group(_store(path, mode), mode=mode, zarr_format=zarr_format)
+
+
+def open_level(path: Location, level: int, mode: Any = "r+", *, sparse: bool = True) -> Any:
     """A level's array. If `sparse`, a chunk that is all fill value is not written."""
-    store = zarr.storage.LocalStore(path / str(level), read_only=mode == "r")
+    store = _store(path / str(level), mode)
     return zarr.open_array(store, mode=mode).with_config({"write_empty_chunks": not sparse})
 
 
@@ -110,7 +122,7 @@ def halve(samples: NDArray[Any]) -> NDArray[Any]:
 
 
 def write_halved(
-    path: Path, level: int, box: Box, *, labels: bool = False, sparse: bool = True
+    path: Location, level: int, box: Box, *, labels: bool = False, sparse: bool = True
 ) -> None:
     """Fill a box of `level` from the level before. Labels are sampled, as a mean is no class."""
     finer = open_level(path, level - 1, "r")
@@ -120,7 +132,7 @@ def write_halved(
 
 
 def write_lower_levels(
-    path: Path, bounds: Box, written: Sequence[Box], pool: Pool, *, labels: bool = False
+    path: Location, bounds: Box, written: Sequence[Box], pool: Pool, *, labels: bool = False
 ) -> None:
     """Fill the lower levels of a sparse, unsharded store, above the `written` boxes of level 0."""
     for level, extent in list(enumerate(level_bounds(bounds)))[1:]:

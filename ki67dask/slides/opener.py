@@ -6,16 +6,19 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from ki67dask.errors import Ki67Error, PixelSizeError, SlideError, UsageError
 from ki67dask.geometry import Box, ceil_div
-from ki67dask.slides.header import Header, Pixels, Reader, check_limits, damaged, place
+from ki67dask.listing import first_bytes, stamp_of
+from ki67dask.locations import AnyPath, Location, locate, no_hidden_failure
+from ki67dask.slides.header import Header, Pixels, Reader, check_limits, damaged, only_local, place
 from ki67dask.slides.pixel_size import check_given_mpp
 
 PIECE_PX = 4096
+ZARR_FILES = ("zarr.json", ".zgroup", ".zarray")
+_OPENSLIDE_ONLY = (".mrxs", ".ndpi", ".vms", ".vmu", ".svslide", ".czi")
 # Files that pass for a small JPEG or TIFF, but are only the preview of a scan stored beside them.
 _PREVIEWS = {
     ".mrxs": "its folder of the same name, with Slidedat.ini, is missing or incomplete; "
@@ -28,9 +31,9 @@ _PREVIEWS = {
 class Slide:
     """A slide's header. It holds no open file, so tasks carry it and workers reopen the slide."""
 
-    path: Path
+    path: Location
     header: Header
-    fingerprint: str  # of its files' sizes and times, and samples of their bytes
+    fingerprint: str  # of its files' sizes, and their ETags or else times and samples of bytes
     given_mpp: float | None = None
 
     @property
@@ -126,7 +129,7 @@ _kept = threading.local()
 
 @dataclass(frozen=True)
 class _CheckedReader:
-    path: Path
+    path: Location
     reader: Reader
 
     def read(self, box: Box) -> Pixels:
@@ -134,15 +137,16 @@ class _CheckedReader:
             return self.reader.read(box)
 
 
-def open_slide(path: str | PathLike[str], *, mpp: float | None = None) -> Slide:
+def open_slide(path: AnyPath, *, mpp: float | None = None) -> Slide:
     """Read a slide's header, and check that its file is whole. No pixel is decoded.
 
     Parameters
     ----------
-    path : A slide or picture, an OME-Zarr store, or a DICOM folder or any one of its files.
+    path : A slide or picture, an OME-Zarr store, or a DICOM folder or any one of its files;
+        as a path or a URL.
     mpp : The pixel size in µm, in place of the file's.
     """
-    path = Path(path).absolute()
+    path = locate(path)
     if not path.exists():
         raise UsageError(f"There is no file or folder at {path}; check the path.")
     if mpp is not None:
@@ -151,37 +155,41 @@ def open_slide(path: str | PathLike[str], *, mpp: float | None = None) -> Slide:
         check_limits(path, reader.header)
         if check_whole := getattr(reader, "check_whole", None):
             check_whole()
-        stamps = [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, reader.files)]
-        digest = hashlib.sha256(repr((reader.header, stamps)).encode())
-        # Archives give files one time, and uncompressed fields have one size.
-        for part in reader.files[:: max(1, len(stamps) // 8)]:
-            with part.open("rb") as file:
+        return Slide(path, reader.header, _fingerprint(reader), mpp)
+
+
+def _fingerprint(reader: Reader) -> str:
+    stamps = getattr(reader, "stamps", None) or {file: stamp_of(file) for file in reader.files}
+    digest = hashlib.sha256(repr((reader.header, list(stamps.values()))).encode())
+    # Archives give files one time, and uncompressed fields have one size.
+    for path in list(stamps)[:: max(1, len(stamps) // 8)]:
+        if isinstance(path, Path):
+            with path.open("rb") as file:
                 for eighth in range(8):
-                    file.seek(part.stat().st_size * eighth // 8)
+                    file.seek(stamps[path][0] * eighth // 8)
                     digest.update(file.read(4096))
-        return Slide(path, reader.header, digest.hexdigest(), mpp)
+    return digest.hexdigest()
 
 
-def is_zarr(path: Path) -> bool:
-    return any((path / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
+def is_zarr(path: Location) -> bool:
+    return path.is_dir() and any((path / name).is_file() for name in ZARR_FILES)
 
 
-def _open_reader(path: Path) -> Reader:
+def _open_reader(path: Location) -> Reader:
     # Back ends are imported as they are needed: wsidicom alone takes most of a second.
     with _failing_as_damage(path, "its header cannot be read"):
-        if is_zarr(path):
+        is_file = path.is_file()
+        is_dir = not is_file and path.is_dir()
+        if is_dir and is_zarr(path):
             from ki67dask.slides.readers.ngff import NgffReader
 
             return NgffReader(path)
-        if path.is_dir() and path.suffix.lower() == ".zarr":
+        if is_dir and path.suffix.lower() == ".zarr":
             raise damaged(path, "its Zarr metadata is missing, as in a half-written store")
-        start = b""
-        if path.is_file():
-            with path.open("rb") as file:
-                start = file.read(132)
-            if not start:
-                raise damaged(path, "it is empty")
-        if path.is_dir() or start[128:] == b"DICM":
+        start = first_bytes(path, 132) if is_file else b""
+        if is_file and not start:
+            raise damaged(path, "it is empty")
+        if is_dir or start[128:] == b"DICM":
             from ki67dask.slides.readers.dicom_series import series_of
 
             levels = series_of(path)
@@ -191,10 +199,13 @@ def _open_reader(path: Path) -> Reader:
         return _open_file(path, start)
 
 
-def _open_file(path: Path, start: bytes) -> Reader:
+def _open_file(path: Location, start: bytes) -> Reader:
     from ki67dask.slides.readers import picture, tiff, vendor
 
-    if vendor.vendor_of(path) not in (None, "aperio", "generic-tiff"):
+    if not isinstance(path, Path):
+        if path.suffix.lower() in _OPENSLIDE_ONLY:
+            raise only_local(path, f"in the {path.suffix[1:].upper()} format")
+    elif vendor.vendor_of(path) not in (None, "aperio", "generic-tiff"):
         return vendor.VendorReader(path)
     if preview := _PREVIEWS.get(path.suffix.lower()):
         raise SlideError(f"{path} is only a preview: {preview}.")
@@ -204,6 +215,8 @@ def _open_file(path: Path, start: bytes) -> Reader:
             return reader
         with closing(reader):  # These tiles do not say that they are YCbCr; OpenSlide knows.
             reader.check_whole()
+        if not isinstance(path, Path):
+            raise only_local(path, "in Aperio's YCbCr JPEG 2000")
         return vendor.VendorReader(path)
     if start.startswith(tuple(picture.KINDS)):
         return picture.PictureReader(path)
@@ -214,10 +227,11 @@ def _open_file(path: Path, start: bytes) -> Reader:
 
 
 @contextmanager
-def _failing_as_damage(path: Path, what: str) -> Iterator[None]:
+def _failing_as_damage(path: Location, what: str) -> Iterator[None]:
     """Decoders fail in every way on a broken file, and their messages may quote its metadata."""
     try:
-        yield
+        with no_hidden_failure():
+            yield
     except Ki67Error:
         raise
     except PermissionError as error:

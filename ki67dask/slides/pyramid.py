@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import cv2
@@ -13,6 +11,7 @@ from numpy.typing import NDArray
 
 from ki67dask.errors import SlideError
 from ki67dask.geometry import Box
+from ki67dask.locations import AnyPath, Location, locate
 from ki67dask.slides.ome_zarr import check_stamp, level_bounds, open_group, open_level, read_box
 from ki67dask.slides.opener import is_zarr
 
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Pyramid:
-    path: Path
+    path: Location
     bounds: Box
     mpp: tuple[float, float] | None  # a pixel's width and height at level 0
     scale: tuple[float, float] = (1.0, 1.0)  # the same, in pixels of the source slide
@@ -65,9 +64,9 @@ class Pyramid:
         return levels
 
 
-def open_pyramid(path: str | PathLike[str]) -> Pyramid:
+def open_pyramid(path: AnyPath) -> Pyramid:
     """Open a store from `convert`, or the working pyramid in a slide's result folder."""
-    path = Path(path).absolute()
+    path = locate(path)
     ours = check_stamp(path, dict(open_group(path, "r").attrs)) if is_zarr(path) else {}
     if not ours:
         raise SlideError(f"{path} is not a pyramid that ki67dask wrote; convert it first.")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from shapely.geometry import shape
 
 from ki67dask.errors import UsageError
 from ki67dask.geometry import Box
+from ki67dask.locations import Location
 
 # An outline traced by a pixel classifier has some 100,000 vertices.
 MAX_VERTICES = 2_000_000
@@ -55,7 +55,7 @@ class Region:
         return inside
 
 
-def read_features(path: Path) -> tuple[list[dict[str, Any]], str]:
+def read_features(path: Location) -> tuple[list[dict[str, Any]], str]:
     """The features of a GeoJSON file in any of QuPath's layouts, and the file's hash."""
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -82,7 +82,7 @@ def class_of(feature: dict[str, Any]) -> str:
     return ": ".join(classification) if isinstance(classification, list) else str(classification)
 
 
-def read_region(path: Path) -> Region:
+def read_region(path: Location) -> Region:
     """All annotations' areas, less those classed `Ignore*`; with those alone, all but them."""
     features, sha256 = read_features(path)
     kept, ignored, classes = [], [], set()
@@ -116,14 +116,14 @@ def read_region(path: Path) -> Region:
     return Region(area, sha256, tuple(sorted(classes)))
 
 
-def not_geojson(path: Path) -> UsageError:
+def not_geojson(path: Location) -> UsageError:
     return UsageError(
         f"{path} is not valid GeoJSON; in QuPath, use File > Export objects as GeoJSON, "
         "without compression."
     )
 
 
-def _too_large(path: Path) -> UsageError:
+def _too_large(path: Location) -> UsageError:
     return UsageError(
         f"{path} is past the limit of {MAX_VERTICES:,} vertices and {MAX_BYTES // 10**6} MB; "
         "export the annotations alone, without detections, or simplify them."

@@ -4,16 +4,19 @@ It is made from full resolution in one pass, never from the file's own lower lev
 anywhere is found, and a converted slide scores exactly as its source does.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from ki67dask.cluster.pool import Pool
+from ki67dask.files import move, remove
 from ki67dask.geometry import Box
+from ki67dask.locations import Location
 from ki67dask.slides import ome_zarr
 from ki67dask.slides.header import Pixels
 from ki67dask.slides.ome_zarr import CHUNK_PX
@@ -23,6 +26,7 @@ from ki67dask.slides.survey import Survey, survey_chunk
 from ki67dask.slides.unscanned import unscanned
 
 ANALYSIS_MPP = 0.5
+_FILES_BYTES = 2**15  # for each chunk and level: padding, metadata, folders and part-filled blocks
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ class Resampling:
         return Box(x, y, x + width, y + height)
 
 
-def write_working_pyramid(slide: Slide, path: Path, pool: Pool) -> tuple[Pyramid, Survey]:
+def write_working_pyramid(slide: Slide, path: Location, pool: Pool) -> tuple[Pyramid, Survey]:
     """Write the pyramid of an RGB slide at `path`, and survey it on the way."""
     mpp = slide.require_mpp()
     resampling = Resampling.for_pixel_size(mpp)
@@ -81,7 +85,7 @@ def write_working_pyramid(slide: Slide, path: Path, pool: Pool) -> tuple[Pyramid
     if slide.header.dtype != "uint8":
         (full,) = pool.run("Finding the bit depth", full_scale, [slide])
     survey, written = Survey(bounds), []
-    task = partial(_write_pieces, slide, resampling, path, full)
+    task = partial(_read_slide, slide, resampling, path, full)
     for part, chunks in pool.map("Reading the slide", task, slide.pieces(resampling.source_px)):
         survey.add(part)
         written += chunks
@@ -95,6 +99,34 @@ def write_working_pyramid(slide: Slide, path: Path, pool: Pool) -> tuple[Pyramid
         ome | ome_zarr.stamp("working", complete=True, mpp=pyramid.mpp, scale=scale)
     )
     return pyramid, survey
+
+
+def working_bytes(slide: Slide) -> int:
+    """The most that a slide's working pyramid and class map can take on disk.
+
+    It is reached by noise from edge to edge. A slide that cannot be scored takes none.
+    """
+    if not slide.mpp or slide.header.colour != "rgb":
+        return 0
+    levels = ome_zarr.level_bounds(Resampling.for_pixel_size(slide.mpp).to_working(slide.bounds))
+    pixels = sum(box.width * box.height for box in levels)
+    chunks = sum(math.prod(box.coarser(CHUNK_PX).shape) for box in levels)
+    return 4 * pixels + _FILES_BYTES * (chunks + len(levels))
+
+
+def detach_labels(store: Location, name: str, target: Location) -> None:
+    """Move the label image `name` out of `store`, to stand alone at the absent `target`."""
+    move(store / "labels" / name, target)
+    image = ome_zarr.open_group(target, "r+", 3)
+    ome: Any = image.attrs["ome"]
+    ome["image-label"].pop("source", None)
+    image.update_attributes({"ome": ome})
+    labels = ome_zarr.open_group(store / "labels", "r+", 3)
+    listed: Any = labels.attrs["ome"]
+    if others := [other for other in listed["labels"] if other != name]:
+        labels.update_attributes(ome_zarr.ome_attributes(3, labels=others))
+    else:
+        remove(store / "labels")
 
 
 def full_scale(slide: Slide) -> int:
@@ -116,8 +148,8 @@ def to_eight_bits(pixels: Pixels, full: int) -> NDArray[np.uint8]:
     return np.asarray(scaled, np.uint8)
 
 
-def _write_pieces(
-    slide: Slide, resampling: Resampling, path: Path, full: int, pieces: list[Box]
+def _read_slide(
+    slide: Slide, resampling: Resampling, path: Location, full: int, pieces: list[Box]
 ) -> tuple[Survey, list[Box]]:
     array = ome_zarr.open_level(path, 0)
     whole = Box(pieces[0].x0, pieces[0].y0, pieces[-1].x1, pieces[-1].y1)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import errno
-from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ki67dask.errors import Ki67Error, UsageError
 from ki67dask.files import make_writable_folder
+from ki67dask.locations import AnyPath, locate
 from ki67dask.slides.conversion import Conversion
 from ki67dask.slides.ome_zarr import ZarrFormat
 from ki67dask.slides.opener import open_slide
@@ -20,8 +19,8 @@ if TYPE_CHECKING:
 
 
 def convert(
-    slide: str | PathLike[str],
-    out: str | PathLike[str],
+    slide: AnyPath,
+    out: AnyPath,
     *,
     mpp: float | None = None,
     zarr_format: ZarrFormat = 3,
@@ -36,7 +35,7 @@ def convert(
     mpp : The pixel size in µm, in place of the file's. With neither, the store states none.
     zarr_format : 3 writes OME-Zarr 0.5 with shards; 2 writes 0.4, which QuPath opens.
     """
-    watcher, out = watcher or Watcher(), Path(out).absolute()
+    watcher, out = watcher or Watcher(), locate(out)
     if zarr_format not in (2, 3):
         raise UsageError("--zarr-format must be 2 (for QuPath) or 3.")
     check_cluster(workers, client, "cpu")
@@ -53,7 +52,7 @@ def convert(
     pixels = source.bounds.width * source.bounds.height
     try:
         with working_pool(workers, client, watcher, pixels=pixels) as pool:
-            conversion.run(pool)
+            conversion.run(pool, watcher.note)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise Ki67Error(

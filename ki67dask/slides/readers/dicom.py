@@ -1,7 +1,5 @@
 """DICOM whole-slide images, through wsidicom."""
 
-import warnings
-
 import numpy as np
 from wsidicom import WsiDicom
 from wsidicom.config import Settings
@@ -10,6 +8,7 @@ from ki67dask.geometry import Box, ceil_div
 from ki67dask.slides.header import Header, Pixels, damaged, place, several_images
 from ki67dask.slides.pixel_size import StatedSize
 from ki67dask.slides.readers.dicom_series import Instance
+from ki67dask.slides.readers.quiet import quietly
 from ki67dask.slides.readers.samples import check_jpeg
 
 # Each tile is read once, so the default caches would only hold memory.
@@ -29,7 +28,7 @@ class DicomReader:
             raise several_images(base.path.parent, "several scanned areas in one DICOM series")
         self.files = [file.path for file in parts]
         try:
-            with warnings.catch_warnings(action="ignore"):  # They quote the values of tags.
+            with quietly():
                 self._slide = WsiDicom.open(self.files, settings=_SETTINGS)
         except Exception as error:
             raise damaged(base.path, "its frames cannot be found") from error

@@ -1,15 +1,16 @@
 """Sort the DICOM files of a folder into slides, by their headers. No patient tag is read."""
 
-import warnings
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 
 import pydicom
 from pydicom.uid import JPEGBaseline8Bit, VLWholeSlideMicroscopyImageStorage
 
 from ki67dask.errors import SlideError
+from ki67dask.listing import Stamp, files_in, first_bytes, stamp_of
+from ki67dask.locations import Location, StorageError, no_hidden_failure
 from ki67dask.slides.header import damaged
+from ki67dask.slides.readers.quiet import quietly
 
 _TAGS = [
     *("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "PyramidUID", "ImageType"),
@@ -22,7 +23,7 @@ _TAGS = [
 class Instance:
     """One file of a whole-slide series."""
 
-    path: Path
+    path: Location
     uid: str
     series: tuple[str, str]
     is_level: bool  # not a label, overview or thumbnail
@@ -35,21 +36,17 @@ class Instance:
     jpeg: bool
 
 
-def is_dicom(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(132)[128:] == b"DICM"
-
-
-def read_instance(path: Path) -> Instance | None:
-    """None for a DICOM file that is not a whole-slide image."""
-    return _read_instance(path, path.stat().st_mtime_ns, path.stat().st_size)
+@lru_cache(maxsize=8192)
+def _is_dicom(path: Location, stamp: Stamp) -> bool:
+    return first_bytes(path, 132)[128:] == b"DICM"
 
 
 @lru_cache(maxsize=8192)  # Each slide of a folder looks at all of the folder's headers.
-def _read_instance(path: Path, *stamp: int) -> Instance | None:
+def _read_instance(path: Location, stamp: Stamp) -> Instance | None:
+    """None for a DICOM file that is not a whole-slide image."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # They quote the values of tags.
-            tags = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=_TAGS)
+        with no_hidden_failure(), path.open("rb") as file, quietly():
+            tags = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=_TAGS)
             if tags.file_meta.MediaStorageSOPClassUID != VLWholeSlideMicroscopyImageStorage:
                 return None
             return Instance(
@@ -69,6 +66,8 @@ def _read_instance(path: Path, *stamp: int) -> Instance | None:
                 fully_tiled=tags.get("DimensionOrganizationType") == "TILED_FULL",
                 jpeg=tags.file_meta.TransferSyntaxUID == JPEGBaseline8Bit,
             )
+    except StorageError:
+        raise
     except Exception as error:
         raise damaged(path, "its DICOM header cannot be read") from error
 
@@ -82,16 +81,16 @@ def _mpp(tags: pydicom.Dataset) -> tuple[float, float] | None:
     return 1000 * float(x), 1000 * float(y)
 
 
-def find_series(folder: Path) -> tuple[list[list[Instance]], list[Path]]:
+def find_series(folder: Location) -> tuple[list[list[Instance]], list[Location]]:
     """The levels of each slide in `folder`, largest first, and the files that cannot be read."""
     series: dict[tuple[str, str], dict[str, Instance]] = {}
     unreadable = []
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or not path.is_file():
+    for path, stamp in files_in(folder).items():
+        if path.name.startswith("."):
             continue
         try:
-            if path.suffix.lower() == ".dcm" or is_dicom(path):
-                instance = read_instance(path)
+            if path.suffix.lower() == ".dcm" or _is_dicom(path, stamp):
+                instance = _read_instance(path, stamp)
                 if instance and instance.is_level:
                     series.setdefault(instance.series, {}).setdefault(instance.uid, instance)
         except SlideError:
@@ -102,11 +101,12 @@ def find_series(folder: Path) -> tuple[list[list[Instance]], list[Path]]:
     return levels, unreadable
 
 
-def series_of(path: Path) -> list[Instance]:
+def series_of(path: Location) -> list[Instance]:
     """The levels of the slide that `path`, a folder or any one of its files, stands for."""
-    found, unreadable = find_series(path if path.is_dir() else path.parent)
-    if path.is_file():
-        own = read_instance(path)
+    is_file = path.is_file()
+    found, unreadable = find_series(path.parent if is_file else path)
+    if is_file:
+        own = _read_instance(path, stamp_of(path))
         if own is None:
             raise SlideError(f"{path} is DICOM but not a whole-slide image; give a slide's file.")
         found = [levels for levels in found if levels[0].series[0] == own.series[0]]

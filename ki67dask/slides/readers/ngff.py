@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,26 @@ import zarr
 
 from ki67dask.errors import SlideError
 from ki67dask.geometry import Box, ceil_div
+from ki67dask.listing import Stamp, files_below
+from ki67dask.locations import Location
 from ki67dask.slides.header import Header, Pixels, damaged, place, several_images
-from ki67dask.slides.ome_zarr import check_stamp
+from ki67dask.slides.ome_zarr import check_stamp, open_group
 from ki67dask.slides.pixel_size import MICROMETRES, StatedSize
 from ki67dask.slides.readers.samples import NOT_THE_SLIDE, read_channels
 
 
 class NgffReader:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         self._path = path
-        group = zarr.open_group(zarr.storage.LocalStore(path, read_only=True), mode="r")
+        if str(path).startswith("http"):
+            raise SlideError(
+                f"{path} cannot be listed over HTTP, so a missing chunk would go unseen; give its "
+                "URL in the bucket, or a downloaded copy."
+            )
+        group = open_group(path, "r")
         stamp = check_stamp(path, dict(group.attrs))
+        if stamp.get("kind") == "classes":
+            raise SlideError(f"{path} is a class map that ki67dask wrote; give the slide itself.")
         if "bioformats2raw.layout" in _ome(group):
             group = _scan_of(path, group)
         ome = _ome(group)
@@ -52,21 +61,26 @@ class NgffReader:
         )
         self._dense = stamp.get("kind") == "slide"
 
+    @cached_property
+    def stamps(self) -> dict[Location, Stamp]:
+        """From one listing: a store has too many files to ask after each."""
+        return files_below(self._path / self._array.path)
+
     @property
-    def files(self) -> list[Path]:
-        folder = self._path / self._array.path
-        return sorted(file for file in folder.rglob("*") if file.is_file())
+    def files(self) -> list[Location]:
+        return list(self.stamps)
 
     def check_whole(self) -> None:
         """`convert` writes every chunk. Other tools may leave out a place, but not one colour."""
         if self._dense or self.header.colour == "rgb":
-            for box, stored in self._stored(Box(0, 0, *self.header.levels[0])):
+            for box, files in self._chunk_files(Box(0, 0, *self.header.levels[0])):
+                stored = [file in self.stamps for file in files]
                 if not all(stored) and (self._dense or any(stored)):
                     raise damaged(self._path, f"the file for {place(box)} is missing")
 
-    def _stored(self, box: Box) -> Iterator[tuple[Box, list[bool]]]:
-        """Each chunk or shard that `box` touches, and whether each channel's file is there."""
-        array = self._array
+    def _chunk_files(self, box: Box) -> Iterator[tuple[Box, list[Location]]]:
+        """Each chunk or shard that `box` touches, and where each channel's file would be."""
+        array, folder = self._array, self._path / self._array.path
         unit = dict(zip(self._axes, array.shards or array.chunks, strict=True))
         width, height = unit["x"], unit["y"]
         channels = {channel // unit.get("c", 1) for channel in self._order}
@@ -78,7 +92,7 @@ class NgffReader:
                     for at in places
                 ]
                 part = Box(column * width, row * height, (column + 1) * width, (row + 1) * height)
-                yield part.clipped(box), [(self._path / array.path / key).is_file() for key in keys]
+                yield part.clipped(box), [folder / key for key in keys]
 
     def read(self, box: Box) -> Pixels:
         window = {"c": slice(None), "y": box.slices[0], "x": box.slices[1]}
@@ -87,9 +101,12 @@ class NgffReader:
         samples = np.atleast_3d(samples.transpose([kept.index(a) for a in "yxc" if a in kept]))
         planes = [samples[..., channel] for channel in self._order]
         pixels = np.stack(planes, axis=-1, dtype=self.header.dtype)
-        for part, stored in self._stored(box):
-            if self.header.colour == "rgb" and not any(stored):
-                pixels[part.within(box)] = np.iinfo(pixels.dtype).max
+        fill, white = self._array.fill_value or 0, np.iinfo(pixels.dtype).max
+        if self.header.colour == "rgb" and fill != white:
+            for part, files in self._chunk_files(box):
+                chunk = pixels[part.within(box)]
+                if (chunk[0] == fill).all() and not any(file.is_file() for file in files):
+                    chunk[:] = white
         return pixels
 
     def close(self) -> None:
@@ -102,7 +119,7 @@ def _ome(group: zarr.Group) -> dict[str, Any]:
     return dict(attributes.get("ome", attributes))
 
 
-def _scan_of(path: Path, root: zarr.Group) -> zarr.Group:
+def _scan_of(path: Location, root: zarr.Group) -> zarr.Group:
     """bioformats2raw keeps the scan, the label and the macro image as numbered groups."""
 
     scans = [

@@ -1,8 +1,9 @@
 """Plain pictures: PNG, JPEG, BMP, WebP and JPEG 2000."""
 
 from functools import cached_property
+from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import imagecodecs
 import numpy as np
@@ -17,6 +18,8 @@ from PIL import (
 )
 
 from ki67dask.geometry import Box
+from ki67dask.listing import first_bytes
+from ki67dask.locations import Location
 from ki67dask.slides.header import Header, Pixels
 from ki67dask.slides.pixel_size import MICROMETRES, StatedSize
 from ki67dask.slides.readers.samples import check_jpeg, over_white
@@ -33,13 +36,12 @@ _BAND_PIXELS = 2**24
 
 
 class PictureReader:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         self.files = [path]
-        with path.open("rb") as file:
-            start = file.read(32)
+        start = first_bytes(path, 32)
         self._kind = next(kind for magic, kind in KINDS.items() if start.startswith(magic))
         self._deep = self._kind.format == "PNG" and start[24:25] == b"\x10"  # IHDR's bit depth
-        with self._kind(path) as image:
+        with path.open("rb") as file, self._kind(file) as image:
             grey = image.mode in ("1", "L", "LA", "I", "I;16") or (self._deep and start[25] == 4)
             dpi = [float(value) for value in image.info.get("dpi", (0, 0))]
             inch = MICROMETRES["inch"]
@@ -65,9 +67,15 @@ class PictureReader:
         path = self.files[0]
         if self._deep:  # Pillow would drop the low byte.
             return self._flatten(imagecodecs.png_decode(path.read_bytes()))
-        if self._kind.format == "JPEG":
-            check_jpeg(path.read_bytes())
-        with self._kind(path) as image:
+        # All of it is needed, so a remote one is fetched in one request.
+        with path.open("rb") if isinstance(path, Path) else BytesIO(path.read_bytes()) as file:
+            if self._kind.format == "JPEG":
+                check_jpeg(file.read())
+                file.seek(0)
+            return self._decode(file)
+
+    def _decode(self, file: IO[bytes]) -> NDArray[Any]:
+        with self._kind(file) as image:
             image.load()
             width, height = image.size
             mode = "RGB" if self.header.channels == 3 else "L"

@@ -4,6 +4,7 @@ tiffslide opens the file, but tiles are decoded here one by one: its own `read_r
 black for an absent tile, and cannot say which tile was damaged.
 """
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,23 @@ from tiffslide import TiffSlide
 
 from ki67dask.errors import SlideError
 from ki67dask.geometry import Box, ceil_div
-from ki67dask.slides.header import Colour, Header, Pixels, damaged, place, several_images
+from ki67dask.locations import Location
+from ki67dask.slides.header import (
+    Colour,
+    Header,
+    Pixels,
+    damaged,
+    only_local,
+    place,
+    several_images,
+)
 from ki67dask.slides.readers.samples import check_jpeg, over_white, read_channels
-from ki67dask.slides.readers.tiff_metadata import channel_names, choose_series, stated_size
+from ki67dask.slides.readers.tiff_metadata import (
+    channel_names,
+    choose_series,
+    stated_size,
+    vendor_by_tags,
+)
 
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _COLOURED = (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR, PHOTOMETRIC.PALETTE)
@@ -26,9 +41,9 @@ _LARGE_SEGMENT_PX = 4096**2
 
 
 class TiffReader:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         self.files, self._path = [path], path
-        self._stream = path.open("rb")  # tiffslide would read "::" or "*" in a name as a URL
+        self._stream: Any = path.open("rb")  # tiffslide takes "::" or "*" in a name for a URL
         self._large: dict[tuple[int, int], NDArray[Any]] = {}
         try:
             self.header = self._open()
@@ -40,6 +55,8 @@ class TiffReader:
         slide = TiffSlide(self._stream)
         file: Any = slide.ts_tifffile
         self._check_page_chain(file)
+        if not isinstance(self._path, Path) and (vendor := vendor_by_tags(file)):
+            raise only_local(self._path, f"in {vendor}'s format")
         index = choose_series(self._path, file)
         series = file.series[index]
         self._key = key = series.keyframe
@@ -88,7 +105,7 @@ class TiffReader:
 
     def _check_page_chain(self, file: Any) -> None:
         """tifffile stops quietly at a page that lies past the end of the file."""
-        size = self._path.stat().st_size
+        size = self._stream.seek(0, os.SEEK_END)
         if len(file.pages):
             self._stream.seek(file.pages.next_page_offset)
             ends = self._stream.read(file.tiff.offsetsize) == bytes(file.tiff.offsetsize)
@@ -98,7 +115,7 @@ class TiffReader:
 
     def check_whole(self) -> None:
         """Fail a truncated file now, not after reading most of it."""
-        size = self._path.stat().st_size
+        size = self._stream.seek(0, os.SEEK_END)
         columns, rows = self._grid
         for page in self._pages:
             planes = self._key.shaped[0]

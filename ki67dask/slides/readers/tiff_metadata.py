@@ -1,12 +1,12 @@
 """Which of a TIFF file's images is the slide, and what the file says of its pixels."""
 
 import re
-from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 from tiffslide import TiffSlide
 
+from ki67dask.locations import Location
 from ki67dask.slides.header import several_images
 from ki67dask.slides.pixel_size import MICROMETRES, StatedSize
 from ki67dask.slides.readers.samples import NOT_THE_SLIDE
@@ -14,7 +14,23 @@ from ki67dask.slides.readers.samples import NOT_THE_SLIDE
 _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 
 
-def choose_series(path: Path, file: Any) -> int:
+def vendor_by_tags(file: Any) -> str | None:
+    """The maker of a TIFF whose tiles only OpenSlide puts together, for when it cannot be asked."""
+    page = file.pages.first
+    xmp = b"".join(tag.value for tag in page.tags.getall(700, []) if isinstance(tag.value, bytes))
+    signs = {
+        "Hamamatsu": file.is_ndpi,
+        "Leica": "leica-microsystems.com/scn" in page.description,
+        "Ventana": b"<iScan" in xmp,
+        "Philips": page.software.startswith("Philips") and "DPUfsImport" in page.description,
+        "Trestle": page.software.startswith("MedScan"),
+        "Huron": str(page.tags.valueof("Make", "")).startswith("Huron"),
+        "Argos": "Argos.Scan.Metadata" in str(page.tags.valueof(65000, "")),
+    }
+    return next((vendor for vendor, found in signs.items() if found), None)
+
+
+def choose_series(path: Location, file: Any) -> int:
     """The largest image that is no label or macro. Two scans in one file are refused."""
     if file.is_svs or file.is_qpi:
         return 0

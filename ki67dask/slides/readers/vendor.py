@@ -6,6 +6,7 @@ import numpy as np
 import openslide
 
 from ki67dask.geometry import Box, ceil_div
+from ki67dask.locations import Location
 from ki67dask.slides.header import Header, Pixels
 from ki67dask.slides.pixel_size import StatedSize
 from ki67dask.slides.readers.samples import over_white
@@ -24,7 +25,7 @@ class VendorReader:
         known = self._slide.properties
         vendor = known["openslide.vendor"]
         parts = sorted(path.with_suffix("").iterdir()) if vendor == "mirax" else []
-        self.files = [path, *parts]
+        self.files: list[Location] = [path, *parts]
         # QuPath's origin is the corner of the scanned area, so that is ours.
         self._x, self._y = (int(known.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
         width = int(known.get("openslide.bounds-width", self._slide.dimensions[0]))
