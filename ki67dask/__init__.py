@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from ki67dask.workflows.cohort import score
     from ki67dask.workflows.convert import convert
     from ki67dask.workflows.evaluate import evaluate
+    from ki67dask.workflows.planning import plan
+    from ki67dask.workflows.remote import Remote
     from ki67dask.workflows.running import Watcher
     from ki67dask.workflows.settings import Settings
     from ki67dask.workflows.train import train
@@ -25,6 +27,7 @@ __all__ = [
     "Box",
     "Ki67Error",
     "PixelSizeError",
+    "Remote",
     "Settings",
     "Shape",
     "SlideError",
@@ -34,6 +37,7 @@ __all__ = [
     "evaluate",
     "open_pyramid",
     "open_slide",
+    "plan",
     "score",
     "train",
 ]
@@ -41,6 +45,7 @@ __all__ = [
 # Imported on first use, so that `ki67dask --help` does not wait for Dask and PyTorch.
 _HOMES = {
     "Box": "geometry",
+    "Remote": "workflows.remote",
     "Settings": "workflows.settings",
     "Shape": "nuclei.shape",
     "Watcher": "workflows.running",
@@ -48,6 +53,7 @@ _HOMES = {
     "evaluate": "workflows.evaluate",
     "open_pyramid": "slides.pyramid",
     "open_slide": "slides.opener",
+    "plan": "workflows.planning",
     "score": "workflows.cohort",
     "train": "workflows.train",
 }

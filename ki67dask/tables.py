@@ -5,15 +5,19 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from ki67dask.errors import UsageError
+from ki67dask.locations import Location
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 MAX_BYTES = 100 * 10**6  # some 3 million marked nuclei
 _TITLE_ROWS = 30  # how far down the header may be
+_LISTED = 1000  # problems
+# What starts as a formula does, except a negative number and a score such as "-" or "++".
+_FORMULA = re.compile(r"(?!(-\d+([.,]\d+)?|[-+]+)\Z)[-+=@\t\r]")
 _EITHER_WAY = r"-?[1-9]\d{0,2}[.,]\d{3}"
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—")
 
@@ -22,6 +26,7 @@ _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—")
 class Row:
     number: int  # as a spreadsheet shows it
     cells: dict[str, str]  # by column name in lower case
+    others: dict[str, str] = field(default_factory=dict)  # not asked for; by header as typed
 
     def text(self, column: str) -> str:
         return self.cells.get(column, "")
@@ -68,8 +73,17 @@ def decimal_marks(numbers: Iterable[str]) -> str:
     return shown.pop() if len(shown) == 1 else ""
 
 
-def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
-    """The rows under the first line that names all `required` columns. Every cell stays text."""
+def read_table(
+    path: Location,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    *,
+    problems: list[tuple[int, str]] | None = None,
+) -> list[Row]:
+    """The rows under the first line that names all `required` columns. Every cell stays text.
+
+    Rows that cannot be read are refused, or added to `problems` for the caller to refuse.
+    """
     for lines in _readings(path):
         for start, line in enumerate(lines[:_TITLE_ROWS]):
             header = [_column_name(cell) for cell in line]
@@ -77,14 +91,18 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
                 for name in (*required, *optional):
                     if header.count(name) > 1:
                         raise UsageError(f"{path} has two columns named {name}; remove one.")
-                return _rows(path, header, lines, start)
+                own: list[tuple[int, str]] = []
+                known = {*required, *optional}
+                rows = _rows(lines, start, known, own if problems is None else problems)
+                refuse_rows(path, own)
+                return rows
     raise UsageError(
         f"{path} has no header row with the column{'s' * (len(required) > 1)} "
         f"{', '.join(required)}; add one, or give another file."
     )
 
 
-def _readings(path: Path) -> Iterable[list[list[str]]]:
+def _readings(path: Location) -> Iterable[list[list[str]]]:
     """The file's cells with each separator in turn, or a workbook's sheet by sheet."""
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -92,11 +110,13 @@ def _readings(path: Path) -> Iterable[list[list[str]]]:
         if path.suffix.lower() == ".xlsx":
             yield from _sheets(path)
             return
-        text = path.read_text("utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise UsageError(f'{path} is not UTF-8 text; save it as "CSV UTF-8" or xlsx.') from error
     except OSError as error:
-        raise UsageError(f"Cannot read {path} ({error.strerror}); check the path.") from error
+        raise UsageError(
+            f"Cannot read {path} ({error.strerror or error}); check the path."
+        ) from error
     top = text[:20_000]
     for separator in sorted(",;\t|", key=lambda separator: separator not in top):
         try:
@@ -105,18 +125,33 @@ def _readings(path: Path) -> Iterable[list[list[str]]]:
             continue
 
 
-def _sheets(path: Path) -> list[list[list[str]]]:
+def _sheets(path: Location) -> list[list[list[str]]]:
     import openpyxl
 
     def shown(cell: Any) -> str:
         if isinstance(cell.value, int) and re.fullmatch("0+", cell.number_format):
             return str(cell.value).zfill(len(cell.number_format))  # 7 shown as 007
+        if isinstance(cell.value, datetime):
+            return str(cell.value).removesuffix(" 00:00:00")
         return "" if cell.value is None else str(cell.value)
+
+    def lines(sheet: Any) -> list[list[str]]:
+        sheet.reset_dimensions()  # Some programs state them wrongly, which would lose rows.
+        cells = [[shown(cell) for cell in row] for row in sheet.rows]
+        # A cell merged down over a patient's rows holds for each. Read-only sheets hide merges.
+        with sheet._get_source() as xml:
+            merges = re.findall(rb'mergeCell ref="(\w+:\w+)"', xml.read())
+        for merge in merges:
+            column, top, _, bottom = openpyxl.utils.range_boundaries(merge.decode())
+            merged = cells[top - 1 : bottom]
+            for line in merged:
+                line += [""] * (column - len(line))
+                line[column - 1] = merged[0][column - 1]
+        return cells
 
     try:
         with path.open("rb") as file:
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            return [[[shown(cell) for cell in row] for row in sheet.rows] for sheet in book]
+            return list(map(lines, openpyxl.load_workbook(file, read_only=True, data_only=True)))
     except Exception as error:
         raise UsageError(f"{path} is not a readable workbook; save it again, or as CSV.") from error
 
@@ -130,27 +165,37 @@ def _column_name(cell: str) -> str:
     return re.sub(r"\s*[(\[].*[)\]]$", "", unicodedata.normalize("NFC", _clean(cell))).lower()
 
 
-def _rows(path: Path, header: list[str], lines: list[list[str]], start: int) -> list[Row]:
+def _rows(
+    lines: list[list[str]], start: int, known: set[str], problems: list[tuple[int, str]]
+) -> list[Row]:
+    header = [_column_name(cell) for cell in lines[start]]
+    width = max(index for index, cell in enumerate(lines[start]) if _clean(cell)) + 1
+    others: dict[str, int] = {}
+    for index, title in enumerate(map(_clean, lines[start])):
+        if title and header[index] not in known:
+            others[f"{title} (column {index + 1})" if title in others else title] = index
     rows = []
-    width = max(index for index, name in enumerate(header) if name) + 1
     for number, line in enumerate(lines[start + 1 :], start + 2):
-        cells = [_clean(cell) for cell in line]
-        if not any(cells) or [cell.lower() for cell in cells] == header:
+        cells = [_clean(cell) for cell in line] + [""] * (width - len(line))
+        if not any(cells) or cells[:width] == [_clean(cell) for cell in lines[start][:width]]:
             continue
         if any(cells[width:]):
-            raise UsageError(
-                f"{path}, row {number}, has more cells than the header; put quotes round a cell "
-                "that holds the separator, such as a decimal comma."
+            problem = (
+                "it has more cells than the header; put quotes round a cell that holds the "
+                "separator, such as a decimal comma"
             )
-        rows.append(Row(number, {n: cell for n, cell in zip(header, cells, strict=False) if n}))
+            problems.append((number, problem))
+            continue
+        own = dict(zip(header, cells, strict=False))
+        rows.append(Row(number, own, {title: cells[index] for title, index in others.items()}))
     return rows
 
 
-def refuse_rows(path: Path, problems: Sequence[tuple[int, str]]) -> None:
+def refuse_rows(path: Location, problems: Sequence[tuple[int, str]]) -> None:
     """Raise one error for all (row, problem) of a table, if there are any."""
     if problems:
-        lines = [f"  row {number}: {problem}" for number, problem in sorted(problems)[:50]]
-        lines += [f"  and {len(problems) - 50} more"] * (len(problems) > 50)
+        lines = [f"  row {number}: {problem}" for number, problem in sorted(problems)[:_LISTED]]
+        lines += [f"  and {len(problems) - _LISTED} more"] * (len(problems) > _LISTED)
         raise UsageError("\n".join([f"{path} needs correcting:", *lines]))
 
 
@@ -158,8 +203,7 @@ def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> str:
     """CSV in which None is empty, and no text can run as a spreadsheet's formula."""
 
     def cell(value: Any) -> Any:
-        is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-        return f"'{value}" if is_formula else value
+        return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\r\n")

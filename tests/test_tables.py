@@ -46,7 +46,7 @@ def test_a_workbook_reads_as_it_is_shown(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"path,mpp\na.svs,0,25", "row 2, has more cells"),
+        (b"path,mpp\na.svs,0,25", "row 2: it has more cells"),
         (b"file\na.svs", "no header row with the column path"),
         (b"path,Path\na,b", "two columns"),
         ("path\nMüller.svs".encode("cp1252"), "not UTF-8"),

@@ -1,6 +1,7 @@
 """The `ki67dask` program, and its exit statuses."""
 
 import logging
+import signal
 import sys
 from importlib.metadata import version as installed
 from typing import Annotated
@@ -40,6 +41,8 @@ def main() -> None:
     # These log a damaged file's metadata. What matters of it reaches the user as an error.
     for library in ("tifffile", "wsidicom", "pydicom"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
+    # A batch system or `kill` ends a run as Ctrl-C does, closing all that it started.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
         app()
     except Ki67Error as error:

@@ -20,8 +20,20 @@ Mpp = Annotated[
 Workers = Annotated[
     int | None, Option(metavar="N", help="Worker processes. [default: as cores and memory allow]")
 ]
+Scheduler = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Join a running cluster, by its address or scheduler file."),
+]
+TlsFile = Annotated[Path | None, Option(metavar="PEM", help="For a scheduler that uses TLS.")]
+ClusterFile = Annotated[
+    Path | None, Option(metavar="FILE", help="Start a cluster on SLURM or Kubernetes, from TOML.")
+]
+Timeout = Annotated[
+    float | None,
+    Option(parser=decimal, metavar="SECONDS", help="How long to wait for a cluster's workers."),
+]
 ModelFile = Annotated[
-    Path | None, Option(metavar="FILE", help="A model from `train`. [default: the bundled one]")
+    str | None, Option(metavar="FILE", help="A model from `train`. [default: the bundled one]")
 ]
 DabCutoff = Annotated[
     float | None,

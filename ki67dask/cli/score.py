@@ -1,28 +1,28 @@
-from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
 import ki67dask
-from ki67dask.cli.options import DabCutoff, Device, ModelFile, Mpp, Precision, Workers
+from ki67dask.cli import options
+from ki67dask.cli.config import Config
 from ki67dask.errors import UsageError
 
 
 def score(
     inputs: Annotated[
-        list[Path], Argument(metavar="INPUT...", help="Slides, folders or manifests.")
+        list[str], Argument(metavar="INPUT...", help="Slides, folders or manifests.")
     ],
-    out: Annotated[Path, Option(metavar="DIR", help="The folder for tables and reports.")],
-    mpp: Mpp = None,
+    out: Annotated[str, Option(metavar="DIR", help="The folder for tables and reports.")],
+    mpp: options.Mpp = None,
     roi: Annotated[
-        Path | None, Option(metavar="GEOJSON", help="Count only in these QuPath annotations.")
+        str | None, Option(metavar="GEOJSON", help="Count only in these QuPath annotations.")
     ] = None,
-    model: ModelFile = None,
+    model: options.ModelFile = None,
     method: Annotated[
         Literal["both", "nuclei", "pixels"],
         Option(case_sensitive=False, help="Count nuclei, measure stained pixels, or both."),
     ] = "both",
-    dab_cutoff: DabCutoff = None,
+    dab_cutoff: options.DabCutoff = None,
     k: Annotated[int, Option("--k", metavar="N", help="Colour clusters.")] = 6,
     colour_space: Annotated[
         Literal["hsv", "rgb", "lab"], Option(case_sensitive=False, help="Of the clusters.")
@@ -39,9 +39,25 @@ def score(
     block_px: Annotated[
         int, Option(metavar="N", help="Side of one task's block. It changes no result.")
     ] = 4096,
-    workers: Workers = None,
-    device: Device = "auto",
-    precision: Precision = "auto",
+    keep_pyramids: Annotated[
+        bool, Option("--keep-pyramids", help="Keep each slide's working pyramid.")
+    ] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="List the work and the disk that it needs, and stop.")
+    ] = False,
+    config: Config = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    tls_ca_file: options.TlsFile = None,
+    tls_cert: options.TlsFile = None,
+    tls_key: options.TlsFile = None,
+    cluster: options.ClusterFile = None,
+    timeout: options.Timeout = None,
+    performance_report: Annotated[
+        str | None, Option(metavar="FILE", help="Save Dask's performance report, as HTML.")
+    ] = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
 ) -> None:
     """Give each slide's Ki67 index, with a report.
 
@@ -59,17 +75,48 @@ def score(
         block_px=block_px,
         device=device,
         precision=precision,
+        keep_pyramids=keep_pyramids,
     )
+    remote = None
+    if any(
+        given is not None for given in (scheduler, tls_ca_file, tls_cert, tls_key, cluster, timeout)
+    ):
+        remote = ki67dask.Remote(
+            scheduler=scheduler,
+            tls_ca_file=tls_ca_file,
+            tls_cert=tls_cert,
+            tls_key=tls_key,
+            cluster=cluster,
+            timeout=timeout,
+        )
+    from ki67dask.cli.dry_run import print_plan
     from ki67dask.cli.terminal import terminal
+    from ki67dask.workflows.running import check_cluster
 
+    if dry_run:
+        check_cluster(workers, remote, "cpu")
+        plan = ki67dask.plan(inputs, out, mpp=mpp, roi=roi, settings=settings)
+        print_plan(plan, out, workers, remote)
+        return
     with terminal() as watcher:
         scores = ki67dask.score(
-            inputs, out, mpp=mpp, roi=roi, settings=settings, workers=workers, watcher=watcher
+            inputs,
+            out,
+            mpp=mpp,
+            roi=roi,
+            settings=settings,
+            workers=workers,
+            client=remote,
+            performance_report=performance_report,
+            watcher=watcher,
         )
+    out = out.rstrip("/")
     folders = scores.folder[scores.status != "failed"].tolist()
-    if folders:
-        print(f"Table: {out / 'scores.csv'}")
-        print(f"Report: {out / (folders[0] if len(folders) == 1 else '<slide>') / 'report.html'}")
+    print(f"Table: {out}/scores.csv")
+    if len(scores) > 1:
+        print(f"Reports: {out}/index.html")
+    elif folders:
+        print(f"Report: {out}/{folders[0]}/report.html")
     if len(folders) < len(scores):
         raise Exit(1)
 

@@ -1,17 +1,25 @@
-"""Progress on standard error: a bar on a terminal, and plain lines when piped."""
+"""Progress on standard error: bars on a terminal, and plain lines when piped."""
 
+import re
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Column
 
-from ki67dask.workflows.running import Watcher
+from ki67dask.workflows.running import Pace, Watcher
 from ki67dask.workflows.store import SlideScore
 
 _SECONDS_BETWEEN_LINES = 10
+
+
+def printable(text: str) -> str:
+    """A name from a file must not steer the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", text)
 
 
 def describe(score: SlideScore) -> str:
@@ -24,54 +32,81 @@ def describe(score: SlideScore) -> str:
     if score.pixel_percent is not None:
         parts.append(f"pixel ratio {score.pixel_percent:.1f}%")
     figures = "; ".join(parts) or score.status.replace("_", " ")
-    return f"{score.slide}: {figures}. {score.message}".rstrip()
+    return printable(f"{score.slide}: {figures}. {score.message}".rstrip())
+
+
+def describe_pace(pace: Pace) -> str:
+    text = f"{pace.done:,} of {pace.total:,} slides done"
+    if pace.seconds_left is None:
+        return text
+    left = f"about {timedelta(seconds=round(pace.seconds_left))} left"
+    return (
+        f"{text}; {3600 * pace.done / pace.seconds:,.0f} an hour, "
+        f"{pace.pixels / 1e6 / pace.seconds:,.1f} Mpx/s; "
+        + (left if pace.done < pace.total else f"took {timedelta(seconds=round(pace.seconds))}")
+    )
 
 
 class Terminal(Watcher):
-    def __init__(self, bar: Progress, *, scores: bool) -> None:
-        self._bar, self._scores = bar, scores
+    def __init__(self, bar: Progress) -> None:
+        self._bar = bar
         self._task = bar.add_task("", total=None, visible=False)
-        self._slide = ""
+        self._step = self._pace = ""
         self._last_line = -float("inf")
 
     def note(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
-    def slide_started(self, name: str, number: int, total: int) -> None:
-        self._slide = f"[{number}/{total}] {name}: "
-
     def progress(self, step: str, done: int, total: int) -> None:
-        if not self._bar.disable:
-            change = self._bar.update if done else self._bar.reset
+        step = printable(step)
+        if self._bar.disable:
+            self._line("; ".join(filter(None, [self._pace, f"{step} {done}/{total}"])))
+        else:
+            change = self._bar.update if step == self._step else self._bar.reset
             change(
                 self._task,
-                description=self._slide + step,
+                description=f"{self._pace}\n{step}".lstrip(),
                 completed=done,
                 total=total,
                 visible=True,
             )
-        elif time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+        self._step = step
+
+    def pace(self, pace: Pace) -> None:
+        if pace.total > 1:
+            self._pace = describe_pace(pace)
+            if pace.done == pace.total:
+                self.note(self._pace)
+            elif self._bar.disable and pace.done:
+                self._line(self._pace)
+
+    def _line(self, text: str) -> None:
+        if time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
-            self.note(f"{self._slide}{step} {done}/{total}")
+            self.note(text)
 
     def slide_done(self, score: SlideScore) -> None:
         if score.status == "failed":
-            self.note(f"error: {score.message}")
-        elif self._scores:
+            self.note(f"error: {printable(score.message)}")
+        else:
             print(describe(score), flush=True)
 
 
 @contextmanager
-def terminal(*, scores: bool = True) -> Iterator[Terminal]:
+def terminal() -> Iterator[Terminal]:
     console = Console(stderr=True)
+
+    def low() -> Column:
+        return Column(vertical="bottom", no_wrap=True)
+
     with Progress(
         TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
+        BarColumn(12, table_column=low()),
+        MofNCompleteColumn(table_column=low()),
+        TimeRemainingColumn(compact=True, table_column=low()),
         console=console,
         transient=True,
         redirect_stdout=sys.stdout.isatty(),
         disable=not console.is_terminal,
     ) as bar:
-        yield Terminal(bar, scores=scores)
+        yield Terminal(bar)

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from threading import Event
 from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
+from weakref import WeakKeyDictionary
 
 from ki67dask.cluster.local import GPU
-from ki67dask.errors import Ki67Error
+from ki67dask.errors import ClusterError, Ki67Error, WorkerCrashError
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -21,6 +26,10 @@ Progress = Callable[[str, int, int], None]  # the step, tasks done, tasks in all
 
 # Enough that a slow task does not idle the other workers; few enough to bound results in memory.
 ITEMS_IN_FLIGHT_PER_THREAD = 4
+LOST = (
+    "The connection to the Dask scheduler was lost; run the same command again, which keeps what "
+    "is finished."
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,8 @@ class Pool:
 
     client: Client | None = None
     progress: Progress | None = None
+    priority: int = 0  # where pools share workers, the higher goes first
+    stop: Event = field(default_factory=Event)  # set by another thread, to cancel the tasks
 
     def map(
         self, step: str, task: Callable[[Item], Result], items: Sequence[Item]
@@ -55,10 +66,7 @@ class Pool:
         No more than `window` items are begun and not yet collected.
         """
         if self.client:
-            threads = max(sum(self.client.nthreads().values()), 1)
-            results = _submit(
-                self.client, stages, items, window or ITEMS_IN_FLIGHT_PER_THREAD * threads
-            )
+            results = _submit(self, self.client, stages, items, window)
         else:
             results = map(partial(run_stages, stages), items)
         self._report(step, 0, len(items))
@@ -71,11 +79,34 @@ class Pool:
             self.progress(step, done, total)
 
 
-def worker_kinds(client: Client | None) -> tuple[list[str], list[str]]:
-    """The addresses of the workers that declare a GPU, and of the others."""
-    workers = client.scheduler_info(n_workers=-1)["workers"] if client else {}
-    gpus = [name for name, worker in workers.items() if worker["resources"].get(GPU, 0) >= 1]
-    return gpus, [name for name in workers if name not in gpus]
+@dataclass(frozen=True)
+class Workers:
+    gpus: list[str]  # the addresses of those that declare a GPU
+    others: list[str]
+    threads: int
+
+
+# Every step of every slide asks, and the scheduler's answer grows with the cluster.
+_counted: WeakKeyDictionary[Client, tuple[float, Workers]] = WeakKeyDictionary()
+
+
+def workers_of(client: Client | None, *, age_s: float = 0) -> Workers:
+    """The cluster's workers, as they were at most `age_s` ago."""
+    if client is None:
+        return Workers([], [], 0)
+    when, workers = _counted.get(client, (0.0, None))
+    if workers is None or time.monotonic() - when >= age_s:
+        if client.status != "running" or client.scheduler is None:
+            raise ClusterError(LOST)
+        try:
+            found = client.sync(client.scheduler.identity, n_workers=-1)["workers"]
+        except OSError as error:
+            raise ClusterError(LOST) from error
+        gpus = [name for name, worker in found.items() if worker["resources"].get(GPU, 0) >= 1]
+        others = [name for name in found if name not in gpus]
+        workers = Workers(gpus, others, sum(worker["nthreads"] for worker in found.values()))
+        _counted[client] = time.monotonic(), workers
+    return workers
 
 
 def run_stages(stages: Sequence[Stage], item: Any) -> Any:
@@ -86,21 +117,27 @@ def run_stages(stages: Sequence[Stage], item: Any) -> Any:
 
 
 def _submit(
-    client: Client, stages: Sequence[Stage], items: Sequence[Any], window: int
+    pool: Pool, client: Client, stages: Sequence[Stage], items: Sequence[Any], window: int | None
 ) -> Iterator[Any]:
-    # A GPU worker's one thread is kept for feeding its GPU, as long as there are others.
-    gpus, others = worker_kinds(client)
-    preferred = others if gpus and others else None
+    from distributed import KilledWorker
 
-    def begin(item: Any) -> Future[Any]:
+    # The dashboard shows the part before the hyphen, and a span takes tasks by the whole name.
+    names = [
+        f"{getattr(stage.task, 'func', stage.task).__name__.strip('_')}-{uuid4().hex}"
+        for stage in stages
+    ]
+
+    def begin(number: int, item: Any, workers: Workers) -> Future[Any]:
+        # A GPU worker's one thread is kept for feeding its GPU, as long as there are others.
+        preferred = workers.others if workers.gpus and workers.others else None
         futures: list[Future[Any]] = []
-        for stage in stages:
-            name = getattr(stage.task, "func", stage.task).__name__.strip("_")
+        for name, stage in zip(names, stages, strict=True):
             # `submit` keeps resources, which Dask may drop when it optimises an array's graph.
             future = client.submit(
                 _Attempt(stage.task, item),
                 *futures,
-                key=f"{name}-{uuid4().hex}",
+                key=(name, number),
+                priority=pool.priority,
                 resources=stage.resources or None,
                 workers=None if stage.resources else preferred,
                 allow_other_workers=bool(preferred) and not stage.resources,
@@ -108,20 +145,39 @@ def _submit(
             futures.append(future)
         return futures[-1]
 
-    waiting = deque(items)
+    def wait_for(future: Future[Any]) -> None:
+        while not (future.done() or pool.stop.is_set()):
+            with suppress(TimeoutError):
+                future.exception(timeout=0.25)
+        if pool.stop.is_set():
+            raise CancelledError
+
+    waiting = deque(enumerate(items))
     running: deque[Future[Any]] = deque()
     try:
         while waiting or running:
-            while waiting and len(running) < window:
-                running.append(begin(waiting.popleft()))
+            workers = workers_of(client, age_s=1)  # An adaptive cluster grows during a step.
+            most = window or ITEMS_IN_FLIGHT_PER_THREAD * max(workers.threads, 1)
+            while waiting and len(running) < most:
+                running.append(begin(*waiting.popleft(), workers))
+            wait_for(running[0])
             result = running.popleft().result()
             if isinstance(result, Exception):
+                # The caller is about to clear up, and a task that still runs would write again.
+                for future in running:
+                    wait_for(future)
                 raise result
             yield result
-    except Exception:
-        # The caller is about to clear up, and a task that is still running would write again.
-        client.gather(list(running), errors="skip")
-        raise
+    except KilledWorker as error:
+        raise WorkerCrashError(
+            "Workers crashed or ran out of memory on this slide, again and again; check the file, "
+            "or give each worker more memory, as with fewer --workers."
+        ) from error
+    except CancelledError as error:
+        raise ClusterError(LOST) from error
+    finally:
+        for future in running:
+            future.release()
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Literal
 
 from ki67dask.cluster.local import GPU
-from ki67dask.cluster.pool import Pool, Stage, run_stages, worker_kinds
+from ki67dask.cluster.pool import Pool, Stage, run_stages, workers_of
 from ki67dask.errors import UsageError
 
 DeviceChoice = Literal["auto", "cpu", "gpu"]
@@ -13,7 +13,7 @@ DeviceChoice = Literal["auto", "cpu", "gpu"]
 
 def require_gpu(pool: Pool) -> None:
     """Fail now: a task that asks for a resource that no worker has would wait for ever."""
-    gpus, _ = worker_kinds(pool.client)
+    gpus = workers_of(pool.client).gpus
     if not (pool.client and gpus):
         raise UsageError(
             "A GPU was asked for, but no worker has one; leave out --device, or start workers "
@@ -45,7 +45,8 @@ def map_through_network(
     choice: DeviceChoice,
 ) -> Iterator[Any]:
     """`finish(item, inputs, predict(item, inputs, gpu=...))` with `inputs = prepare(item)`."""
-    gpus, others = worker_kinds(pool.client)
+    workers = workers_of(pool.client, age_s=1)
+    gpus, others = workers.gpus, workers.others
     if choice == "cpu" or not gpus:  # One task does all three, so no pixels pass between workers.
         stages = [Stage(prepare), Stage(partial(predict, gpu=False)), Stage(finish)]
         return pool.map(step, partial(run_network, stages), items)

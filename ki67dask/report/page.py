@@ -1,11 +1,12 @@
 """One slide's report: a single HTML file that needs nothing else."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
+from threading import Lock
 from typing import Any
 
-import jinja2
-
+from ki67dask.files import replace_bytes, replace_text
+from ki67dask.locations import Location
+from ki67dask.report.html import render
 from ki67dask.scoring import nuclei_table
 from ki67dask.scoring.nuclei_table import DAB_CUTOFFS, Tally
 from ki67dask.slides.opener import Slide
@@ -16,6 +17,8 @@ from ki67dask.stains.palette import Cluster
 from ki67dask.stains.patches import ENOUGH_COVER, PatchGrid
 
 REPORT = "report.html"
+THUMBNAIL = "thumbnail.jpg"
+_drawing = Lock()  # Matplotlib is not safe for threads.
 
 
 @dataclass
@@ -33,25 +36,26 @@ class Evidence:
     devices: list[str] = field(default_factory=list)
 
 
-def write_report(folder: Path, record: dict[str, Any], evidence: Evidence) -> None:
+def write_report(folder: Location, record: dict[str, Any], evidence: Evidence) -> None:
     """`folder` holds the slide's tables, and `record` is what goes in its record.json."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("ki67dask.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    page = environment.get_template("slide.html").render(
+    from ki67dask.report.pictures import thumbnail_jpeg
+
+    with _drawing:
+        figures = _figures(folder, record, evidence)
+    page = render(
+        "slide.html",
         record=record,
         score=record["score"],
         evidence=evidence,
-        figures=_figures(folder, record, evidence),
+        figures=figures,
         enough_cover=ENOUGH_COVER,
     )
-    (folder / REPORT).write_text(page, encoding="utf-8")
+    replace_text(folder / REPORT, page)
+    if evidence.pyramid and evidence.tissue:
+        replace_bytes(folder / THUMBNAIL, thumbnail_jpeg(evidence.pyramid, evidence.tissue))
 
 
-def _figures(folder: Path, record: dict[str, Any], evidence: Evidence) -> dict[str, Any]:
+def _figures(folder: Location, record: dict[str, Any], evidence: Evidence) -> dict[str, Any]:
     from ki67dask.report import charts, pictures
 
     pyramid, tissue, tally, score = (
@@ -72,7 +76,7 @@ def _figures(folder: Path, record: dict[str, Any], evidence: Evidence) -> dict[s
             score["ki67_percent"],
             record["settings"]["dab_cutoff"],
         )
-    figures["thumbnail"] = pictures.thumbnail(
+    figures["thumbnail"] = pictures.outlined(
         pyramid, tissue, evidence.region, figures.get("crops", [])
     )
     if score["pixel_percent"] is not None:

@@ -2,7 +2,6 @@
 
 import base64
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -13,6 +12,7 @@ import shapely
 from numpy.typing import NDArray
 
 from ki67dask.geometry import Box
+from ki67dask.locations import Location
 from ki67dask.slides.ome_zarr import level_bounds, open_level
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pyramid import Pyramid
@@ -23,6 +23,7 @@ from ki67dask.slides.working import full_scale, to_eight_bits
 from ki67dask.stains.graph import CLASS_RGB, class_map_path
 
 OVERVIEW_PX = 900
+THUMBNAIL_PX = 192
 CROP_UM = 110
 CROPS = 6
 TISSUE_RGB = (0, 158, 115)
@@ -51,15 +52,25 @@ def _overview_level(pyramid: Pyramid) -> tuple[int, Box]:
     return next((level, box) for level, box in levels if max(box.shape) <= 1.5 * OVERVIEW_PX)
 
 
-def thumbnail(pyramid: Pyramid, tissue: Tissue, region: Region | None, crops: list[Crop]) -> str:
-    """The slide with its tissue and `region` outlined, and the places of the crops numbered."""
+def _overview(pyramid: Pyramid, tissue: Tissue, side_px: int) -> tuple[NDArray[Any], float]:
+    """The slide with its longer side at `side_px`, and its zoom from the pyramid's pixels."""
     level, box = _overview_level(pyramid)
     # Glass that was left out of the pyramid gets its colour back.
     rgb = np.minimum(pyramid.read(box, level), np.array(tissue.white, np.uint8))
-    zoom = OVERVIEW_PX / max(box.shape)
+    zoom = side_px / max(box.shape)
     size = (max(1, round(box.width * zoom)), max(1, round(box.height * zoom)))
     view = cv2.resize(rgb, size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR)
-    zoom /= 2**level
+    return view, zoom / 2**level
+
+
+def thumbnail_jpeg(pyramid: Pyramid, tissue: Tissue) -> bytes:
+    return cv2.imencode(".jpg", _overview(pyramid, tissue, THUMBNAIL_PX)[0][..., ::-1])[1].tobytes()
+
+
+def outlined(pyramid: Pyramid, tissue: Tissue, region: Region | None, crops: list[Crop]) -> str:
+    """The slide with its tissue and `region` outlined, and the places of the crops numbered."""
+    view, zoom = _overview(pyramid, tissue, OVERVIEW_PX)
+    size = view.shape[1::-1]
     from_source = zoom / np.array(pyramid.scale)
 
     def draw(outlines: list[NDArray[Any]], colour: tuple[int, int, int]) -> None:
@@ -87,7 +98,9 @@ def recoloured(pyramid: Pyramid) -> str:
     return _encoded(np.array(CLASS_RGB, np.uint8)[classes], "png")
 
 
-def crops(slide: Slide, centres: NDArray[np.floating], counted: Path, left_out: Path) -> list[Crop]:
+def crops(
+    slide: Slide, centres: NDArray[np.floating], counted: Location, left_out: Location
+) -> list[Crop]:
     """Up to `CROPS` fields round the first of `centres` that do not overlap, from the source."""
     bounds = slide.bounds
     width, height = (min(round(CROP_UM / mpp), 1024) for mpp in slide.require_mpp())
@@ -99,7 +112,7 @@ def crops(slide: Slide, centres: NDArray[np.floating], counted: Path, left_out: 
         if len(boxes) < CROPS and all(box.clipped(other).empty for other in boxes):
             boxes.append(box)
 
-    def nuclei(path: Path, box: Box) -> list[dict[str, Any]]:
+    def nuclei(path: Location, box: Box) -> list[dict[str, Any]]:
         x, y = pc.field("x"), pc.field("y")
         inside = (x >= box.x0) & (x < box.x1) & (y >= box.y0) & (y < box.y1)
         with path.open("rb") as file:

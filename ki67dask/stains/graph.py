@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ki67dask.cluster.pool import Pool
 from ki67dask.geometry import Box
+from ki67dask.locations import Location
 from ki67dask.slides import ome_zarr
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import Region
@@ -41,7 +41,7 @@ def _count_colours(pyramid: Pyramid, tissue: Tissue) -> tuple[NDArray[np.intp], 
     return bins, histogram[bins]
 
 
-def class_map_path(pyramid: Pyramid) -> Path:
+def class_map_path(pyramid: Pyramid) -> Location:
     return pyramid.path / "labels" / CLASS_MAP
 
 

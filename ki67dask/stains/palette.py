@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from threading import Lock
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +13,12 @@ from ki67dask.stains.colours import BINS, ColourSpace, Histogram, colour_of, coo
 
 BATCHES = 16
 BATCH_PIXELS = 2048
-STARTS = 3
+STARTS = 6
 # A cluster is pure if its strays are under this share both of it and of the classes that they
 # would leave and join. The second test keeps rare brown out of a large blue cluster's class.
 STRAYS = 0.02
 CLASSES = (StainClass.BACKGROUND, StainClass.NEGATIVE, StainClass.POSITIVE)
+_fitting = Lock()  # A fit changes settings of the whole process.
 
 
 @dataclass(frozen=True)
@@ -88,8 +90,8 @@ def cluster_colours(
         return np.arange(len(points)), 0.0
     weights = counts / counts.sum()
     fits = []
-    # Threads would add in another order, and the fit is too small to send to a worker.
-    with threadpool_limits(1), dask.config.set(scheduler="synchronous"):
+    # Threads would add in another order, and the fit is too small to spread over workers.
+    with _fitting, threadpool_limits(1), dask.config.set(scheduler="synchronous"):
         for seed in range(STARTS):
             draws = np.random.default_rng(seed).choice(
                 len(points), BATCHES * BATCH_PIXELS, p=weights

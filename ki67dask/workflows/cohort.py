@@ -2,166 +2,177 @@
 
 from __future__ import annotations
 
-import errno
-import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import partial
-from os import PathLike
-from pathlib import Path
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from ki67dask.cluster.pool import Pool
-from ki67dask.errors import Ki67Error, SlideError
-from ki67dask.nuclei.model_file import Model, open_model
-from ki67dask.report.page import write_report
-from ki67dask.slides.opener import Slide, open_slide
-from ki67dask.slides.region import Region, read_region
-from ki67dask.workflows.inputs import Entry, gather
-from ki67dask.workflows.record import fingerprint, make_record
-from ki67dask.workflows.running import Watcher, check_cluster, working_pool
-from ki67dask.workflows.score_slide import examine, summarise
+from ki67dask.errors import Ki67Error, WorkerCrashError, is_disk_full
+from ki67dask.files import make_writable_folder, remove, sole_writer
+from ki67dask.locations import AnyPath, Location, StorageError, locate
+from ki67dask.nuclei.model_file import open_model
+from ki67dask.workflows.cohort_tables import SCORES, CohortTables, flat_rows
+from ki67dask.workflows.flight import fly
+from ki67dask.workflows.inputs import gather
+from ki67dask.workflows.planning import Inputs, Plan, locate_all, make_plan
+from ki67dask.workflows.remote import Remote
+from ki67dask.workflows.running import Pace, Watcher, check_cluster, reported, working_pool
 from ki67dask.workflows.settings import Settings
-from ki67dask.workflows.store import COLUMNS, ResultStore, SlideScore, open_store
+from ki67dask.workflows.slide_job import SlideJob, run_job
+from ki67dask.workflows.store import COLUMNS, WORKING, ResultStore, SlideScore
 
 if TYPE_CHECKING:
     from distributed import Client
 
-AnyPath = str | PathLike[str]
+# For the time left: a slide's report and colour model cost about as much as this many pixels.
+_PIXELS_A_SLIDE = 5 * 10**6
 
 
 def score(
-    inputs: AnyPath | Sequence[AnyPath],
+    inputs: Inputs,
     out: AnyPath,
     *,
     mpp: float | None = None,
     roi: AnyPath | None = None,
     settings: Settings | None = None,
     workers: int | None = None,
-    client: Client | None = None,
+    client: Client | Remote | None = None,
+    performance_report: AnyPath | None = None,
     watcher: Watcher | None = None,
 ) -> pd.DataFrame:
     """Score slides, and write their tables and reports into `out`.
 
     Parameters
     ----------
-    inputs : Slides, folders of slides, or manifests.
+    inputs : Slides, folders of slides, or manifests: paths or URLs.
     out : The output folder. Results in it that are still current are not made again.
     mpp : The pixel size in µm, in place of the files' own. A manifest's comes first.
     roi : QuPath GeoJSON of the region to count in. A manifest's comes first.
     workers : Processes of the local cluster; by default, as many as cores and memory allow.
-    client : A running `distributed` cluster to use instead, whose workers see the same files.
+    client : A `distributed` client to use instead, or a `Remote` cluster to join or start.
+    performance_report : A new HTML file for Dask's record of the run.
 
     Returns
     -------
     These slides' rows of scores.csv. A slide that cannot be read has the status "failed".
     """
     settings, watcher = settings or Settings(), watcher or Watcher()
-    check_cluster(workers, client, settings.device)
-    paths = [Path(inputs)] if isinstance(inputs, str | PathLike) else list(map(Path, inputs))
-    entries = gather(paths, mpp=mpp, roi=Path(roi) if roi else None)
-    model = open_model(settings.model)
-    with open_store(Path(out).absolute()) as store:
-        run = _Run(store, settings, model, watcher)
-        left = run.check(entries)
-        if left:
-            pixels = sum(slide.bounds.width * slide.bounds.height for _, slide in left)
-            device = "cpu" if settings.method == "pixels" else settings.device
-            with working_pool(workers, client, watcher, pixels=pixels, device=device) as pool:
-                for number, (entry, slide) in enumerate(left, 1):
-                    watcher.slide_started(entry.name, number, len(left))
-                    run.finish(run.score(entry, slide, pool))
-                    store.write_table()
-    return pd.DataFrame([asdict(run.scores[entry.name]) for entry in entries], columns=COLUMNS)
-
-
-@dataclass
-class _Run:
-    store: ResultStore
-    settings: Settings
-    model: Model
-    watcher: Watcher
-
-    def __post_init__(self) -> None:
-        self.scores: dict[str, SlideScore] = {}
-
-    def check(self, entries: list[Entry]) -> list[tuple[Entry, Slide]]:
-        """Settle every slide that its header settles, and return those that need work."""
-        opened = [_open(entry) for entry in entries]
-        stamps = [slide.fingerprint if isinstance(slide, Slide) else None for slide in opened]
-        for entry, stamp in zip(entries, stamps, strict=True):
-            self.store.check_name(entry.name, entry.path, stamp)
-        self.store.drop_renamed({entry.name: entry.path for entry in entries if entry.by_file})
-        left = []
-        for entry, slide, stamp in zip(entries, opened, stamps, strict=True):
-            self.store.claim(entry.name, entry.path, stamp, by_file=entry.by_file)
-            if isinstance(slide, SlideError):
-                self.finish(self._blank(entry, message=str(slide)))
-                continue
-            wanted = fingerprint(slide, entry.patient, _region(entry), self.settings, self.model)
-            if stored := self.store.reusable(entry.name, wanted):
-                self.finish(stored)
-            else:
-                left.append((entry, slide))
-        self.store.write_table()
-        return left
-
-    def score(self, entry: Entry, slide: Slide, pool: Pool) -> SlideScore:
-        from distributed import KilledWorker
-
-        blank = self._blank(entry, mpp=slide.mpp and round(math.sqrt(math.prod(slide.mpp)), 6))
-        settings, model = self.settings, self.model
+    device = settings.device if settings.may_use_gpu else "cpu"
+    check_cluster(workers, client, device)
+    paths, out = locate_all(inputs), locate(out)
+    entries = gather(paths, mpp=mpp, roi=locate(roi) if roi else None)
+    model, reporting = open_model(settings.model), reported(performance_report, watcher)
+    if extras := dict.fromkeys(title for entry in entries for title, _ in entry.extras or ()):
+        watcher.note(f"Columns that are only copied to the table: {', '.join(extras)}.")
+    make_writable_folder(out)
+    with sole_writer(out, watcher.note), _scratch_space(out):
+        store = ResultStore(out)
+        tables = CohortTables(store, paths)
+        run = _Run(make_plan(entries, store, settings, model), store, tables, watcher)
         try:
-            with self.store.scratch(entry.name) as folder:
-                found, refusal = examine(slide, _region(entry), settings, model, folder, pool)
-                score = summarise(blank, found, refusal, settings)
-                record = make_record(score, found, settings, model)
-                pool.run("Writing the report", partial(write_report, folder, record), [found])
-                self.store.keep(entry.name, folder, record)
-                return score
-        except SlideError as error:
-            return replace(blank, message=str(error))
-        except KilledWorker:
-            message = (
-                f"{entry.path} made its workers crash, or run out of memory; check the file, "
-                "or try fewer --workers."
-            )
-            return replace(blank, message=message)
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise Ki67Error(
-                    f"The disk that holds {self.store.out} is full; free some room and run the "
-                    "same command again, which keeps the finished slides."
-                ) from error
+            run.begin()
+            if jobs := run.plan.jobs:
+                files = [file for job in jobs for file in (job.slide.path, job.roi) if file]
+                with (
+                    working_pool(
+                        workers,
+                        client,
+                        watcher,
+                        pixels=sum(map(_effort, jobs)),
+                        device=device,
+                        wanted=lambda: run.breadth_left,
+                        files=(files + ([model.path] if settings.model else []), out / WORKING),
+                    ) as pool,
+                    reporting(pool),
+                ):
+                    run.score_all(pool)
+            elif performance_report:
+                watcher.note("No slide needed work, so there is no performance report.")
+        except BaseException:
+            with suppress(OSError, Ki67Error):  # The first error is the one to tell.
+                remove(out / WORKING)
+                tables.write()
             raise
-
-    def finish(self, score: SlideScore) -> None:
-        self.store.set_score(score)
-        self.scores[score.slide] = score
-        self.watcher.slide_done(score)
-
-    def _blank(self, entry: Entry, *, message: str = "", mpp: float | None = None) -> SlideScore:
-        message = message.encode(errors="backslashreplace").decode()
-        folder = self.store.folder(entry.name).name
-        return SlideScore(entry.name, entry.patient, "failed", message, mpp, folder=folder)
+        tables.write()
+    rows, extra_columns = flat_rows(store)
+    by_name = {row["slide"]: row for row in rows}
+    return pd.DataFrame([by_name[entry.name] for entry in entries], columns=COLUMNS + extra_columns)
 
 
-def _region(entry: Entry) -> Region | None:
-    return read_region(entry.roi) if entry.roi else None
+def _effort(job: SlideJob) -> int:
+    return job.pixels + _PIXELS_A_SLIDE
 
 
-def _open(entry: Entry) -> Slide | SlideError:
+@contextmanager
+def _scratch_space(out: Location) -> Iterator[None]:
+    """Clear what a killed run left, and what this one leaves. Explain a full disk."""
+
+    def clear() -> None:
+        with suppress(OSError, StorageError):  # A worker of a killed run may still be writing.
+            remove(out / WORKING)
+
+    clear()
     try:
-        slide = open_slide(entry.path, mpp=entry.mpp)
-        if slide.header.colour == "rgb":  # Any other is refused for that, whatever its scale.
-            slide.require_mpp()
-        if (region := _region(entry)) and not region.touches(slide.bounds):
-            raise SlideError(
-                f"{entry.roi} leaves nothing of {entry.path} to count; give a region drawn on "
-                "this slide, in its full-resolution pixels."
+        yield
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        raise Ki67Error(
+            f"The disk that holds {out} is full; free some room and run the same command again, "
+            "which keeps the finished slides. --dry-run tells how much it needs."
+        ) from error
+    finally:
+        clear()
+
+
+class _Run:
+    def __init__(self, plan: Plan, store: ResultStore, tables: CohortTables, watcher: Watcher):
+        self.plan, self.store, self.tables, self.watcher = plan, store, tables, watcher
+        self.breadth_left = sum(job.breadth for job in plan.jobs)
+
+    def begin(self) -> None:
+        """Take outdated rows out of the table now, so that it never mixes them with new ones."""
+        plan, store, note = self.plan, self.store, self.watcher.note
+        if store.outdated(plan.claims):
+            self.tables.write()  # A kill may have left it behind the slides' statuses.
+            note(
+                f"Some results will change, so the table is kept as {self.tables.set_aside(SCORES)}"
             )
-    except Ki67Error as error:  # A link that leads nowhere is this slide's fault, too.
-        return SlideError(str(error))
-    return slide
+        store.claim(plan.claims, plan.settled)
+        self.tables.write()
+        for name in plan.settled:
+            self.watcher.slide_done(store.score_of(name))
+        if others := len(store.rows()) - len(plan.claims):
+            note(
+                f"The tables also hold {others:,} slide{'s' * (others > 1)} of earlier runs. To "
+                "leave one out, delete its folder and run this again."
+            )
+
+    def score_all(self, pool: Pool) -> None:
+        jobs, began, unwritten = self.plan.jobs, time.monotonic(), False
+        done = pixels = effort = 0
+        whole_effort = sum(map(_effort, jobs))
+
+        def run(job: SlideJob, own: Pool) -> SlideScore:
+            return run_job(job, self.store.folder(job.name), own)
+
+        self.watcher.pace(Pace(0, len(jobs)))
+        with closing(fly(jobs, run, pool, self.watcher)) as ticks:
+            for ended in ticks:
+                for job, result in ended:
+                    if isinstance(result, WorkerCrashError):
+                        result = job.failure(f"{job.slide.path}: {result}")
+                    self.store.set_score(result)
+                    done, pixels, effort = done + 1, pixels + job.pixels, effort + _effort(job)
+                    self.breadth_left -= job.breadth
+                if ended or unwritten:
+                    unwritten = not self.tables.write_if_due()
+                for job, _ in ended:
+                    self.watcher.slide_done(self.store.score_of(job.name))
+                if ended:
+                    seconds = time.monotonic() - began
+                    left = seconds * (whole_effort - effort) / effort
+                    self.watcher.pace(Pace(done, len(jobs), pixels, seconds, left))

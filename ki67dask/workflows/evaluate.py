@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -60,9 +61,10 @@ def evaluate(
     pixels = max(one.slide.bounds.width * one.slide.bounds.height for one in slides)
     images, comparisons = [], []
     with working_pool(workers, client, watcher, pixels=pixels, device=settings.device) as pool:
+        pool = replace(pool, progress=None)
         for number, marked in enumerate(slides, 1):
             name, size_um = marked.entry.name, marked.slide.require_mpp()
-            watcher.slide_started(name, number, len(slides))
+            watcher.progress("Evaluating", number - 1, len(slides))
             with TemporaryDirectory(prefix=".ki67dask-", dir=out) as scratch:
                 folder = Path(scratch).absolute()
                 found, refusal = examine(marked.slide, marked.region, settings, model, folder, pool)

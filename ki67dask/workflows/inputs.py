@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ki67dask import tables
-from ki67dask.errors import SlideError, UsageError
+from ki67dask.errors import Ki67Error, SlideError, UsageError
+from ki67dask.locations import Location, beside, canonical
 from ki67dask.slides.discovery import find_slides, named_like_slide, slide_name
 from ki67dask.slides.opener import open_slide
 from ki67dask.slides.pixel_size import check_given_mpp
 from ki67dask.slides.region import read_region
+from ki67dask.workflows.cohort_tables import SCORES
 from ki67dask.workflows.store import STATUS, WORKING
 
 
@@ -20,16 +22,17 @@ from ki67dask.workflows.store import STATUS, WORKING
 class Entry:
     """A slide to work on."""
 
-    path: Path
+    path: Location
     name: str = ""
     patient: str = ""
     mpp: float | None = None
-    roi: Path | None = None
+    roi: Location | None = None
     by_file: bool = False  # named after its file, and not by the user
+    extras: tuple[tuple[str, str], ...] | None = None  # a manifest's other columns
 
 
 def gather(
-    inputs: Sequence[Path], *, mpp: float | None = None, roi: Path | None = None
+    inputs: Sequence[Location], *, mpp: float | None = None, roi: Location | None = None
 ) -> list[Entry]:
     """Every slide of `inputs`, each with a name of its own.
 
@@ -39,14 +42,22 @@ def gather(
         check_given_mpp(mpp)
     if roi:
         read_region(roi)
-    entries = [entry for path in inputs for entry in _entries_of(path.absolute())]
+    entries: list[Entry] = []
+    problems = []
+    for path in inputs:
+        try:
+            entries += _entries_of(path.absolute())
+        except UsageError as error:
+            problems.append(str(error))
+    if problems:
+        raise UsageError("\n".join(problems))
     entries = [replace(e, mpp=e.mpp or mpp, roi=e.roi or (roi and roi.absolute())) for e in entries]
     if not entries:
         raise UsageError("No slide was given; give a slide, a folder or a manifest.")
     return _named(_without_repeats(entries))
 
 
-def _entries_of(path: Path) -> Iterator[Entry]:
+def _entries_of(path: Location) -> Iterator[Entry]:
     if not path.exists():
         raise UsageError(f"There is no file or folder at {path}; check the path.")
     if path.is_dir():
@@ -70,23 +81,28 @@ def _entries_of(path: Path) -> Iterator[Entry]:
         yield Entry(path)
 
 
-def _holds_results(folder: Path) -> bool:
+def _holds_results(folder: Location) -> bool:
     return folder.name == WORKING or (
-        (folder / STATUS).is_file() and (folder.parent / "scores.csv").is_file()
+        (folder / STATUS).is_file() and (folder.parent / SCORES).is_file()
     )
 
 
-def read_manifest(manifest: Path) -> list[Entry]:
+def read_manifest(manifest: Location) -> list[Entry]:
     """Check every row, and report all problems at once."""
-    entries, problems = [], []
+    entries = []
+    problems: list[tuple[int, str]] = []
     first_rows: dict[str, int] = {}
-    for row in tables.read_table(manifest, ["path"], ["slide", "patient", "mpp", "roi"]):
-        name, mpp, roi = row.name("slide"), None, None
-        path = _beside(manifest, row.text("path"))
-        if not row.text("path"):
-            problems.append((row.number, "the path is empty"))
-        elif not _exists(path):
-            problems.append((row.number, f"there is no file at {path}"))
+    unnamed: dict[str, tuple[int, Entry]] = {}  # by file
+    optional = ["slide", "patient", "mpp", "roi"]
+    for row in tables.read_table(manifest, ["path"], optional, problems=problems):
+        name, path, mpp, roi = row.name("slide"), None, None, None
+        try:
+            if not row.text("path"):
+                raise UsageError("the path is empty")
+            if not _exists(path := _beside(manifest, row.text("path"))):
+                raise UsageError(f"there is no file at {path}")
+        except Ki67Error as error:
+            problems.append((row.number, str(error)))
         if name and first_rows.setdefault(name, row.number) != row.number:
             problems.append((row.number, f"the name {name!r} is taken by row {first_rows[name]}"))
         try:
@@ -98,30 +114,40 @@ def read_manifest(manifest: Path) -> list[Entry]:
         try:
             if row.given("roi"):
                 read_region(roi := _beside(manifest, row.text("roi")))
-        except UsageError as error:
+        except Ki67Error as error:
             problems.append((row.number, str(error)))
-        entries.append(Entry(path, name, row.name("patient"), mpp, roi))
+        if path is None:
+            continue
+        entry = Entry(path, name, row.name("patient"), mpp, roi, extras=tuple(row.others.items()))
+        if not name:
+            number, first = unnamed.setdefault(canonical(path), (row.number, entry))
+            if replace(first, path=path) != entry:
+                problem = f"row {number} has the same file; name each in the slide column"
+                problems.append((row.number, problem))
+        entries.append(entry)
     tables.refuse_rows(manifest, problems)
     if not entries:
         raise UsageError(f"{manifest} lists no slide; add a row for each under its header.")
     return entries
 
 
-def _exists(path: Path) -> bool:
+def _exists(path: Location) -> bool:
     try:
         return path.exists()
     except OSError:  # too long a name, or in a folder that may not be read
         return False
 
 
-def _beside(manifest: Path, text: str) -> Path:
+def _beside(manifest: Location, text: str) -> Location:
     """A path relative to the manifest, which may have been typed on Windows or a Mac."""
     text = text.strip('"')
     forms = [
         text,
         *(unicodedata.normalize(form, text.replace("\\", "/")) for form in ("NFC", "NFD")),
     ]
-    paths = [manifest.parent / (Path.home() / f[2:] if f.startswith("~/") else f) for f in forms]
+    paths = [
+        Path.home() / f[2:] if f.startswith("~/") else beside(manifest.parent, f) for f in forms
+    ]
     return next(filter(_exists, paths), paths[0])
 
 
@@ -134,7 +160,7 @@ def _without_repeats(entries: list[Entry]) -> list[Entry]:
         if path.suffix.lower() == ".dcm":
             with suppress(SlideError, OSError):  # It fails later, in a row of its own.
                 path = series_of(path)[0].path
-        return replace(entry, path=path.resolve())
+        return replace(entry, path=path.resolve(), extras=entry.extras or None)
 
     kept: dict[Entry, Entry] = {}
     for entry in entries:

@@ -25,23 +25,32 @@ def versions() -> dict[str, str]:
 
 def _stated(settings: Settings) -> dict[str, Any]:
     """The model is recorded by its hash, not by where it lay."""
-    return {name: value for name, value in asdict(settings).items() if name != "model"}
+    return {name: value for name, value in vars(settings).items() if name != "model"} | {
+        "assign": dict(settings.assign)
+    }
 
 
-def fingerprint(
-    slide: Slide, patient: str, region: Region | None, settings: Settings, model: Model
-) -> str:
+def _hash(*facts: Any) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
+
+def settings_id(settings: Settings, model: Model) -> str:
+    """Slides' figures can be compared and pooled if they have the same one."""
+    method = settings.method, settings.dab_cutoff, settings.k, settings.colour_space
+    # The letter keeps a spreadsheet from reading it as a number.
+    return "s" + _hash(method, model.sha256, versions()["ki67dask"])[:7]
+
+
+def fingerprint(slide: Slide, region: Region | None, settings: Settings, model: Model) -> str:
     """Of all that can change a slide's results."""
-    facts = [
+    return _hash(
         slide.fingerprint,
         slide.mpp,
-        patient,
         region and region.sha256,
-        _stated(settings) | {"block_px": None},
+        _stated(settings) | {"block_px": None, "keep_pyramids": None},
         model.sha256,
         versions()["ki67dask"],
-    ]
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+    )
 
 
 def make_record(
@@ -49,7 +58,7 @@ def make_record(
 ) -> dict[str, Any]:
     slide, region = found.slide, found.region
     return {
-        "fingerprint": fingerprint(slide, score.patient, region, settings, model),
+        "fingerprint": fingerprint(slide, region, settings, model),
         "score": asdict(score),
         "slide": {"file": slide.path.name.encode(errors="backslashreplace").decode()}
         | slide.describe(),

@@ -1,12 +1,14 @@
 """Score one slide: the steps of both methods in order, and the figures that follow from them."""
 
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from ki67dask.cluster.pool import Pool
+from ki67dask.files import replace_text
+from ki67dask.locations import Location
 from ki67dask.nuclei.graph import COARSEST_MPP, Detector
 from ki67dask.nuclei.levels import judge_levels
 from ki67dask.nuclei.model_file import Model
@@ -34,7 +36,12 @@ NOT_BRIGHTFIELD = {
 
 
 def examine(
-    slide: Slide, region: Region | None, settings: Settings, model: Model, folder: Path, pool: Pool
+    slide: Slide,
+    region: Region | None,
+    settings: Settings,
+    model: Model,
+    folder: Location,
+    pool: Pool,
 ) -> tuple[Evidence, str]:
     """Run the methods, writing into `folder`. The text, if any, says why the slide has no score."""
     found, block_px = Evidence(slide, region), settings.whole_chunks_px
@@ -58,10 +65,17 @@ def examine(
     too_coarse = max(slide.require_mpp()) > COARSEST_MPP
     if settings.method != "nuclei" or too_coarse:
         assigned = {number: StainClass[name.upper()] for number, name in settings.assign.items()}
-        palette = fit_palette(
-            histogram, tissue.white, k=settings.k, space=settings.colour_space, assigned=assigned
+        fit = partial(
+            fit_palette,
+            white=tissue.white,
+            k=settings.k,
+            space=settings.colour_space,
+            assigned=assigned,
         )
-        found.clusters, found.elbow = palette.clusters, elbow(histogram) if settings.elbow else {}
+        (palette,) = pool.run("Clustering colours", fit, [histogram])
+        found.clusters = palette.clusters
+        if settings.elbow:
+            (found.elbow,) = pool.run("Finding the elbow", elbow, [histogram])
         found.patches = map_classes(
             pyramid,
             tissue,
@@ -72,7 +86,7 @@ def examine(
             block_px=block_px,
         )
         table = pd.concat([grid.table(pyramid.scale) for grid in found.patches])
-        table.round(4).to_csv(folder / PATCHES, index=False)
+        replace_text(folder / PATCHES, table.round(4).to_csv(index=False))
 
     if settings.method != "pixels" and not too_coarse:
         detector = Detector(model, settings.device, settings.precision)

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Literal
 
 from ki67dask.errors import UsageError
+from ki67dask.locations import AnyPath
 
 CHOICES = {
     "method": ("both", "nuclei", "pixels"),
@@ -32,10 +32,11 @@ class Settings:
     block_px : Side of the square that one task works on. It changes no result.
     device : Where the network runs. "auto" takes GPU workers if there are any.
     precision : "auto" is half precision where that is fast.
+    keep_pyramids : Keep each slide's working pyramid, which is otherwise removed as it finishes.
     """
 
     method: Literal["both", "nuclei", "pixels"] = "both"
-    model: Path | None = None
+    model: AnyPath | None = None
     dab_cutoff: float | None = None
     k: int = 6
     colour_space: Literal["hsv", "rgb", "lab"] = "hsv"
@@ -45,6 +46,7 @@ class Settings:
     block_px: int = 4096
     device: Literal["auto", "cpu", "gpu"] = "auto"
     precision: Literal["auto", "float32"] = "auto"
+    keep_pyramids: bool = False
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -69,6 +71,10 @@ class Settings:
         unused = {"nuclei": ("assign", "elbow"), "pixels": ("model", "dab_cutoff"), "both": ()}
         for name in unused[self.method]:
             _require(not getattr(self, name), name, f"left out with --method {self.method}")
+
+    @property
+    def may_use_gpu(self) -> bool:
+        return self.method != "pixels" and self.device != "cpu"
 
     @property
     def whole_chunks_px(self) -> int:

@@ -1,4 +1,4 @@
-"""The output folder: a folder for each slide, and scores.csv built from them.
+"""The output folder's slides: a folder for each, with its status and its results.
 
 A slide is worked on in a scratch folder and moved into place, its record last, so a run that is
 killed leaves earlier results whole.
@@ -7,29 +7,27 @@ killed leaves earlier results whole.
 import hashlib
 import json
 import os
-import shutil
 import unicodedata
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
 from ki67dask.errors import UsageError
-from ki67dask.files import folder_name, make_writable_folder, replace_text, sole_writer
-from ki67dask.report.page import REPORT
+from ki67dask.files import folder_name, make_folder, move, remove, replace_text
+from ki67dask.locations import Location, canonical
+from ki67dask.report.page import REPORT, THUMBNAIL
 from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT
-from ki67dask.tables import csv_text
 
 FORMAT_VERSION = 1
-SCORES = "scores.csv"
 STATUS = "status.json"  # whose folder this is, and its row of the table
 RECORD = "record.json"  # how the results beside it were made
 PYRAMID = "pyramid.ome.zarr"
+CLASSES = "stain_classes.ome.zarr"
 PATCHES = "patches.csv"
 WORKING = ".ki67dask-working"
-_RESULTS = (PYRAMID, PATCHES, COUNTED, LEFT_OUT, REPORT)
+RESULTS = (PYRAMID, CLASSES, PATCHES, COUNTED, LEFT_OUT, REPORT, THUMBNAIL)
 
 
 @dataclass(frozen=True)
@@ -51,137 +49,180 @@ class SlideScore:
     hotspot_cells: int | None = None
     grade: str | None = None
     brown_of_tissue_percent: float | None = None
+    settings_id: str = ""
     folder: str = ""
 
 
 COLUMNS = [column.name for column in fields(SlideScore)]
+# These can change with no new work, so a result is stored without them.
+_NAMING = ("slide", "patient", "folder")
 
 
-@contextmanager
-def open_store(out: Path) -> Iterator["ResultStore"]:
-    make_writable_folder(out)
-    with sole_writer(out):
-        try:
-            yield ResultStore(out)
-        finally:
-            shutil.rmtree(out / WORKING, ignore_errors=True)
+@dataclass(frozen=True)
+class Claim:
+    """What a run knows of a slide before it is scored."""
+
+    source: Location
+    contents: str | None  # the fingerprint of its files, if they open
+    wanted: str | None  # of all that its results depend on
+    by_file: bool  # named after its file, and not by the user
+    # A manifest's patient and extra columns. None leaves those of an earlier run.
+    listing: tuple[str, dict[str, str]] | None
 
 
 class ResultStore:
-    def __init__(self, out: Path) -> None:
+    """Making one only reads. Hold `sole_writer(out)` to call what writes."""
+
+    def __init__(self, out: Location) -> None:
         self.out = out
         self._statuses: dict[str, dict[str, Any]] = {}  # by slide
         self._folders: dict[str, str] = {}
-        for path in sorted(out.glob(f"*/{STATUS}")):
-            if status := _read(path):
+        self._taken: set[str] = set()
+        for name in sorted(path.name for path in out.iterdir()) if out.is_dir() else ():
+            path = out / name
+            status = read_stamped(path / STATUS)
+            # A copy that the user made of a slide's folder is not that slide.
+            if status and path.name in _folder_names(status["slide"]):
                 self._statuses[status["slide"]] = status
-                self._folders[status["slide"]] = path.parent.name
-        self._taken = {
-            _comparable(path.name)
-            for path in out.iterdir()
-            if not path.is_dir() or (os.access(path, os.R_OK) and any(path.iterdir()))
-        }
-        self._next_order = count(max((s["order"] for s in self._statuses.values()), default=0) + 1)
-        self._spare_edited_table()
+                self._folders[status["slide"]] = path.name
+            if status or not _vacant(path):
+                self._taken.add(_comparable(path.name))
+        self._order = count(max((s["order"] for s in self._statuses.values()), default=0) + 1)
 
-    def _spare_edited_table(self) -> None:
-        table = self.out / SCORES
-        if not table.exists():
-            return
-        lines = set(table.read_bytes().splitlines()) if table.is_file() else {b"?"}
-        if lines <= set(self._table_text().encode().splitlines()):
-            return
-        if not self._statuses:
-            raise UsageError(
-                f"{table} exists, and is not from the results beside it; choose another output "
-                "folder, or move it away."
-            )
-        copies = (self.out / f"scores-earlier-{number}.csv" for number in count(1))
-        shutil.copy2(table, next(copy for copy in copies if not copy.exists()))
+    def __len__(self) -> int:
+        return len(self._statuses)
 
-    def check_name(self, name: str, source: Path, fingerprint: str | None) -> None:
-        """Refuse to put another file's results in place of a slide's."""
-        status = self._statuses.get(name)
-        if not status or not (self.folder(name) / RECORD).exists():
-            return
-        if status["source"] != _digest(source) and status["fingerprint"] != fingerprint:
-            raise UsageError(
-                f"{self.out} already has results for another slide named {name!r}; choose another "
-                f"output folder, name {source} otherwise in a manifest, "
-                f"or delete {self.folder(name)}."
-            )
-
-    def drop_renamed(self, sources: dict[str, Path]) -> None:
-        """Take out the old row of a slide whose name has gained or lost its folders."""
-        names = {_digest(source): name for name, source in sources.items()}
-        for name, status in self._statuses.items():
-            if status["by_file"] and names.get(status["source"], name) != name:
-                self._write_status(name, None)
-
-    def claim(self, name: str, source: Path, fingerprint: str | None, *, by_file: bool) -> None:
-        """Give a slide a folder, and its place in the table."""
-        if name not in self._folders:
-            like_a_table = name.lower().endswith((".csv", ".html"))
-            folder = folder_name(name, taken=like_a_table or _comparable(name) in self._taken)
-            self._taken.add(_comparable(folder))
-            self._folders[name] = folder
-            self._statuses[name] = {"slide": name, "order": next(self._next_order), "row": None}
-        status = self._statuses[name]
-        # The source is kept as a hash, since its path may name a patient.
-        status |= {
-            "by_file": by_file,
-            "source": _digest(source),
-            "fingerprint": fingerprint or status.get("fingerprint"),
-        }
-
-    def folder(self, name: str) -> Path:
+    def folder(self, name: str) -> Location:
         return self.out / self._folders[name]
 
-    def reusable(self, name: str, fingerprint: str) -> SlideScore | None:
+    def check_names(self, claims: Mapping[str, Claim]) -> None:
+        """Refuse to put another file's results in place of a slide's."""
+        for name, claim in claims.items():
+            status = self._statuses.get(name)
+            if (
+                status
+                and status["source"] != _digest(claim.source)
+                and status["contents"] != claim.contents
+                and (self.folder(name) / RECORD).exists()
+            ):
+                raise UsageError(
+                    f"{self.out} already has results for another slide named {name!r}; choose "
+                    f"another output folder, name {claim.source} otherwise in a manifest, "
+                    f"or delete {self.folder(name)}."
+                )
+
+    def reusable(self, name: str, wanted: str | None, *, pyramid: bool) -> SlideScore | None:
         """The stored score, if it came from the same input, settings, model and version."""
-        record = _read(self.folder(name) / RECORD)
-        if not record or record["fingerprint"] != fingerprint:
+        record = read_stamped(self.folder(name) / RECORD) if name in self._folders else None
+        if not record or record["fingerprint"] != wanted:
             return None
-        if not all((self.folder(name) / file).exists() for file in record["files"]):
+        needed = set(record["files"]) - {PYRAMID}
+        if pyramid and record["analysis_mpp"]:
+            needed.add(PYRAMID)
+        if not needed <= {file.name for file in self.folder(name).iterdir()}:
             return None
         return SlideScore(**record["score"])
 
-    @contextmanager
-    def scratch(self, name: str) -> Iterator[Path]:
-        folder = self.out / WORKING / self._folders[name]
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+    def outdated(self, claims: Mapping[str, Claim]) -> list[str]:
+        """The slides whose figures `claims` will take out of the table, or replace."""
+        changed = [
+            name
+            for name, status in self._statuses.items()
+            if name in claims and status["wanted"] != claims[name].wanted
+        ]
+        rows = {name: self._statuses[name]["row"] for name in changed + self._renamed(claims)}
+        return [name for name, row in rows.items() if row and row["status"] == "scored"]
 
-    def keep(self, name: str, scratch: Path, record: dict[str, Any]) -> None:
-        """Move a slide's results into place. Other files in its folder stay."""
-        folder = self.folder(name)
-        self._write_status(name, None)
-        (folder / RECORD).unlink(missing_ok=True)
-        for file in _RESULTS:
-            if (folder / file).exists():
-                (folder / file).rename(scratch / f"old-{file}")
-            if (scratch / file).exists():
-                (scratch / file).rename(folder / file)
-        _write(folder / RECORD, record | {"files": [f for f in _RESULTS if (folder / f).exists()]})
+    def _renamed(self, claims: Mapping[str, Claim]) -> list[str]:
+        """Old names of slides that have new ones. Both rows would count a slide twice."""
+        sources = {_digest(claim.source) for claim in claims.values()}
+        results = {claim.wanted for claim in claims.values()}
+        return [
+            name
+            for name, status in self._statuses.items()
+            if name not in claims
+            and status["source"] in sources
+            and (status["by_file"] or status["wanted"] in results | {None})
+        ]
+
+    def claim(self, claims: Mapping[str, Claim], settled: Mapping[str, SlideScore]) -> None:
+        """Give slides their folders and places in the table. Those not `settled` have no row."""
+        for name in self._renamed(claims):
+            self._update(name, row=None, listed=False)
+        for name, claim in claims.items():
+            if name not in self._folders:
+                plain, hashed = _folder_names(name)
+                like_a_table = name.lower().endswith((".csv", ".html"))
+                folder = hashed if like_a_table or _comparable(plain) in self._taken else plain
+                self._taken.add(_comparable(folder))
+                self._folders[name] = folder
+                self._statuses[name] = {"slide": name, "order": next(self._order)}
+                make_folder(self.folder(name))
+            old = self._statuses[name]
+            patient, extras = claim.listing or (old.get("patient", ""), old.get("extras", {}))
+            self._update(
+                name,
+                source=_digest(claim.source),  # as a hash, since a path may name a patient
+                contents=claim.contents or old.get("contents"),
+                wanted=claim.wanted,
+                by_file=claim.by_file,
+                listed=True,
+                patient=patient,
+                extras=extras,
+                **self._result(name, settled.get(name)),
+            )
 
     def set_score(self, score: SlideScore) -> None:
-        self._write_status(score.slide, asdict(score))
+        self._update(score.slide, **self._result(score.slide, score))
 
-    def _write_status(self, name: str, row: dict[str, Any] | None) -> None:
-        self._statuses[name]["row"] = row
-        self.folder(name).mkdir(exist_ok=True)
-        _write(self.folder(name) / STATUS, self._statuses[name])
+    def _result(self, name: str, score: SlideScore | None) -> dict[str, Any]:
+        row = score and {key: value for key, value in asdict(score).items() if key not in _NAMING}
+        return {"row": row, "pictured": bool(row) and (self.folder(name) / THUMBNAIL).exists()}
 
-    def write_table(self) -> None:
-        replace_text(self.out / SCORES, self._table_text())
+    def _update(self, name: str, **changes: Any) -> None:
+        status = self._statuses[name] | changes
+        if status != self._statuses[name]:
+            write_stamped(self.folder(name) / STATUS, status)
+            self._statuses[name] = status
 
-    def _table_text(self) -> str:
-        statuses = sorted(self._statuses.values(), key=lambda status: status["order"])
-        return csv_text(COLUMNS, [status["row"] for status in statuses if status["row"]])
+    def score_of(self, name: str) -> SlideScore:
+        status = self._statuses[name]
+        return SlideScore(name, status["patient"], **status["row"], folder=self._folders[name])
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Every slide in order, with its `extras`. One with no row yet has the status `waiting`."""
+        return [
+            dict.fromkeys(COLUMNS)
+            | (status["row"] or {"status": "waiting", "message": ""})
+            | {key: status[key] for key in ("slide", "patient", "extras", "pictured")}
+            | {"folder": self._folders[status["slide"]]}
+            for status in sorted(self._statuses.values(), key=lambda status: status["order"])
+            if status["listed"]
+        ]
+
+
+def place_results(scratch: Location, folder: Location, record: dict[str, Any]) -> None:
+    """Move a slide's results from `scratch` into its folder. Other files there stay."""
+    made = {file.name for file in scratch.iterdir()}
+    old = {file.name for file in folder.iterdir()}
+    remove(folder / RECORD)
+    for file in RESULTS:
+        if file in old:
+            remove(folder / file)
+        if file in made:
+            move(scratch / file, folder / file)
+    write_stamped(folder / RECORD, record | {"files": [file for file in RESULTS if file in made]})
+
+
+def _folder_names(name: str) -> tuple[str, str]:
+    return folder_name(name), folder_name(name, taken=True)
+
+
+def _vacant(path: Location) -> bool:
+    """A folder that is empty, but for what a kill left of its first status."""
+    if not path.is_dir() or (isinstance(path, Path) and not os.access(path, os.R_OK | os.X_OK)):
+        return False
+    return all(file.name.startswith(f".{STATUS}.") for file in path.iterdir())
 
 
 def _comparable(name: str) -> str:
@@ -189,15 +230,15 @@ def _comparable(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _digest(source: Path) -> str:
-    return hashlib.sha256(os.fsencode(source.resolve())).hexdigest()
+def _digest(source: Location) -> str:
+    return hashlib.sha256(os.fsencode(canonical(source))).hexdigest()
 
 
-def _write(path: Path, content: dict[str, Any]) -> None:
+def write_stamped(path: Location, content: dict[str, Any]) -> None:
     replace_text(path, json.dumps({"ki67dask_format": FORMAT_VERSION} | content, indent=1) + "\n")
 
 
-def _read(path: Path) -> dict[str, Any] | None:
+def read_stamped(path: Location) -> dict[str, Any] | None:
     """None if the file is absent, or is not ours."""
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import ki67dask
 from ki67dask.cli.main import main
 from tests.scenes import render, save, save_marked_set
 from tests.slides import writers
@@ -64,6 +65,11 @@ def test_a_damaged_tile_is_one_line_and_exit_status_1(scene, tmp_path):
         ("score a.png --out out --mpp 0.5 --model notes.svs", 2, "not a ki67dask model"),
         ("score a.png --out out --assign 9=positive", 2, "a cluster from 1 to 6"),
         ("score a.png --out out --workers 0", 2, "--workers must be"),
+        ("score a.png --out out --scheduler x --workers 2", 2, "--workers is for"),
+        ("score a.png --out out --scheduler x --cluster y", 2, "not both"),
+        ("score a.png --out out --tls-cert x", 2, "need --scheduler"),
+        ("score a.png --out out --config notes.svs", 2, "is not TOML"),
+        ("score a.png --out out --performance-report a.png", 2, "a.png exists"),
         ("convert a.png notes.svs/z", 2, "Cannot write to"),
         ("convert a.png z --zarr-format 4", 2, "--zarr-format must be"),
         ("info notes.svs", 1, "is not an image"),
@@ -80,6 +86,36 @@ def test_bad_input_gets_one_line_before_a_cluster_starts(
     assert code == status
     assert message in errors
     assert [line[:7] for line in errors.splitlines() if not line.startswith("Needs")] == ["error: "]
+
+
+def test_options_come_from_a_file_unless_they_are_typed(command, monkeypatch, tmp_path):
+    def spy(inputs, out, *, mpp, roi, settings):
+        seen.update(out=out, mpp=mpp, settings=settings)
+        sys.exit(0)
+
+    seen, config = {}, tmp_path / "study" / "s.toml"
+    config.parent.mkdir()
+    config.write_text(
+        "out = 'here'\nMPP = 0.25\nk = 4\npatch-px = [100, 200]\nelbow = true\n"
+        "keep_pyramids = false\nassign = {2 = 'positive'}"
+    )
+    monkeypatch.setattr(ki67dask, "plan", spy)
+    command("score a.png --k 5 --config study/s.toml --dry-run")
+    settings = ki67dask.Settings(k=5, patch_px=(100, 200), elbow=True, assign={2: "positive"})
+    assert seen == {"out": str(config.parent / "here"), "mpp": 0.25, "settings": settings}
+    config.write_text("dab_cutof = 0.2\nmpp = [1]")
+    code, _, errors = command("score a.png --out out --config study/s.toml")
+    assert code == 2
+    assert re.search(r"did you mean dab_cutoff\?\n  mpp takes one value", errors)
+
+
+def test_a_dry_run_lists_the_work_and_writes_nothing(command, scene, tmp_path):
+    save(tmp_path / "in" / "a.png", scene.rgb)
+    (tmp_path / "in" / "b.svs").touch()
+    code, output, _ = command("score in --out out --mpp 0.5 --dry-run")
+    assert code == 0
+    assert re.search(r"(?s)score +0.9 Mpx  a: .*fail +b: .*empty.*Disk: up to \d", output)
+    assert not (tmp_path / "out").exists()
 
 
 def test_info_tells_where_a_pixel_size_came_from(command, scene, tmp_path):

@@ -43,7 +43,7 @@ def test_the_table_and_the_class_map_show_what_was_painted(score, tmp_path):
     assert top.pixel_percent.tolist() == pytest.approx([400 / 14, 300 / 14, 0, 100], abs=0.01)
     assert top.enough_cover.tolist() == [True, True, True, False]
 
-    store = zarr.open_group(tmp_path / "out" / "a" / "pyramid.ome.zarr", mode="r")
-    assert v05.Image.from_zarr(store).labels.ome_attributes.labels == ["stain_classes"]
-    classes = store["labels/stain_classes/0"][0]
+    store = zarr.open_group(tmp_path / "out" / "a" / "stain_classes.ome.zarr", mode="r")
+    assert v05.ImageLabel.from_zarr(store).ome_attributes.image_label.colors
+    classes = store["0"][0]
     assert [classes[y, x] for x, y in [(8, 600), (14, 14), (24, 8), (8, 8)]] == [0, 1, 2, 3]

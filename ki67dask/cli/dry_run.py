@@ -1,0 +1,36 @@
+"""What `score --dry-run` prints."""
+
+from dask.system import CPU_COUNT
+from rich.filesize import decimal
+
+from ki67dask.cli.terminal import printable
+from ki67dask.files import free_bytes
+from ki67dask.locations import locate
+from ki67dask.workflows.planning import Plan
+from ki67dask.workflows.remote import Remote
+
+
+def print_plan(plan: Plan, out: str, workers: int | None, remote: Remote | None) -> None:
+    table = plan.table()
+    for row in table.to_dict("records"):
+        size = f"{row['pixels'] / 1e6:,.1f} Mpx" if row["pixels"] else ""
+        about = row["message"] if row["action"] == "fail" else row["path"]
+        print(printable(f"{row['action']:5} {size:>12}  {row['slide']}: {about}"))
+    counts = table.action.value_counts()
+    print(
+        f"\n{counts.get('score', 0):,} to score ({table.pixels.sum() / 1e6:,.1f} Mpx), "
+        f"{counts.get('reuse', 0):,} to reuse, and {counts.get('fail', 0):,} that cannot be scored."
+    )
+    if not plan.jobs:
+        return
+    threads = remote.recipe.most_threads if remote and remote.recipe else workers or CPU_COUNT
+    staying, passing = plan.disk_bytes(threads)
+    print(f"Disk: up to {decimal(staying)} for the results.")
+    if passing:
+        print(
+            f"      Up to {decimal(passing)} more for working pyramids, on {threads:,} "
+            f"worker{'s' * (threads > 1)}. Glass takes no room."
+        )
+    if (free := free_bytes(locate(out))) is not None:
+        short = ", which may not be enough" * (free < staying + passing)
+        print(f"      {decimal(free)} are free{short}.")

@@ -1,0 +1,54 @@
+"""index.html: the cohort's slides and patients in sortable tables, and the spread of its scores."""
+
+import base64
+import hashlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ki67dask.report.html import render, source_of
+from ki67dask.report.page import REPORT, THUMBNAIL
+
+FEW_NUCLEI = 500  # the fewest that the WHO and the breast Working Group would count
+BIN_POINTS = 5
+
+Row = Mapping[str, Any]
+
+
+def cohort_page(slides: Sequence[Row], patients: Sequence[Row], extras: Sequence[str]) -> str:
+    """`slides` are rows of scores.csv with `pictured`, and `extras` the manifest's columns."""
+    scored = [slide for slide in slides if slide["status"] == "scored"]
+    settings = Counter(slide["settings_id"] for slide in scored)
+    usual = max(settings, key=settings.__getitem__, default="")
+    figure = "ki67_percent" if any(s["positive"] is not None for s in scored) else "pixel_percent"
+    values = [slide[figure] for slide in scored if slide[figure] is not None]
+    bins = Counter(min(int(value), 99) // BIN_POINTS for value in values)
+    script = source_of("sort.js")
+    return render(
+        "cohort.html",
+        slides=[{**slide, "flags": _flags(slide, usual)} for slide in slides],
+        patients=patients,
+        extras=extras,
+        statuses=Counter(slide["status"] for slide in slides),
+        mixed=len(settings) > 1,
+        figure="Ki67 index" if figure == "ki67_percent" else "Pixel ratio",
+        bins=[bins[number] for number in range(100 // BIN_POINTS)],
+        bin_points=BIN_POINTS,
+        report=REPORT,
+        thumbnail=THUMBNAIL,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _flags(slide: Row, usual_settings: str) -> list[str]:
+    if slide["status"] != "scored":
+        return [slide["status"].replace("_", " ")]
+    counted = slide["positive"] is not None
+    raised = {
+        "pixel ratio only": not counted,
+        f"under {FEW_NUCLEI} nuclei": counted
+        and slide["positive"] + slide["negative"] < FEW_NUCLEI,
+        "other settings": slide["settings_id"] != usual_settings,
+    }
+    return [flag for flag, holds in raised.items() if holds]

@@ -1,0 +1,50 @@
+"""A patient's figures, from those of their slides or cores."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from ki67dask.scoring.index import Count
+
+COLUMNS = (
+    *("patient", "slides", "slides_counted", "mean_ki67_percent"),
+    *("positive", "negative", "pooled_ki67_percent", "mean_pixel_percent", "message"),
+)
+# Slides with one of these for a patient are not one person's.
+_NOBODY = {"", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?", "-", "–", "—"}
+
+Row = Mapping[str, Any]
+
+
+def patient_rows(slides: Iterable[Row]) -> list[dict[str, Any]]:
+    """A row of patients.csv for each patient in these rows of scores.csv."""
+    groups: dict[str, list[Row]] = {}
+    for slide in slides:
+        if slide["patient"].casefold() not in _NOBODY:
+            groups.setdefault(slide["patient"].casefold(), []).append(slide)
+    return [dict.fromkeys(COLUMNS) | _figures(group) for group in groups.values()]
+
+
+def _figures(slides: Sequence[Row]) -> dict[str, Any]:
+    scored = [slide for slide in slides if slide["status"] == "scored"]
+    counts = [Count(s["positive"], s["negative"]) for s in scored if s["positive"] is not None]
+    ratios = [slide["pixel_percent"] for slide in scored if slide["pixel_percent"] is not None]
+    row = {"patient": slides[0]["patient"], "slides": len(slides), "slides_counted": 0}
+    if any(slide["status"] == "waiting" for slide in slides):
+        return row | {"message": "Some slides are not finished."}
+    if len({slide["settings_id"] for slide in scored}) > 1:
+        return row | {"message": "The slides' settings or models differ; score them alike."}
+    row |= {"slides_counted": len(counts), "message": ""}
+    if counts:
+        pooled = Count(sum(c.positive for c in counts), sum(c.negative for c in counts))
+        row |= {
+            "mean_ki67_percent": round(fmean(100 * c.positive / c.total for c in counts), 3),
+            "positive": pooled.positive,
+            "negative": pooled.negative,
+            "pooled_ki67_percent": round(100 * pooled.positive / pooled.total, 3),
+        }
+    if ratios:
+        row["mean_pixel_percent"] = round(fmean(ratios), 3)
+    if missing := [slide["slide"] for slide in slides if slide["positive"] is None]:
+        row["message"] = f"No index for {', '.join(missing)}."
+    return row

@@ -1,0 +1,97 @@
+"""Several slides in flight: enough to keep the workers busy, however many wait behind them.
+
+Each has a thread of the client, which goes through its steps and waits for their tasks.
+"""
+
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+from threading import Event
+from typing import Generic, Protocol, TypeVar
+
+from ki67dask.cluster.pool import Pool, workers_of
+from ki67dask.errors import WorkerCrashError
+from ki67dask.workflows.running import Watcher
+
+MOST_IN_FLIGHT = 256
+_TICK_S = 0.25
+
+
+class Work(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def breadth(self) -> int:
+        """How many workers it keeps busy, on average over its steps."""
+
+
+Job = TypeVar("Job", bound=Work)
+Result = TypeVar("Result")
+
+
+def has_room(breadths: Sequence[int], threads: int) -> bool:
+    """Whether another slide may start. Twice the threads' worth hides the waits between steps."""
+    threads = max(threads, 1)
+    busy = sum(min(breadth, threads) for breadth in breadths)
+    return busy < 2 * threads and len(breadths) < MOST_IN_FLIGHT
+
+
+@dataclass
+class _Flying(Generic[Job]):
+    job: Job
+    step: tuple[str, int, int] | None = None
+
+    def progress(self, step: str, done: int, total: int) -> None:
+        self.step = f"{self.job.name}: {step}", done, total
+
+
+def fly(
+    jobs: Sequence[Job], run: Callable[[Job, Pool], Result], pool: Pool, watcher: Watcher
+) -> Generator[list[tuple[Job, Result | WorkerCrashError]]]:
+    """Several times a second, the jobs that have ended. Closing this cancels the rest.
+
+    Dask blames a worker's death on all of its tasks. So a job with that error has another turn at
+    the end, alone, and only then is the error its own.
+    """
+    waiting, suspects = deque(jobs), deque[Job]()
+    flying: dict[Future[Result], _Flying[Job]] = {}
+    stop, alone, had_workers = Event(), len(jobs) == 1, True
+    with ThreadPoolExecutor(MOST_IN_FLIGHT, "ki67dask-slide") as threads:
+        try:
+            while waiting or flying or suspects:
+                if not (waiting or flying):
+                    waiting.append(suspects.popleft())
+                    alone = True
+                room = workers_of(pool.client, age_s=1).threads
+                if had_workers and not room:
+                    watcher.note("The cluster has no workers just now; waiting for one.")
+                had_workers = bool(room)
+                while waiting and has_room([one.job.breadth for one in flying.values()], room):
+                    one = _Flying(waiting.popleft())
+                    # Earlier slides go first, so that they finish and free their disk.
+                    own = replace(pool, progress=one.progress, priority=len(waiting), stop=stop)
+                    flying[threads.submit(_in_span, run, one.job, own)] = one
+                ended: list[tuple[Job, Result | WorkerCrashError]] = []
+                for future in wait(flying, _TICK_S, FIRST_COMPLETED).done:
+                    job = flying.pop(future).job
+                    try:
+                        ended.append((job, future.result()))
+                    except WorkerCrashError as error:
+                        if alone:
+                            ended.append((job, error))
+                        else:
+                            suspects.append(job)
+                if flying and (step := next(iter(flying.values())).step):
+                    watcher.progress(*step)
+                yield ended
+        finally:
+            stop.set()
+
+
+def _in_span(run: Callable[[Job, Pool], Result], job: Job, pool: Pool) -> Result:
+    from distributed import span
+
+    with span("ki67dask", job.name):
+        return run(job, pool)

@@ -1,0 +1,106 @@
+"""What a run has to do, as far as the slides' headers and the earlier results tell."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from os import PathLike
+
+import pandas as pd
+
+from ki67dask.errors import Ki67Error, SlideError
+from ki67dask.locations import AnyPath, Location, locate
+from ki67dask.nuclei.model_file import Model, open_model
+from ki67dask.slides.opener import open_slide
+from ki67dask.slides.region import read_region
+from ki67dask.slides.working import working_bytes
+from ki67dask.workflows.cohort_tables import CohortTables
+from ki67dask.workflows.flight import has_room
+from ki67dask.workflows.inputs import Entry, gather
+from ki67dask.workflows.record import fingerprint
+from ki67dask.workflows.settings import Settings
+from ki67dask.workflows.slide_job import SlideJob, failure
+from ki67dask.workflows.store import Claim, ResultStore, SlideScore
+
+Inputs = AnyPath | Sequence[AnyPath]
+# A report's pictures; and the class map and nuclei, against the pyramid that they come from.
+_REPORT_BYTES = 2 * 10**6
+_RESULTS_SHARE = 0.08
+
+
+@dataclass
+class Plan:
+    claims: dict[str, Claim] = field(default_factory=dict)  # every slide, in order
+    settled: dict[str, SlideScore] = field(default_factory=dict)  # reused, or failed already
+    jobs: list[SlideJob] = field(default_factory=list)  # the others
+
+    def table(self) -> pd.DataFrame:
+        """For each slide its `action` (score, reuse or fail), `pixels` to read, and `message`."""
+        rows = {job.name: ("score", job.pixels, "") for job in self.jobs} | {
+            name: ("fail" if score.status == "failed" else "reuse", 0, score.message)
+            for name, score in self.settled.items()
+        }
+        return pd.DataFrame(
+            [(name, str(claim.source), *rows[name]) for name, claim in self.claims.items()],
+            columns=["slide", "path", "action", "pixels", "message"],
+        )
+
+    def disk_bytes(self, threads: int) -> tuple[int, int]:
+        """At most, with no glass: the room that stays taken, and that is needed for a while."""
+        sizes = {job.name: working_bytes(job.slide) for job in self.jobs}
+        staying = round(_REPORT_BYTES * len(sizes) + _RESULTS_SHARE * sum(sizes.values()))
+        if any(job.settings.keep_pyramids for job in self.jobs):
+            return staying + sum(sizes.values()), 0
+        together: list[SlideJob] = []
+        for job in sorted(self.jobs, key=lambda job: -sizes[job.name]):
+            if has_room([one.breadth for one in together], threads):
+                together.append(job)
+        return staying, sum(sizes[job.name] for job in together)
+
+
+def plan(
+    inputs: Inputs,
+    out: AnyPath,
+    *,
+    mpp: float | None = None,
+    roi: AnyPath | None = None,
+    settings: Settings | None = None,
+) -> Plan:
+    """What `score` would do with the same arguments. Nothing is written, and no pixel decoded."""
+    settings, paths = settings or Settings(), locate_all(inputs)
+    entries = gather(paths, mpp=mpp, roi=locate(roi) if roi else None)
+    store = ResultStore(locate(out))
+    CohortTables(store, paths)
+    return make_plan(entries, store, settings, open_model(settings.model))
+
+
+def locate_all(inputs: Inputs) -> list[Location]:
+    one = isinstance(inputs, str | PathLike) or hasattr(inputs, "protocol")
+    return list(map(locate, [inputs] if one else inputs))  # type: ignore[arg-type]
+
+
+def make_plan(entries: list[Entry], store: ResultStore, settings: Settings, model: Model) -> Plan:
+    made, region_at = Plan(), lru_cache(maxsize=1)(read_region)
+    for entry in entries:
+        contents = wanted = None
+        try:
+            slide = open_slide(entry.path, mpp=entry.mpp)
+            contents, region = slide.fingerprint, region_at(entry.roi) if entry.roi else None
+            if slide.header.colour == "rgb":  # Any other is refused for that, whatever its scale.
+                slide.require_mpp()
+            if region and not region.touches(slide.bounds):
+                raise SlideError(
+                    f"{entry.roi} leaves nothing of {entry.path} to count; give a region drawn on "
+                    "this slide, in its full-resolution pixels."
+                )
+        except Ki67Error as error:  # A link that leads nowhere is this slide's fault, too.
+            made.settled[entry.name] = failure(entry.name, str(error))
+        else:
+            wanted = fingerprint(slide, region, settings, model)
+            if stored := store.reusable(entry.name, wanted, pyramid=settings.keep_pyramids):
+                made.settled[entry.name] = stored
+            else:
+                made.jobs.append(SlideJob(entry.name, slide, entry.roi, settings, model))
+        listing = None if entry.extras is None else (entry.patient, dict(entry.extras))
+        made.claims[entry.name] = Claim(entry.path, contents, wanted, entry.by_file, listing)
+    store.check_names(made.claims)
+    return made

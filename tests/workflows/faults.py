@@ -1,0 +1,47 @@
+"""Faults to plant in real worker processes. A worker that restarts gets them again."""
+
+import errno
+import os
+import signal
+from pathlib import Path
+
+from distributed import WorkerPlugin
+
+
+class Faults(WorkerPlugin):
+    """Reading a slide named in `FAULTS` has that fault. `once` kills a worker in mid-slide."""
+
+    name = "faults"
+
+    def __init__(self, once: Path):
+        self.once = once
+
+    def setup(self, worker):
+        from ki67dask.nuclei import graph
+        from ki67dask.slides.opener import Slide
+
+        reading, find_peaks, once = Slide.reading, graph.find_peaks, self.once
+
+        def faulty_reading(slide):
+            FAULTS.get(slide.path.stem, lambda: None)()
+            return reading(slide)
+
+        def fatal_peaks(*args, **options):
+            try:
+                once.unlink()
+            except FileNotFoundError:
+                return find_peaks(*args, **options)
+            crash()
+
+        Slide.reading, graph.find_peaks = faulty_reading, fatal_peaks
+
+
+def crash():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def fill_disk():
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+FAULTS = {"crash": crash, "full": fill_disk, "bug": lambda: 1 / 0}
