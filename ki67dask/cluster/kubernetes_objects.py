@@ -46,8 +46,9 @@ def dask_job(recipe: KubernetesRecipe, name: str, *, gpus: bool, timeout: float)
         cpu="1",
         mib=2048,
     )
+    scheduler["ports"] = [{"name": "tcp-comm", "containerPort": SCHEDULER_PORT}]
     scheduler["startupProbe"] = {
-        "tcpSocket": {"port": SCHEDULER_PORT},
+        "tcpSocket": {"port": "tcp-comm"},  # The operator's schema takes no number here.
         "periodSeconds": 2,
         "failureThreshold": 150,
     }

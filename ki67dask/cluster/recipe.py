@@ -140,7 +140,7 @@ def read_recipe(path: Path) -> Recipe:
 def _pace(table: Table) -> dict[str, Any]:
     return {
         "timeout": table.number("timeout", 900, least=1, most=30 * 86400),
-        "poll_seconds": table.number("poll_seconds", 10, least=0.1, most=60),
+        "poll_seconds": table.number("poll_seconds", 10, least=0.1, most=30),
     }
 
 

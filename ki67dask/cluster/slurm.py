@@ -24,6 +24,7 @@ from ki67dask.errors import UsageError
 
 _COMMAND_SECONDS = 120
 _LOG_LINES = 8
+_START_AND_STOP_SECONDS = 10  # of a worker, outside its lifetime
 _GOLDEN = 0.618034  # Its multiples' fractions are spread evenly, however many there are.
 
 
@@ -32,7 +33,8 @@ def lifetime_seconds(job: Job, walltime_seconds: int) -> int:
 
     A job's workers share one lifetime. Staggered within the job, they would leave its cores idle.
     """
-    return round(walltime_seconds * (0.9 - 0.2 * (job.number * _GOLDEN % 1)))
+    share = 0.9 - 0.2 * (job.number * _GOLDEN % 1)
+    return round(share * walltime_seconds) - _START_AND_STOP_SECONDS
 
 
 def job_script(recipe: SlurmRecipe, job: Job, *, scheduler: str, folder: Path) -> str:
