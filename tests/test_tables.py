@@ -38,7 +38,7 @@ def test_a_workbook_reads_as_it_is_shown(tmp_path):
         sheet.append(cells)
     sheet["B4"].number_format = "000"
     book.save(tmp_path / "a.xlsx")
-    assert read_table(tmp_path / "a.xlsx", ["path"]) == [
+    assert read_table(tmp_path / "a.xlsx", ["path"], ["slide", "mpp"]) == [
         Row(4, {"path": "a.svs", "slide": "007", "mpp": "0.25"})
     ]
 

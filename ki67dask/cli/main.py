@@ -1,5 +1,6 @@
 """The `ki67dask` program, and its exit statuses."""
 
+import io
 import logging
 import signal
 import sys
@@ -41,6 +42,8 @@ def main() -> None:
     # These log a damaged file's metadata. What matters of it reaches the user as an error.
     for library in ("tifffile", "wsidicom", "pydicom"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # No slide's name may stop a run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # A batch system or `kill` ends a run as Ctrl-C does, closing all that it started.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:

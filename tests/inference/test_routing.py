@@ -25,7 +25,7 @@ def test_workers_that_declare_a_gpu_take_the_network_and_nothing_else(scene, cli
             ki67dask.score(path, tmp_path / "gpu", mpp=0.5, settings=settings, client=mixed)
         names = {address: w["name"] for address, w in mixed.scheduler_info()["workers"].items()}
         loads = {names[address]: count for address, count in mixed.run(model_loads).items()}
-    ran = [(task["key"].split("-")[0], names[task["worker"]]) for task in stream.data]
+    ran = [(task["key"][0].split("-")[0], names[task["worker"]]) for task in stream.data]
     for step, worker in {
         "read_tiles": "cpu-0",
         "predict_heat": "gpu-0",
