@@ -71,8 +71,6 @@ def make_writable_folder(folder: Location) -> None:
         if isinstance(folder, Path):
             folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()
-        elif folder.protocol.startswith("http"):
-            raise UsageError(f"Cannot write to {folder}; give a folder, or a URL in a bucket.")
         elif folder.is_file():
             raise NotADirectoryError
         else:
@@ -111,7 +109,7 @@ def move(source: Location, target: Location) -> None:
     assert not isinstance(source, Path), "both are local, or neither"
     assert not isinstance(target, Path), "both are local, or neither"
     check_leases(target)
-    names = [name for name in source.fs.find(source.path) if not name.endswith("/")]
+    names = source.fs.find(source.path)
     if not names:
         raise FileNotFoundError(2, "No such file or directory", str(source))
     copies = [target.path + name.removeprefix(source.path) for name in names]

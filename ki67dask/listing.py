@@ -41,7 +41,6 @@ def files_below(folder: Location) -> dict[Location, Stamp]:
     return {
         folder / name.removeprefix(prefix): _stamp(info)
         for name, info in sorted(folder.fs.find(folder.path, detail=True).items())
-        if not name.endswith("/")
     }
 
 
@@ -70,5 +69,7 @@ def _entries(folder: "UPath", kind: str) -> dict[str, dict[str, Any]]:
 
 
 def _stamp(info: dict[str, Any]) -> Stamp:
-    version = info.get("ETag") or info.get("etag") or info.get("Last-Modified")
+    version = info[
+        "ETag" if "ETag" in info else "etag"
+    ]  # S3 spells it one way, the others the other
     return int(info["size"]), str(version).strip('"')

@@ -1,10 +1,11 @@
 """URLs as paths, on an fsspec file system that is safe to take at its word.
 
-fsspec's own answer "not a file" when the network is down, read `case[1]` as a pattern when they
-delete, fetch up to 50 MB for each small read, and raise each back end's own errors.
+A bare back end answers "not a file" when the network is down, takes `case[1]` for a pattern when
+it deletes, fetches up to 50 MB for a small read, and raises errors of its own.
 """
 
 import glob
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -25,7 +26,6 @@ _DRIVERS = {
     "s3": "ki67dask's s3 extra (pip install '.[s3]' in its folder)",
     **dict.fromkeys(["gs", "gcs"], "gcsfs"),
     **dict.fromkeys(["az", "abfs"], "adlfs"),
-    **dict.fromkeys(["http", "https"], "aiohttp"),
 }
 _OPTIONS = {"s3": {"max_concurrency": 1}}  # or s3fs asks for each chunk's size before reading it
 
@@ -41,7 +41,7 @@ def open_url(protocol: str, rest: str) -> UPath:
             f"{protocol}:// URLs need {_DRIVERS[protocol]}; install it here and on every worker."
         ) from error
     if not rest or rest.startswith("/"):
-        raise UsageError(f"A {protocol}:// URL must start with its bucket or host.")
+        raise UsageError(f"A {protocol}:// URL must start with its bucket.")
     return _path_class(protocol)(f"{protocol}://{rest.rstrip('/')}")
 
 
@@ -93,8 +93,11 @@ class ObjectStore(AbstractFileSystem):  # type: ignore[misc]
     def ls(self, path: str, detail: bool = True, **options: Any) -> Any:
         return self._call("ls", path, detail=detail)
 
-    def find(self, path: str, **options: Any) -> Any:
-        return self._call("find", path, **options)
+    def find(self, path: str, *, detail: bool = False, **options: Any) -> Any:
+        found = self._call("find", path, detail=True, **options)
+        if not options.get("withdirs"):  # s3fs gives an empty folder, and its marker, as files.
+            found = {name: info for name, info in found.items() if _is_file(info)}
+        return found if detail else list(found)
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None) -> Any:
         return self._call("cat_file", path, start=start, end=end)
@@ -161,19 +164,20 @@ class _Object(AbstractBufferedFile):  # type: ignore[misc]
         return final
 
 
+def _is_file(info: dict[str, Any]) -> bool:
+    return info["type"] == "file" and not info["name"].endswith("/")
+
+
 @contextmanager
 def _explained(url: str) -> Iterator[None]:
     """A back end's message is never quoted, since it may hold a key or a signed URL."""
     try:
         yield
     except FileNotFoundError as error:
-        cause = error.__cause__
-        if "NoSuchBucket" in str(cause) or url.rstrip("/").count("/") == 2:
+        if "NoSuchBucket" in str(error.__cause__) or url.rstrip("/").count("/") == 2:
             raise StorageError(
                 f"There is no bucket for {url}; check its name and the endpoint, or create it."
             ) from None
-        if isinstance(cause, OSError) and not isinstance(cause, FileNotFoundError):
-            raise _unreachable(url, cause) from None  # HTTP calls a failed connection "not found".
         raise FileNotFoundError(2, "No such file or directory", url) from None
     except Exception as error:
         if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
@@ -185,7 +189,9 @@ def _explained(url: str) -> Iterator[None]:
 
 
 def _unreachable(url: str, error: BaseException) -> StorageError:
+    code = re.match(r"An error occurred \((\w+)\)", str(error))  # S3's, such as QuotaExceeded
+    reason = code[1] if code else type(error).__name__
     return StorageError(
-        f"The store of {url} does not answer as it should ({type(error).__name__}); check the "
-        "network and the endpoint (for S3, AWS_ENDPOINT_URL), and run the command again."
+        f"The store of {url} does not answer as it should ({reason}); check the network and the "
+        "endpoint (for S3, AWS_ENDPOINT_URL), and run the command again."
     )

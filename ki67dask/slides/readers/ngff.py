@@ -21,11 +21,6 @@ from ki67dask.slides.readers.samples import NOT_THE_SLIDE, read_channels
 class NgffReader:
     def __init__(self, path: Location) -> None:
         self._path = path
-        if str(path).startswith("http"):
-            raise SlideError(
-                f"{path} cannot be listed over HTTP, so a missing chunk would go unseen; give its "
-                "URL in the bucket, or a downloaded copy."
-            )
         group = open_group(path, "r")
         stamp = check_stamp(path, dict(group.attrs))
         if stamp.get("kind") == "classes":
