@@ -44,6 +44,8 @@ def main() -> None:
         logging.getLogger(library).setLevel(logging.CRITICAL)
     if isinstance(sys.stdout, io.TextIOWrapper):  # No slide's name may stop a run.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # A worker that is killed leaves a semaphore, which Python's helper process clears up aloud.
+    sys.warnoptions.append("ignore:resource_tracker")
     # A batch system or `kill` ends a run as Ctrl-C does, closing all that it started.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:

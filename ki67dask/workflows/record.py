@@ -67,8 +67,7 @@ def make_record(
         "region": region and {"sha256": region.sha256, "classes": region.classes},
         "clusters": [asdict(cluster) for cluster in found.clusters],
         "settings": _stated(settings),
-        "model": {"file": model.path.name}
-        | {name: value for name, value in asdict(model).items() if name != "path"},
+        "model": asdict(model) | {"file": model.path.name},
         "devices": found.devices,
         "versions": versions(),
     }

@@ -8,6 +8,7 @@ import pytest
 import ki67dask
 from ki67dask import Remote, Settings, UsageError
 from ki67dask.cluster import checks
+from ki67dask.nuclei.model_file import open_model, save_model
 from ki67dask.workflows.inputs import gather
 from tests.scenes import save
 
@@ -93,6 +94,16 @@ def test_other_settings_keep_the_earlier_table_and_are_not_pooled(run, tmp_path)
     (patient,) = read(out / "patients.csv").itertuples()
     assert (patient.mean_ki67_percent, patient.pooled_ki67_percent) == ("", "")
     assert "other settings" in (out / "index.html").read_text()
+
+
+def test_another_model_redoes_the_slide_and_is_named_in_its_report(run, tmp_path):
+    bundled, report = open_model(), tmp_path / "out" / "a" / "report.html"
+    first = run("path", "a.png")
+    assert "uvnet-rendered.safetensors" in report.read_text()
+    strict = tmp_path / "strict.safetensors"
+    save_model(bundled.network(), strict, mpp=0.5, threshold=0.6, trained_on="nothing")
+    assert int(run("path", "a.png", model=strict).negative[0]) < int(first.negative[0])
+    assert "strict.safetensors" in report.read_text()
 
 
 def test_a_manifest_named_like_a_result_is_not_overwritten(run, tmp_path):
