@@ -11,7 +11,7 @@
 set -euo pipefail
 
 private=$(mktemp -d "$PWD/.ki67dask-XXXXXXXX")
-trap 'rm -rf "$private"' EXIT
+trap 'rm -rf "$private"; jobs -pr | xargs -r kill' EXIT
 openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 30 \
     -subj /CN=ki67dask -keyout "$private/tls.key" -out "$private/tls.crt"
 tls=(--tls-ca-file="$private/tls.crt" --tls-cert="$private/tls.crt" --tls-key="$private/tls.key")
@@ -20,7 +20,6 @@ tls=(--tls-ca-file="$private/tls.crt" --tls-cert="$private/tls.crt" --tls-key="$
 export OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 OPENCV_FOR_THREADS_NUM=1
 export MALLOC_TRIM_THRESHOLD_=268435456 MALLOC_MMAP_THRESHOLD_=33554432
 
-# SLURM ends both when this script ends.
 dask scheduler --protocol=tls --host="$(hostname)" --port=0 "${tls[@]}" \
     --scheduler-file="$private/scheduler.json" --dashboard-address=127.0.0.1:0 &
 srun dask worker --scheduler-file="$private/scheduler.json" "${tls[@]}" --nthreads=1 \

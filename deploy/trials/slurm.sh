@@ -5,7 +5,7 @@
 #   sudo env PATH="$PWD/.venv/bin:$PATH" deploy/trials/slurm.sh [COMMAND...]
 #
 # A COMMAND, such as bash, runs in place of the trials. Jobs last under a minute; on a fast machine,
-# set SLIDES to more than 12 to see them replaced.
+# set SLIDES to more than 30 to see them replaced.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 source "$here/cohort.sh"
@@ -54,7 +54,7 @@ recipe() { # for a partition
 }
 queue_empties() { timeout 60 bash -c 'while squeue --noheader | grep -q .; do sleep 1; done'; }
 
-render_cohort "${SLIDES:-12}" 1500
+render_cohort "${SLIDES:-30}" 1500
 
 recipe compute >recipe.toml
 ki67dask score slides --out adaptive --cluster recipe.toml
@@ -73,8 +73,7 @@ ki67dask score slides --out late --cluster closed.toml --timeout 10 || status=$?
 queue_empties
 echo "PASSED: a start-up that timed out left no job."
 
-# Without `timeout` in between, a background command would ignore the signal.
-timeout 600 ki67dask score slides --out resumed --cluster recipe.toml &
+env --default-signal=INT ki67dask score slides --out resumed --cluster recipe.toml &
 timeout 600 bash -c 'until compgen -G "resumed/*/report.html"; do sleep 0.2; done'
 kill -INT $!
 status=0

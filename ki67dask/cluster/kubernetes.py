@@ -50,10 +50,12 @@ class KubernetesLauncher:
     def start_scheduler(self, security: Security, *, gpus: bool, timeout: float) -> Any:
         """The scheduler's pod, once it listens."""
         deadline = time.monotonic() + timeout
-        owner = self._create(objects.dask_job(self._recipe, self._name, gpus=gpus, timeout=timeout))
-        # No pod can start without the keys, so none runs without the policy.
-        self._create(objects.network_policy(owner))
-        self._create(objects.key_secret(owner, key_files(security)))
+        job = objects.dask_job(self._recipe, self._name, gpus=gpus, timeout=timeout)
+        with uninterrupted():  # A request that Ctrl-C left in flight could land after our deletion.
+            owner = self._create(job)
+            # No pod can start without the keys, so none runs without the policy.
+            self._create(objects.network_policy(owner))
+            self._create(objects.key_secret(owner, key_files(security)))
         while True:
             pods = self._list("Pod", _SCHEDULER)
             if ready := [pod for pod in pods if _is_ready(pod.raw)]:

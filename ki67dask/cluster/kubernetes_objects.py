@@ -143,7 +143,7 @@ def _metadata(name: str, *, owner: Object | None = None) -> Object:
 
 
 def _worker_pod(recipe: KubernetesRecipe, name: str, job: Job) -> Object:
-    pool = recipe.gpu if job.gpu and recipe.gpu else recipe.cpu
+    pool = recipe.pool(gpu=job.gpu)
     container = _container(
         "worker",
         pool.image,

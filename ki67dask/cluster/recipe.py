@@ -78,6 +78,9 @@ class _Pools(Generic[Pool]):
         """CPU threads at full scale."""
         return self.cpu.maximum * self.cpu.workers
 
+    def pool(self, *, gpu: bool) -> Pool:
+        return self.gpu if gpu and self.gpu else self.cpu
+
 
 @dataclass(frozen=True)
 class SlurmRecipe(_Pools[SlurmPool]):

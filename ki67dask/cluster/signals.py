@@ -20,13 +20,18 @@ def unwinding_on_termination() -> AbstractContextManager[None]:
 
 
 def uninterrupted() -> AbstractContextManager[None]:
-    """Ignore a second Ctrl-C, here and in the programs that are started meanwhile."""
+    """Ignore Ctrl-C and terminations, for a short step that must not be left half done."""
     return _handled([signal.SIGINT, *_TERMINATIONS], signal.SIG_IGN)
+
+
+def ctrl_c_kept() -> AbstractContextManager[None]:
+    """Put back on leaving whatever Ctrl-C did before."""
+    return _handled([signal.SIGINT], signal.getsignal(signal.SIGINT))
 
 
 @contextmanager
 def _handled(
-    numbers: list[int], handler: Callable[[int, FrameType | None], None] | signal.Handlers
+    numbers: list[int], handler: Callable[[int, FrameType | None], object] | int | None
 ) -> Iterator[None]:
     ours = threading.current_thread() is threading.main_thread()  # No other may set a handler.
     before = {number: signal.signal(number, handler) for number in numbers if ours}

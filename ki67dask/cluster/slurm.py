@@ -13,14 +13,17 @@ from pathlib import Path
 from uuid import uuid4
 
 import dask.config
-from dask_jobqueue.slurm import SLURMJob
 from distributed import Client, Scheduler, Security, SpecCluster
 
-from ki67dask.cluster.recipe import SlurmRecipe
+from ki67dask.cluster.recipe import SlurmPool, SlurmRecipe
 from ki67dask.cluster.remote_worker import key_files, worker_environment, worker_options
 from ki67dask.cluster.scaling import Job, LaunchError
-from ki67dask.cluster.signals import uninterrupted
+from ki67dask.cluster.signals import ctrl_c_kept, uninterrupted
 from ki67dask.errors import UsageError
+
+# Importing it makes Ctrl-C exit with status 0, as if the run had finished. This undoes that.
+with ctrl_c_kept():
+    from dask_jobqueue.slurm import SLURMJob
 
 _COMMAND_SECONDS = 120
 _LOG_LINES = 8
@@ -39,7 +42,7 @@ def lifetime_seconds(job: Job, walltime_seconds: int) -> int:
 
 def job_script(recipe: SlurmRecipe, job: Job, *, scheduler: str, folder: Path) -> str:
     """The run's `folder` holds its keys and logs, and gives all its jobs their name."""
-    pool = recipe.gpu if job.gpu and recipe.gpu else recipe.cpu
+    pool = recipe.pool(gpu=job.gpu)
     environment = worker_environment(gpu=job.gpu)
     lifetime = lifetime_seconds(job, pool.walltime_seconds)
     # dask-jobqueue quotes nothing.
@@ -53,7 +56,9 @@ def job_script(recipe: SlurmRecipe, job: Job, *, scheduler: str, folder: Path) -
         processes=pool.workers,
         memory=f"{pool.job_mib}MiB",
         job_mem=f"{pool.job_mib}M",
-        walltime=f"{pool.walltime_seconds // 60}:{pool.walltime_seconds % 60:02}",
+        walltime=_walltime(pool),
+        # sbatch refuses --mem beside --mem-per-cpu, which some sites ask for.
+        job_directives_skip=["--mem="] * any(o.startswith("--mem-per") for o in pool.options),
         job_extra_directives=[
             f'--output="{folder / job.name}.log"',
             f'--error="{folder / job.name}.log"',
@@ -84,8 +89,16 @@ class SlurmLauncher:
 
     def launch(self, job: Job) -> None:
         script = job_script(self._recipe, job, scheduler=self._scheduler, folder=self._folder)
-        # On the command line, the name outranks an SBATCH_JOB_NAME in the environment.
-        answer = _ask("sbatch", "--parsable", f"--job-name={self._folder.name}", stdin=script)
+        pool = self._recipe.pool(gpu=job.gpu)
+        # Variables such as SBATCH_PARTITION outrank a script, and the command line outranks them.
+        options = {
+            "job-name": self._folder.name,
+            "partition": pool.partition,
+            "account": self._recipe.account,
+            "time": _walltime(pool),
+        }
+        given = [f"--{name}={value}" for name, value in options.items() if value]
+        answer = _ask("sbatch", "--parsable", *given, stdin=script)
         self._ids[job] = answer.split()[-1].partition(";")[0]
 
     def cancel(self, job: Job) -> None:
@@ -150,6 +163,10 @@ def slurm_scheduler(
                 note(f"{error}\nCancel what is left with: scancel --name={folder.name}")
 
 
+def _walltime(pool: SlurmPool) -> str:
+    return f"{pool.walltime_seconds // 60}:{pool.walltime_seconds % 60:02}"
+
+
 def _ask(*command: str, stdin: str = "") -> str:
     # A user's defaults for these would hide some of our jobs, or ask before cancelling them.
     environment = {
@@ -166,6 +183,7 @@ def _ask(*command: str, stdin: str = "") -> str:
             errors="replace",
             env=environment,
             timeout=_COMMAND_SECONDS,
+            start_new_session=True,  # out of Ctrl-C's reach
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise LaunchError(f"Cannot run {command[0]}: {error}") from error

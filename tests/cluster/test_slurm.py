@@ -21,7 +21,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the fake SLURM 
 
 FOLDER = "my $(touch ran) 'jobs'"
 CLIENT = """
-import pathlib, sys, time
+import pathlib, signal, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts deaf to it.
 from ki67dask.cluster.recipe import read_recipe
 from ki67dask.cluster.start import started_cluster
 recipe = read_recipe(pathlib.Path("recipe.toml"))
@@ -111,7 +112,7 @@ def test_jobs_that_start_together_end_apart_and_inside_the_walltime():
 def test_a_job_asks_for_what_the_recipe_says(recipe, tmp_path):
     plan = recipe(
         "account = 'lab'\n[slurm.cpu]\nworkers = 8\nwalltime = '02:00:30'\n"
-        "[slurm.gpu]\npartition = 'a100'\ngres = 'gpu:a100:1'\noptions = ['--qos=short']"
+        "[slurm.gpu]\npartition = 'a100'\ngres = 'gpu:a100:1'\noptions = ['--mem-per-gpu=9G']"
     )
     cpu, gpu = (
         {line.removeprefix("#SBATCH ") for line in script.splitlines()}
@@ -119,7 +120,8 @@ def test_a_job_asks_for_what_the_recipe_says(recipe, tmp_path):
         for script in [job_script(plan, Job(0, kind), scheduler="tls://a:1", folder=tmp_path)]
     )
     assert {"-A lab", "--cpus-per-task=8", "--mem=10496M", "-t 120:30"} <= cpu
-    assert {"-p a100", "--gres=gpu:a100:1", "--qos=short", "--cpus-per-task=1"} <= gpu
+    assert {"-p a100", "--gres=gpu:a100:1", "--mem-per-gpu=9G", "--cpus-per-task=1"} <= gpu
+    assert not [line for line in gpu if line.startswith("--mem=")]
     assert "export CUDA_VISIBLE_DEVICES=''" in cpu - gpu
 
 
@@ -147,12 +149,13 @@ def test_a_port_in_use_is_the_recipes_fault(slurm, recipe, tmp_path):
     assert not list(plan.folder.iterdir())
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_cancels_the_jobs_and_removes_the_keys(slurm, recipe, number):
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, -2), (signal.SIGTERM, 143)])
+def test_a_signal_cancels_the_jobs_and_removes_the_keys(slurm, recipe, number, status):
     plan = recipe("[slurm.cpu]\npartition = 'closed'")
     with subprocess.Popen([sys.executable, "-c", CLIENT], stderr=subprocess.DEVNULL) as client:
         until(lambda: fake_slurm.queue(slurm))
         client.send_signal(number)
+    assert client.returncode == status
     assert not fake_slurm.queue(slurm)
     assert not list(plan.folder.iterdir())
 
