@@ -40,7 +40,7 @@ BLACK = {
 @pytest.mark.parametrize("kind", NOT_STORED | BLACK)
 def test_an_unscanned_area_is_background_at_every_level(kind, scene, score, tmp_path):
     white = score(writers.png(tmp_path / "white.png", filled(scene.rgb, 255)))
-    row = score((NOT_STORED | BLACK)[kind](tmp_path, scene.rgb))
+    row = score((NOT_STORED | BLACK)[kind](tmp_path, scene.rgb), keep_pyramids=True)
     assert row.ki67_percent == pytest.approx(white.ki67_percent, abs=1)
     assert row.pixel_percent == pytest.approx(white.pixel_percent, abs=1)
     nuclei = pd.read_parquet(tmp_path / "out" / "a" / "nuclei.parquet")
