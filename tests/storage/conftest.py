@@ -13,7 +13,6 @@ from pathlib import Path
 import fsspec
 import pytest
 
-from ki67dask.cluster.local import local_cluster
 from ki67dask.locations import locate
 
 KEY, SECRET = "ki67-test-key", "ki67-test-secret"
@@ -41,7 +40,7 @@ def s3(tmp_path_factory):
     ports = dict(zip(names, free_ports(len(names)), strict=True))
     command = [
         *("weed", "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"),
-        *("-dir=.", "-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-master.raftHashicorp"),
+        *("-dir=.", "-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-master.peers=none"),
         *("-master.volumeSizeLimitMB=256", "-volume.max=20", "-volume.minFreeSpace=0"),
         *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
         *(f"-{name}={port}" for name, port in ports.items()),
@@ -56,7 +55,6 @@ def s3(tmp_path_factory):
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "FSSPEC_CONFIG_DIR": str(folder / "no-config"),
         "no_proxy": "127.0.0.1",
-        "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1",  # A new server stalls for 15 s to make more.
     }
     with (
         pytest.MonkeyPatch.context() as patch,
@@ -83,7 +81,8 @@ def first_bucket(server, log):
     while server.poll() is None and time.monotonic() < deadline:
         with suppress(Exception):
             fs.makedirs("tests", exist_ok=True)
-            fs.pipe_file("tests/ready", b"ready")
+            for _ in range(2):  # The first may slip in before the master's warm-up of 15 s.
+                fs.pipe_file("tests/ready", b"ready")
             return fs
         time.sleep(0.2)
     pytest.fail(f"SeaweedFS did not start:\n{log.read_text()[-2000:]}")
@@ -109,10 +108,18 @@ def upload(s3, remote):
 
 
 @pytest.fixture(scope="module")
-def client(s3):
-    """Workers that start with the server's keys in their environment."""
-    with local_cluster(2) as client:
-        yield client
+def client(client, s3):
+    """The suite's workers, with the server's keys in their environment."""
+    settings = {name: os.environ[name] for name in os.environ if name.startswith(("AWS_", "no_"))}
+
+    def use_only_these():
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            del os.environ[name]
+        os.environ.update(settings)
+        fsspec.config.conf.clear()
+
+    client.run(use_only_these)
+    return client
 
 
 @pytest.fixture
