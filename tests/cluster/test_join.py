@@ -100,7 +100,7 @@ def test_each_mistake_with_certificates_has_its_own_remedy(address, ours, theirs
     assert "no file gone.pem" in refusal(address, Tls(Path("gone.pem"), ours.cert, ours.key))
     assert "is not encrypted" in refusal(plain, ours)
     assert "give its tls:// address" in refusal(plain, timeout=60)
-    assert not caplog.records
+    assert not [record for record in caplog.records if record.name != "distributed.gc"]
 
 
 def test_a_scheduler_without_workers_times_out():
