@@ -129,3 +129,11 @@ def test_a_dicom_series_without_its_full_resolution_says_so(scene, score, tmp_pa
     assert not score(folder).message
     (folder / "1-0.dcm").unlink()
     assert "reduced" in score(folder).message
+
+
+def test_a_file_that_crashes_openslide_does_not_crash_us(scene, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "ki67dask.slides.readers.vendor._TRIAL", "import os; os.kill(os.getpid(), 9)"
+    )
+    with pytest.raises(SlideError, match="crashes OpenSlide"):
+        open_slide(writers.mrxs(tmp_path / "a.mrxs", scene.rgb))

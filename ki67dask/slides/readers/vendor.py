@@ -1,5 +1,8 @@
 """Vendors' formats that only OpenSlide assembles: MRXS, NDPI, SCN, BIF, Philips and others."""
 
+import subprocess
+import sys
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -7,11 +10,12 @@ import openslide
 
 from ki67dask.geometry import Box, ceil_div
 from ki67dask.locations import Location
-from ki67dask.slides.header import Header, Pixels
+from ki67dask.slides.header import Header, Pixels, damaged
 from ki67dask.slides.pixel_size import StatedSize
 from ki67dask.slides.readers.samples import over_white
 
 _READ_PX = 2048
+_TRIAL = "import sys, openslide; openslide.OpenSlide(sys.argv[1])"
 
 
 def vendor_of(path: Path) -> str | None:
@@ -19,8 +23,17 @@ def vendor_of(path: Path) -> str | None:
     return vendor
 
 
+@lru_cache
+def _crashes_openslide(path: Path, mtime_ns: int) -> bool:
+    """Tried in another process, since a crash in this one would end the whole cohort's run."""
+    trial = subprocess.run([sys.executable, "-P", "-c", _TRIAL, path], capture_output=True)
+    return trial.returncode not in (0, 1)  # 1 is an exception, which opening it here raises too
+
+
 class VendorReader:
     def __init__(self, path: Path) -> None:
+        if _crashes_openslide(path, path.stat().st_mtime_ns):
+            raise damaged(path, "it crashes OpenSlide")
         self._slide = openslide.OpenSlide(path)
         known = self._slide.properties
         vendor = known["openslide.vendor"]
