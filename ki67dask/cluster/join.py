@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import json
-import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -66,24 +65,10 @@ def connected(address: str, security: Security, deadline: float) -> Client:
     runner = LoopRunner()
     runner.start()
     try:
-        with silenced("distributed", "tornado"):
-            runner.run_sync(_greet, address, security.get_connection_args("client"), deadline)
+        runner.run_sync(_greet, address, security.get_connection_args("client"), deadline)
     finally:
         runner.stop()
     return Client(address, security=security, set_as_default=False, direct_to_workers=False)
-
-
-@contextmanager
-def silenced(*libraries: str) -> Iterator[None]:
-    """Keep libraries from logging a failure that we explain ourselves."""
-    levels = {logger: logger.level for logger in map(logging.getLogger, libraries)}
-    for logger in levels:
-        logger.setLevel(logging.CRITICAL + 1)
-    try:
-        yield
-    finally:
-        for logger, level in levels.items():
-            logger.setLevel(level)
 
 
 def _security(tls: Tls | None) -> Security:

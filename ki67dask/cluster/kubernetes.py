@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import socket
 import time
 import warnings
@@ -16,7 +17,7 @@ from distributed import Client, Security
 from kr8s.objects import NetworkPolicy, Pod, Secret, new_class
 
 from ki67dask.cluster import kubernetes_objects as objects
-from ki67dask.cluster.join import SCHEDULER_PORT, connected, silenced
+from ki67dask.cluster.join import SCHEDULER_PORT, connected
 from ki67dask.cluster.kubernetes_objects import CLUSTER_LABEL, DASK_API, Object
 from ki67dask.cluster.local import DASHBOARD_PORT
 from ki67dask.cluster.recipe import KubernetesRecipe
@@ -134,7 +135,7 @@ def kubernetes_scheduler(
             except LaunchError as error:
                 raise UsageError(f"The cluster did not start. {error}") from error
             # A forwarded connection that is cut is logged with a traceback, even as we close it.
-            stack.enter_context(silenced("asyncio"))
+            stack.enter_context(_silenced("asyncio"))
             port = stack.enter_context(pod.portforward(SCHEDULER_PORT, _free_port()))
             dashboard = stack.enter_context(pod.portforward(DASHBOARD_PORT, _free_port()))
             try:
@@ -178,6 +179,17 @@ def _asking(what: str) -> Iterator[None]:
         raise LaunchError(f"Kubernetes would not {what}: {error}.{hint}") from error
     except (httpx.HTTPError, kr8s.APITimeoutError, OSError) as error:
         raise LaunchError(f"Kubernetes did not {what}: {str(error) or repr(error)}.") from error
+
+
+@contextmanager
+def _silenced(library: str) -> Iterator[None]:
+    logger = logging.getLogger(library)
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def _free_port() -> int:

@@ -1,7 +1,5 @@
-import logging
 import socket
 import subprocess
-import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -89,11 +87,7 @@ def test_certificates_may_come_from_dasks_own_configuration(address, ours):
         assert client.submit(abs, -3).result() == 3
 
 
-def test_each_mistake_with_certificates_has_its_own_remedy(address, ours, theirs, caplog):
-    with joined_cluster(address, tls=ours, timeout=60) as client:
-        schedulers_thread = client.run_on_scheduler(threading.get_ident)
-    caplog.set_level(logging.WARNING)
-    caplog.clear()
+def test_each_mistake_with_certificates_has_its_own_remedy(address, ours, theirs):
     plain = address.replace("tls", "tcp")
     assert "needs certificates" in refusal(address)
     assert "not signed by the authority" in refusal(address, theirs, 60)
@@ -104,8 +98,6 @@ def test_each_mistake_with_certificates_has_its_own_remedy(address, ours, theirs
     assert "no file gone.pem" in refusal(address, Tls(Path("gone.pem"), ours.cert, ours.key))
     assert "is not encrypted" in refusal(plain, ours)
     assert "give its tls:// address" in refusal(plain, timeout=60)
-    noise = [record for record in caplog.records if record.name != "distributed.gc"]
-    assert {record.thread for record in noise} <= {schedulers_thread}
 
 
 def test_a_scheduler_without_workers_times_out():
