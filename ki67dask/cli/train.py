@@ -18,7 +18,7 @@ def train(
         float | None, Option(parser=options.decimal, metavar="N", help="Take no longer than this.")
     ] = None,
     steps: Annotated[
-        int | None, Option(metavar="N", help="[default: 4000, or 20000 from scratch]")
+        int | None, Option(metavar="N", help="[default: as suits the number of marks]")
     ] = None,
     model: Annotated[
         Path | None,

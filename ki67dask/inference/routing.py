@@ -47,7 +47,8 @@ def map_through_network(
     """`finish(item, inputs, predict(item, inputs, gpu=...))` with `inputs = prepare(item)`."""
     workers = workers_of(pool.client, age_s=1)
     gpus, others = workers.gpus, workers.others
-    if choice == "cpu" or not gpus:  # One task does all three, so no pixels pass between workers.
+    if choice == "cpu" or (choice == "auto" and not gpus):
+        # One task does all three, so no pixels pass between workers.
         stages = [Stage(prepare), Stage(partial(predict, gpu=False)), Stage(finish)]
         return pool.map(step, partial(run_network, stages), items)
     stages = [
@@ -56,7 +57,8 @@ def map_through_network(
         Stage(finish),
     ]
     # Prepared tiles wait in memory for a GPU, so few are prepared ahead.
-    return pool.chain(step, stages, items, window=2 * len(gpus) + min(len(others), 8 * len(gpus)))
+    count = max(len(gpus), 1)  # The only GPU worker may be between two jobs.
+    return pool.chain(step, stages, items, window=2 * count + min(len(others), 8 * count))
 
 
 def run_network(stages: Sequence[Stage], item: Any) -> Any:

@@ -82,7 +82,9 @@ def run_job(job: SlideJob, folder: Location, pool: Pool) -> SlideScore:
 
 def _is_one_task(job: SlideJob, pool: Pool) -> bool:
     settings = job.settings
-    uses_gpu = settings.may_use_gpu and workers_of(pool.client, age_s=1).gpus
+    uses_gpu = settings.may_use_gpu and (
+        settings.device == "gpu" or workers_of(pool.client, age_s=1).gpus
+    )
     return not uses_gpu and max(job.slide.bounds.shape) <= min(PIECE_PX, settings.whole_chunks_px)
 
 

@@ -21,7 +21,7 @@ from ki67dask.tables import csv_text
 from ki67dask.workflows.marked_slides import open_marked, read_fields
 from ki67dask.workflows.running import Watcher
 
-STEPS = {"fine-tuning": 4000, "from scratch": 20_000}
+SCRATCH_STEPS = 20_000
 _HISTORY = ("step", "training_loss", "validation_loss", "f1", "threshold")
 
 
@@ -54,8 +54,7 @@ def train(
     """
     began, watcher, out = time.monotonic(), watcher or Watcher(), Path(out)
     scratch = isinstance(start, Shape)
-    steps = STEPS["from scratch" if scratch else "fine-tuning"] if steps is None else steps
-    if steps < 1 or seed < 0 or not (minutes is None or minutes > 0):
+    if seed < 0 or not all(limit is None or limit > 0 for limit in (steps, minutes)):
         raise UsageError("--minutes and --steps must be above 0, and --seed 0 or more.")
     if out.exists():
         raise UsageError(f"{out} exists; give --out another name, or delete it.")
@@ -77,8 +76,10 @@ def train(
     fields = [field for slide in slides for field in read_fields(slide, Pool(), mpp=scale)]
     training, validation, split_by = split_fields(fields, seed=seed)
     held_out = list(dict.fromkeys(field.slide for field in validation))
+    marks = sum(len(field.centres) for field in training)
+    steps = steps or (SCRATCH_STEPS if scratch else fine_tuning_steps(marks))
     watcher.note(
-        f"Training on {sum(len(field.centres) for field in training):,} marks, on the {on}; "
+        f"Training on {marks:,} marks, on the {on}; "
         f"{sum(len(field.centres) for field in validation):,} are held out, by {split_by}."
     )
 
@@ -108,7 +109,7 @@ def train(
     replace_text(out.with_name(f"{out.name}.history.csv"), csv_text(_HISTORY, standing.history))
     curves = out.with_name(f"{out.name}.curves.png")
     write_training_curves(curves, standing.history, kept_step=standing.best["step"])
-    source = f"{sum(len(field.centres) for field in training):,} marked nuclei"
+    source = f"{marks:,} marked nuclei"
     trained_on = source if scratch else f"{old.trained_on}, then {source}"
     save_model(network.cpu(), out, mpp=scale, threshold=threshold, trained_on=trained_on)
     checkpoint.unlink()
@@ -122,6 +123,11 @@ def train(
         "threshold": threshold,
         "curves": curves,
     }
+
+
+def fine_tuning_steps(marks: int) -> int:
+    """A long run learns a few fields by heart, and a few held-out ones are too noisy to stop it."""
+    return min(max(marks // 2, 300), 4000)
 
 
 def _key(fields: list[Field], settings: list[Any]) -> str:

@@ -55,8 +55,8 @@ def test_the_bundled_model_agrees_with_the_marks(data, client):
         one["pooled"][name]["f1"] for one in (nests, pnet) for name in ("negative", "positive")
     ]
     scores.append(bcdata["pooled"]["class_blind"]["f1"])
-    assert sum(scores) / 5 > 0.81
-    assert min(scores) > 0.75
+    assert sum(scores) / 5 > 0.825
+    assert min(scores) > 0.78
     assert max(nests["pooled"]["index_error"], pnet["pooled"]["index_error"]) < 3.9
     assert nests["pooled"]["pixel_error"] < 5.2
     low = [i["index_error"] for one in results for i in one["images"] if i["marked_percent"] < 5]

@@ -11,6 +11,7 @@ from ki67dask.nuclei.marked_examples import Field, marked_batch
 from ki67dask.nuclei.model_file import open_model
 from ki67dask.scoring.matching import Points
 from ki67dask.workflows.fitting import split_fields
+from ki67dask.workflows.train import fine_tuning_steps
 from tests.scenes import (
     BLUE,
     BROWN,
@@ -140,3 +141,7 @@ def test_marks_in_another_frame_are_refused(marked, tmp_path):
     points.write_text(points.read_text() + "\ns1,900,10,negative")
     with pytest.raises(UsageError, match="marks outside s1"):
         ki67dask.train(manifest, points, tmp_path / "m")
+
+
+def test_few_marks_get_a_short_fine_tuning():
+    assert [fine_tuning_steps(marks) for marks in (50, 1000, 10**6)] == [300, 500, 4000]
