@@ -92,4 +92,5 @@ def beside(folder: Location, text: str) -> Location:
 
 def canonical(location: Location) -> str:
     """The same text for every way to name one file."""
-    return str(location.resolve())
+    # `Path.resolve` raises for a link to itself.
+    return os.path.realpath(location) if isinstance(location, Path) else str(location.resolve())

@@ -5,8 +5,10 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from ki67dask.errors import UsageError
@@ -84,31 +86,45 @@ def read_table(
 
     Rows that cannot be read are refused, or added to `problems` for the caller to refuse.
     """
-    for lines in _readings(path):
-        for start, line in enumerate(lines[:_TITLE_ROWS]):
-            header = [_column_name(cell) for cell in line]
-            if set(required) <= set(header):
-                for name in (*required, *optional):
-                    if header.count(name) > 1:
-                        raise UsageError(f"{path} has two columns named {name}; remove one.")
-                own: list[tuple[int, str]] = []
-                known = {*required, *optional}
-                rows = _rows(lines, start, known, own if problems is None else problems)
-                refuse_rows(path, own)
-                return rows
-    raise UsageError(
-        f"{path} has no header row with the column{'s' * (len(required) > 1)} "
-        f"{', '.join(required)}; add one, or give another file."
-    )
+    found: list[Row] | None = None
+    known = {*required, *optional}
+    for lines, open_quote in _readings(path):
+        headers = [[_column_name(cell) for cell in line] for line in lines[:_TITLE_ROWS]]
+        start = next((n for n, names in enumerate(headers) if set(required) <= set(names)), None)
+        if start is None:
+            continue
+        for name in (*required, *optional):
+            if headers[start].count(name) > 1:
+                raise UsageError(f"{path} has two columns named {name}; remove one.")
+        own: list[tuple[int, str]] = []
+        faults = own if problems is None else problems
+        if open_quote:
+            faults.append((open_quote, 'a cell starts with " and does not end with one'))
+        rows = _rows(lines, start, known, faults)
+        refuse_rows(path, own)
+        if path.suffix.lower() != ".xlsx":
+            return rows
+        if found and rows:
+            raise UsageError(f"{path} has two sheets with these columns; put all rows in one.")
+        found = found or rows
+    if found is None:
+        raise UsageError(
+            f"{path} has no header row with the column{'s' * (len(required) > 1)} "
+            f"{', '.join(required)}; add one, or give another file."
+        )
+    return found
 
 
-def _readings(path: Location) -> Iterable[list[list[str]]]:
-    """The file's cells with each separator in turn, or a workbook's sheet by sheet."""
+def _readings(path: Location) -> Iterable[tuple[list[list[str]], int | None]]:
+    """The file's cells with each separator in turn, or a workbook's sheet by sheet.
+
+    With them comes the row, if any, in which a stray quote swallows the lines below.
+    """
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UsageError(f"{path} is past the limit of {MAX_BYTES // 10**6} MB; split it.")
         if path.suffix.lower() == ".xlsx":
-            yield from _sheets(path)
+            yield from ((sheet, None) for sheet in _sheets(path))
             return
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -119,10 +135,20 @@ def _readings(path: Location) -> Iterable[list[list[str]]]:
         ) from error
     top = text[:20_000]
     for separator in sorted(",;\t|", key=lambda separator: separator not in top):
+        read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+        lines: list[list[str]] = []
         try:
-            yield list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
+            lines.extend(read(io.StringIO(text), strict=True))
+            yield lines, None
         except csv.Error:
-            continue
+            # A space after a closing quote is harmless, as long as no cell runs over a line.
+            row = len(lines) + 1
+            with suppress(csv.Error):
+                loose = list(read(io.StringIO(text)))
+                if not any("\n" in cell for line in loose[row - 1 :] for cell in line):
+                    yield loose, None
+                    continue
+            yield lines, row
 
 
 def _sheets(path: Location) -> list[list[list[str]]]:

@@ -7,8 +7,8 @@ spec:
   backoffLimit: 3
   podFailurePolicy:
     rules:
-      # A failed slide or a wrong command would only fail again.
-      - { action: FailJob, onExitCodes: { operator: In, values: [1, 2] } }
+      # A wrong command would only fail again.
+      - { action: FailJob, onExitCodes: { operator: In, values: [2] } }
   template:
     metadata:
       labels:

@@ -152,6 +152,14 @@ def _submit(
         if pool.stop.is_set():
             raise CancelledError
 
+    def result_of(future: Future[Any]) -> Any:
+        patience_s = 5
+        while True:  # If its worker is lost just now, the task has to run again.
+            wait_for(future)
+            with suppress(TimeoutError):
+                return future.result(timeout=patience_s)
+            patience_s *= 2
+
     waiting = deque(enumerate(items))
     running: deque[Future[Any]] = deque()
     try:
@@ -160,8 +168,8 @@ def _submit(
             most = window or ITEMS_IN_FLIGHT_PER_THREAD * max(workers.threads, 1)
             while waiting and len(running) < most:
                 running.append(begin(*waiting.popleft(), workers))
-            wait_for(running[0])
-            result = running.popleft().result()
+            result = result_of(running[0])
+            running.popleft()
             if isinstance(result, Exception):
                 # The caller is about to clear up, and a task that still runs would write again.
                 for future in running:

@@ -17,7 +17,10 @@ Row = Mapping[str, Any]
 
 
 def patient_rows(slides: Iterable[Row]) -> list[dict[str, Any]]:
-    """A row of patients.csv for each patient in these rows of scores.csv."""
+    """A row of patients.csv for each patient in these rows of scores.csv.
+
+    Rows with the same `wanted` are of one file, region and settings, and count once.
+    """
     groups: dict[str, list[Row]] = {}
     for slide in slides:
         if slide["patient"].casefold() not in _NOBODY:
@@ -26,7 +29,9 @@ def patient_rows(slides: Iterable[Row]) -> list[dict[str, Any]]:
 
 
 def _figures(slides: Sequence[Row]) -> dict[str, Any]:
-    scored = [slide for slide in slides if slide["status"] == "scored"]
+    results = [slide for slide in slides if slide["status"] == "scored"]
+    once = {slide["wanted"]: slide for slide in reversed(results)}
+    scored = list(once.values())
     counts = [Count(s["positive"], s["negative"]) for s in scored if s["positive"] is not None]
     ratios = [slide["pixel_percent"] for slide in scored if slide["pixel_percent"] is not None]
     row = {"patient": slides[0]["patient"], "slides": len(slides), "slides_counted": 0}
@@ -34,7 +39,7 @@ def _figures(slides: Sequence[Row]) -> dict[str, Any]:
         return row | {"message": "Some slides are not finished."}
     if len({slide["settings_id"] for slide in scored}) > 1:
         return row | {"message": "The slides' settings or models differ; score them alike."}
-    row |= {"slides_counted": len(counts), "message": ""}
+    row |= {"slides_counted": len(counts)}
     if counts:
         pooled = Count(sum(c.positive for c in counts), sum(c.negative for c in counts))
         row |= {
@@ -45,6 +50,15 @@ def _figures(slides: Sequence[Row]) -> dict[str, Any]:
         }
     if ratios:
         row["mean_pixel_percent"] = round(fmean(ratios), 3)
-    if missing := [slide["slide"] for slide in slides if slide["positive"] is None]:
-        row["message"] = f"No index for {', '.join(missing)}."
-    return row
+    notes = {
+        "No index for {}.": [slide for slide in slides if slide["positive"] is None],
+        "Left out, as the same image as another: {}.": [
+            s for s in results if s is not once[s["wanted"]]
+        ],
+    }
+    message = " ".join(
+        note.format(", ".join(slide["slide"] for slide in named))
+        for note, named in notes.items()
+        if named
+    )
+    return row | {"message": message}

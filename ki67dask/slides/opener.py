@@ -33,7 +33,10 @@ class Slide:
 
     path: Location
     header: Header
-    fingerprint: str  # of its files' sizes, and their ETags or else times and samples of bytes
+    likeness: (
+        str  # of its files' sizes, and their ETags or else samples of bytes: a copy has it too
+    )
+    fingerprint: str  # of those, and the files' times
     given_mpp: float | None = None
 
     @property
@@ -155,12 +158,13 @@ def open_slide(path: AnyPath, *, mpp: float | None = None) -> Slide:
         check_limits(path, reader.header)
         if check_whole := getattr(reader, "check_whole", None):
             check_whole()
-        return Slide(path, reader.header, _fingerprint(reader), mpp)
+        return Slide(path, reader.header, *_digests(reader), mpp)
 
 
-def _fingerprint(reader: Reader) -> str:
+def _digests(reader: Reader) -> tuple[str, str]:
     stamps = getattr(reader, "stamps", None) or {file: stamp_of(file) for file in reader.files}
-    digest = hashlib.sha256(repr((reader.header, list(stamps.values()))).encode())
+    timeless = [stamp[0] if isinstance(file, Path) else stamp for file, stamp in stamps.items()]
+    digest = hashlib.sha256(repr((reader.header, timeless)).encode())
     # Archives give files one time, and uncompressed fields have one size.
     for path in list(stamps)[:: max(1, len(stamps) // 8)]:
         if isinstance(path, Path):
@@ -168,7 +172,9 @@ def _fingerprint(reader: Reader) -> str:
                 for eighth in range(8):
                     file.seek(stamps[path][0] * eighth // 8)
                     digest.update(file.read(4096))
-    return digest.hexdigest()
+    likeness = digest.hexdigest()
+    digest.update(repr(list(stamps.values())).encode())
+    return likeness, digest.hexdigest()
 
 
 def is_zarr(path: Location) -> bool:

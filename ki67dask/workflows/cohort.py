@@ -53,7 +53,7 @@ def score(
     roi : QuPath GeoJSON of the region to count in. A manifest's comes first.
     workers : Processes of the local cluster; by default, as many as cores and memory allow.
     client : A `distributed` client to use instead, or a `Remote` cluster to join or start.
-    performance_report : A new HTML file for Dask's record of the run.
+    performance_report : An HTML file for Dask's record of the run; numbered, if it exists.
 
     Returns
     -------
@@ -65,7 +65,7 @@ def score(
     paths, out = locate_all(inputs), locate(out)
     entries = gather(paths, mpp=mpp, roi=locate(roi) if roi else None)
     model, reporting = open_model(settings.model), reported(performance_report, watcher)
-    if extras := dict.fromkeys(title for entry in entries for title, _ in entry.extras or ()):
+    if extras := dict.fromkeys(title for entry in entries for title, _ in entry.extras):
         watcher.note(f"Columns that are only copied to the table: {', '.join(extras)}.")
     make_writable_folder(out)
     with sole_writer(out, watcher.note), _scratch_space(out):
@@ -73,7 +73,8 @@ def score(
         tables = CohortTables(store, paths)
         run = _Run(make_plan(entries, store, settings, model), store, tables, watcher)
         try:
-            run.begin()
+            if client is None or not run.plan.jobs:
+                run.begin()
             if jobs := run.plan.jobs:
                 files = [file for job in jobs for file in (job.slide.path, job.roi) if file]
                 with (
@@ -88,13 +89,16 @@ def score(
                     ) as pool,
                     reporting(pool),
                 ):
+                    if not run.begun:  # Nothing changes until the cluster has passed its checks.
+                        run.begin()
                     run.score_all(pool)
             elif performance_report:
                 watcher.note("No slide needed work, so there is no performance report.")
         except BaseException:
+            _clear_scratch(out)  # On a full disk, this makes room for the tables.
             with suppress(OSError, Ki67Error):  # The first error is the one to tell.
-                remove(out / WORKING)
-                tables.write()
+                if run.begun:
+                    tables.write()
             raise
         tables.write()
     rows, extra_columns = flat_rows(store)
@@ -106,15 +110,15 @@ def _effort(job: SlideJob) -> int:
     return job.pixels + _PIXELS_A_SLIDE
 
 
+def _clear_scratch(out: Location) -> None:
+    with suppress(OSError, StorageError):  # A cancelled task may still be writing.
+        remove(out / WORKING)
+
+
 @contextmanager
 def _scratch_space(out: Location) -> Iterator[None]:
     """Clear what a killed run left, and what this one leaves. Explain a full disk."""
-
-    def clear() -> None:
-        with suppress(OSError, StorageError):  # A worker of a killed run may still be writing.
-            remove(out / WORKING)
-
-    clear()
+    _clear_scratch(out)
     try:
         yield
     except OSError as error:
@@ -125,17 +129,19 @@ def _scratch_space(out: Location) -> Iterator[None]:
             "which keeps the finished slides. --dry-run tells how much it needs."
         ) from error
     finally:
-        clear()
+        _clear_scratch(out)
 
 
 class _Run:
     def __init__(self, plan: Plan, store: ResultStore, tables: CohortTables, watcher: Watcher):
         self.plan, self.store, self.tables, self.watcher = plan, store, tables, watcher
         self.breadth_left = sum(job.breadth for job in plan.jobs)
+        self.begun = False
 
     def begin(self) -> None:
         """Take outdated rows out of the table now, so that it never mixes them with new ones."""
         plan, store, note = self.plan, self.store, self.watcher.note
+        self.begun = True
         if store.outdated(plan.claims):
             self.tables.write()  # A kill may have left it behind the slides' statuses.
             note(
@@ -145,6 +151,15 @@ class _Run:
         self.tables.write()
         for name in plan.settled:
             self.watcher.slide_done(store.score_of(name))
+        firsts: dict[str, str] = {}
+        twins = [
+            f"{name} = {firsts[claim.wanted]}"
+            for name, claim in plan.claims.items()
+            if claim.wanted and firsts.setdefault(claim.wanted, name) != name
+        ]
+        if twins:
+            more = f", and {len(twins) - 5:,} more" * (len(twins) > 5)
+            note(f"Check the paths of these, which are one image: {', '.join(twins[:5])}{more}.")
         if others := len(store.rows()) - len(plan.claims):
             note(
                 f"The tables also hold {others:,} slide{'s' * (others > 1)} of earlier runs. To "

@@ -26,7 +26,7 @@ def flat_rows(store: ResultStore) -> tuple[list[dict[str, Any]], list[str]]:
     """The store's rows with the manifest's extra columns among their own, and those columns."""
     rows = store.rows()
     titles: dict[str, str] = {}
-    taken = {*COLUMNS, "extras", "pictured", "flags"}
+    taken = {*COLUMNS, "extras", "pictured", "wanted", "flags"}
     for given in dict.fromkeys(title for row in rows for title in row["extras"]):
         title = given
         while title.casefold() in taken or title in titles.values():

@@ -57,17 +57,22 @@ def fly(
     """
     waiting, suspects = deque(jobs), deque[Job]()
     flying: dict[Future[Result], _Flying[Job]] = {}
-    stop, alone, had_workers = Event(), len(jobs) == 1, True
+    stop, alone, had = Event(), len(jobs) == 1, workers_of(pool.client)
     with ThreadPoolExecutor(MOST_IN_FLIGHT, "ki67dask-slide") as threads:
         try:
             while waiting or flying or suspects:
                 if not (waiting or flying):
                     waiting.append(suspects.popleft())
                     alone = True
-                room = workers_of(pool.client, age_s=1).threads
-                if had_workers and not room:
+                now = workers_of(pool.client, age_s=1)
+                if had.threads and not now.threads:
                     watcher.note("The cluster has no workers just now; waiting for one.")
-                had_workers = bool(room)
+                elif had.gpus and not now.gpus:
+                    watcher.note(
+                        "The last GPU worker has left, and its tasks wait for another. If none "
+                        "will come, stop this and run it again, which goes on without."
+                    )
+                had, room = now, now.threads
                 while waiting and has_room([one.job.breadth for one in flying.values()], room):
                     one = _Flying(waiting.popleft())
                     # Earlier slides go first, so that they finish and free their disk.

@@ -11,11 +11,10 @@ from ki67dask import tables
 from ki67dask.errors import Ki67Error, SlideError, UsageError
 from ki67dask.locations import Location, beside, canonical
 from ki67dask.slides.discovery import find_slides, named_like_slide, slide_name
-from ki67dask.slides.opener import open_slide
+from ki67dask.slides.opener import is_zarr, open_slide
 from ki67dask.slides.pixel_size import check_given_mpp
 from ki67dask.slides.region import read_region
-from ki67dask.workflows.cohort_tables import SCORES
-from ki67dask.workflows.store import STATUS, WORKING
+from ki67dask.workflows.store import STATUS, WORKING, read_stamped
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,8 @@ class Entry:
     mpp: float | None = None
     roi: Location | None = None
     by_file: bool = False  # named after its file, and not by the user
-    extras: tuple[tuple[str, str], ...] | None = None  # a manifest's other columns
+    manifest: Location | None = None  # that lists it
+    extras: tuple[tuple[str, str], ...] = ()  # the manifest's other columns
 
 
 def gather(
@@ -82,9 +82,7 @@ def _entries_of(path: Location) -> Iterator[Entry]:
 
 
 def _holds_results(folder: Location) -> bool:
-    return folder.name == WORKING or (
-        (folder / STATUS).is_file() and (folder.parent / SCORES).is_file()
-    )
+    return folder.name == WORKING or bool(read_stamped(folder / STATUS))
 
 
 def read_manifest(manifest: Location) -> list[Entry]:
@@ -118,7 +116,8 @@ def read_manifest(manifest: Location) -> list[Entry]:
             problems.append((row.number, str(error)))
         if path is None:
             continue
-        entry = Entry(path, name, row.name("patient"), mpp, roi, extras=tuple(row.others.items()))
+        extras = tuple(row.others.items())
+        entry = Entry(path, name, row.name("patient"), mpp, roi, False, manifest, extras)
         if not name:
             number, first = unnamed.setdefault(canonical(path), (row.number, entry))
             if replace(first, path=path) != entry:
@@ -152,19 +151,22 @@ def _beside(manifest: Location, text: str) -> Location:
 
 
 def _without_repeats(entries: list[Entry]) -> list[Entry]:
-    """A slide given twice counts once: by two paths, or by two files of its DICOM series."""
+    """A slide given twice counts once: by two paths, by two files of its DICOM series, or by a
+    manifest and its folder."""
     from ki67dask.slides.readers.dicom_series import series_of
 
-    def identity(entry: Entry) -> Entry:
-        path = entry.path
-        if path.suffix.lower() == ".dcm":
-            with suppress(SlideError, OSError):  # It fails later, in a row of its own.
+    def file_of(path: Location) -> str:
+        with suppress(SlideError, OSError):  # It fails later, in a row of its own.
+            if path.suffix.lower() == ".dcm" or (path.is_dir() and not is_zarr(path)):
                 path = series_of(path)[0].path
-        return replace(entry, path=path.resolve(), extras=entry.extras or None)
+        return canonical(path)
 
-    kept: dict[Entry, Entry] = {}
-    for entry in entries:
-        kept.setdefault(identity(entry), entry)
+    files = [file_of(entry.path) for entry in entries]
+    listed = {file for file, entry in zip(files, entries, strict=True) if entry.manifest}
+    kept: dict[object, Entry] = {}
+    for file, entry in zip(files, entries, strict=True):
+        if entry.manifest or file not in listed:
+            kept.setdefault((file, entry.name, entry.patient, entry.mpp, entry.roi), entry)
     return list(kept.values())
 
 

@@ -84,7 +84,7 @@ def make_plan(entries: list[Entry], store: ResultStore, settings: Settings, mode
         contents = wanted = None
         try:
             slide = open_slide(entry.path, mpp=entry.mpp)
-            contents, region = slide.fingerprint, region_at(entry.roi) if entry.roi else None
+            contents, region = slide.likeness, region_at(entry.roi) if entry.roi else None
             if slide.header.colour == "rgb":  # Any other is refused for that, whatever its scale.
                 slide.require_mpp()
             if region and not region.touches(slide.bounds):
@@ -100,7 +100,14 @@ def make_plan(entries: list[Entry], store: ResultStore, settings: Settings, mode
                 made.settled[entry.name] = stored
             else:
                 made.jobs.append(SlideJob(entry.name, slide, entry.roi, settings, model))
-        listing = None if entry.extras is None else (entry.patient, dict(entry.extras))
-        made.claims[entry.name] = Claim(entry.path, contents, wanted, entry.by_file, listing)
+        made.claims[entry.name] = Claim(
+            entry.path,
+            contents,
+            wanted,
+            entry.by_file,
+            entry.manifest,
+            entry.patient,
+            dict(entry.extras),
+        )
     store.check_names(made.claims)
     return made

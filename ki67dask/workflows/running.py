@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import chain, count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -92,9 +93,9 @@ def working_pool(
         if client is None:
             gpus = [] if device == "cpu" else local_gpus()
             client = stack.enter_context(local_cluster(workers, pixels=pixels, gpus=gpus))
-            count = len(client.nthreads())
+            started = len(client.nthreads())
             watcher.note(
-                f"Started {count} worker{'s' * (count > 1)}. Dashboard: {client.dashboard_link}"
+                f"Started {started} worker{'s' * (started > 1)}. Dashboard: {client.dashboard_link}"
             )
         else:
             remote = client if isinstance(client, Remote) else None
@@ -117,9 +118,9 @@ def reported(
     """Check `path` now, and give a `with` that saves Dask's performance report there."""
     if path is None:
         return lambda _: nullcontext()
-    target = locate(path)
-    if target.exists():
-        raise UsageError(f"{target} exists; give --performance-report another name.")
+    first = locate(path)
+    others = (first.with_name(f"{first.stem}-{number}{first.suffix}") for number in count(2))
+    target = next(free for free in chain([first], others) if not free.exists())
     make_writable_folder(target.parent)
 
     @contextmanager

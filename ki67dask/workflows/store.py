@@ -63,11 +63,12 @@ class Claim:
     """What a run knows of a slide before it is scored."""
 
     source: Location
-    contents: str | None  # the fingerprint of its files, if they open
+    contents: str | None  # the likeness of its files, if they open
     wanted: str | None  # of all that its results depend on
     by_file: bool  # named after its file, and not by the user
-    # A manifest's patient and extra columns. None leaves those of an earlier run.
-    listing: tuple[str, dict[str, str]] | None
+    manifest: Location | None  # With none, the next two stay as an earlier run gave them.
+    patient: str
+    extras: dict[str, str]
 
 
 class ResultStore:
@@ -97,19 +98,18 @@ class ResultStore:
 
     def check_names(self, claims: Mapping[str, Claim]) -> None:
         """Refuse to put another file's results in place of a slide's."""
-        for name, claim in claims.items():
-            status = self._statuses.get(name)
-            if (
-                status
-                and status["source"] != _digest(claim.source)
-                and status["contents"] != claim.contents
-                and (self.folder(name) / RECORD).exists()
-            ):
-                raise UsageError(
-                    f"{self.out} already has results for another slide named {name!r}; choose "
-                    f"another output folder, name {claim.source} otherwise in a manifest, "
-                    f"or delete {self.folder(name)}."
-                )
+        problems = [
+            f"{self.out} already has results for another slide named {name!r}; choose another "
+            f"output folder, name {claim.source} otherwise in a manifest, "
+            f"or delete {self.folder(name)}."
+            for name, claim in claims.items()
+            if (status := self._statuses.get(name))
+            and claim.contents not in (None, status["contents"])
+            and status["source"] != _digest(claim.source)
+            and (self.folder(name) / RECORD).exists()
+        ]
+        if problems:
+            raise UsageError("\n".join(problems))
 
     def reusable(self, name: str, wanted: str | None, *, pyramid: bool) -> SlideScore | None:
         """The stored score, if it came from the same input, settings, model and version."""
@@ -136,14 +136,26 @@ class ResultStore:
     def _renamed(self, claims: Mapping[str, Claim]) -> list[str]:
         """Old names of slides that have new ones. Both rows would count a slide twice."""
         sources = {_digest(claim.source) for claim in claims.values()}
-        results = {claim.wanted for claim in claims.values()}
-        return [
-            name
-            for name, status in self._statuses.items()
-            if name not in claims
-            and status["source"] in sources
-            and (status["by_file"] or status["wanted"] in results | {None})
-        ]
+        listed = {  # each file of a manifest, by its path and by its contents
+            (_digest(claim.manifest), file)
+            for claim in claims.values()
+            if claim.manifest
+            for file in (_digest(claim.source), claim.contents)
+            if file
+        }
+        files = {file for _, file in listed}
+        results = {claim.wanted for claim in claims.values() if claim.manifest} | {None}
+
+        def renamed(status: dict[str, Any]) -> bool:
+            manifest, source = status["manifest"], status["source"]
+            if not manifest:
+                return source in sources
+            # Another manifest may list the file for another region, and a bare file has no patient.
+            return bool({(manifest, source), (manifest, status["contents"])} & listed) or (
+                source in files and (status["by_file"] or status["wanted"] in results)
+            )
+
+        return [name for name, old in self._statuses.items() if name not in claims and renamed(old)]
 
     def claim(self, claims: Mapping[str, Claim], settled: Mapping[str, SlideScore]) -> None:
         """Give slides their folders and places in the table. Those not `settled` have no row."""
@@ -156,19 +168,24 @@ class ResultStore:
                 folder = hashed if like_a_table or _comparable(plain) in self._taken else plain
                 self._taken.add(_comparable(folder))
                 self._folders[name] = folder
-                self._statuses[name] = {"slide": name, "order": next(self._order)}
+                self._statuses[name] = {"slide": name, "order": next(self._order), "listed": False}
                 make_folder(self.folder(name))
             old = self._statuses[name]
-            patient, extras = claim.listing or (old.get("patient", ""), old.get("extras", {}))
+            changes: dict[str, Any]
+            if claim.contents or "source" not in old:
+                # Paths are kept as hashes, since one may name a patient.
+                changes = {"source": _digest(claim.source), "contents": claim.contents}
+            else:  # A file that does not open is not known to be the one with results here.
+                changes = {}
+            if claim.manifest or "manifest" not in old:
+                manifest = claim.manifest and _digest(claim.manifest)
+                changes |= {"manifest": manifest, "patient": claim.patient, "extras": claim.extras}
             self._update(
                 name,
-                source=_digest(claim.source),  # as a hash, since a path may name a patient
-                contents=claim.contents or old.get("contents"),
+                **changes,
                 wanted=claim.wanted,
                 by_file=claim.by_file,
                 listed=True,
-                patient=patient,
-                extras=extras,
                 **self._result(name, settled.get(name)),
             )
 
@@ -194,7 +211,7 @@ class ResultStore:
         return [
             dict.fromkeys(COLUMNS)
             | (status["row"] or {"status": "waiting", "message": ""})
-            | {key: status[key] for key in ("slide", "patient", "extras", "pictured")}
+            | {key: status[key] for key in ("slide", "patient", "extras", "pictured", "wanted")}
             | {"folder": self._folders[status["slide"]]}
             for status in sorted(self._statuses.values(), key=lambda status: status["order"])
             if status["listed"]

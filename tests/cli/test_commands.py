@@ -69,7 +69,6 @@ def test_a_damaged_tile_is_one_line_and_exit_status_1(scene, tmp_path):
         ("score a.png --out out --scheduler x --cluster y", 2, "not both"),
         ("score a.png --out out --tls-cert x", 2, "need --scheduler"),
         ("score a.png --out out --config notes.svs", 2, "is not TOML"),
-        ("score a.png --out out --performance-report a.png", 2, "a.png exists"),
         ("convert a.png notes.svs/z", 2, "Cannot write to"),
         ("convert a.png z --zarr-format 4", 2, "--zarr-format must be"),
         ("info notes.svs", 1, "is not an image"),

@@ -2,7 +2,7 @@ from ki67dask.scoring.patients import patient_rows
 
 
 def slide(name, patient, positive=None, negative=None, status="scored"):
-    counts = {"positive": positive, "negative": negative, "pixel_percent": None}
+    counts = {"positive": positive, "negative": negative, "pixel_percent": None, "wanted": name}
     return {"slide": name, "patient": patient, "status": status, "settings_id": "s"} | counts
 
 

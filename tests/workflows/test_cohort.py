@@ -127,6 +127,7 @@ def test_pyramids_are_removed_unless_kept_and_the_plan_has_room_for_all(run, tmp
 
 
 def test_a_joined_cluster_shows_stages_by_slide_and_gives_its_report(scene, client, tmp_path):
+    (tmp_path / "dask.html").write_text("an earlier one")
     ki67dask.score(
         save(tmp_path / "watched.png", scene.rgb[:300, :600]),
         tmp_path / "out",
@@ -138,14 +139,15 @@ def test_a_joined_cluster_shows_stages_by_slide_and_gives_its_report(scene, clie
     (span,) = client.cluster.scheduler.extensions["spans"].find_by_tags("watched")
     stages = {group.prefix.name for group in span.groups}
     assert stages >= {"read_slide", "count_colours", "fit_palette", "run_network", "write_report"}
-    assert "run_network" in (tmp_path / "dask.html").read_text()
+    assert "run_network" in (tmp_path / "dask-2.html").read_text()
 
 
-def test_workers_of_another_version_are_refused(run, monkeypatch):
+def test_workers_of_another_version_are_refused(run, monkeypatch, tmp_path):
     answers = lambda _, *args, **options: {"tcp://w": "0.0.1"}  # noqa: E731
     monkeypatch.setattr("distributed.Client.run", answers)
     with pytest.raises(UsageError, match=r"The worker tcp://w has ki67dask 0\.0\.1, and this is"):
         run("path", "a.png")
+    assert not (tmp_path / "out" / "scores.csv").exists()
 
 
 def test_workers_must_see_the_input_and_the_very_same_output(client, tmp_path, monkeypatch):

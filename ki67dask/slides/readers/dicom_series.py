@@ -41,7 +41,7 @@ def _is_dicom(path: Location, stamp: Stamp) -> bool:
     return first_bytes(path, 132)[128:] == b"DICM"
 
 
-@lru_cache(maxsize=8192)  # Each slide of a folder looks at all of the folder's headers.
+@lru_cache(maxsize=2**17)  # Each slide of a folder looks at all of the folder's headers.
 def _read_instance(path: Location, stamp: Stamp) -> Instance | None:
     """None for a DICOM file that is not a whole-slide image."""
     try:
