@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/ki67dask demo --out demo
 
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

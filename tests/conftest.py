@@ -12,6 +12,14 @@ settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def any_dashboard_port():
+    """Tests run side by side, and would race for Dask's usual one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ki67dask.cluster.local._dashboard_port", lambda: 0)
+        yield
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of real test data."""

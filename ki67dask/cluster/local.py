@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import os
 import shutil
+import socket
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -98,16 +98,24 @@ def local_cluster(
             "host": "127.0.0.1",
             "port": 0,
             "dashboard": True,
-            "dashboard_address": f"127.0.0.1:{DASHBOARD_PORT}",
+            "dashboard_address": f"127.0.0.1:{_dashboard_port()}",
         }
-        with _main_hidden(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", r"Port \d+ is already in use")  # Dask takes another.
+        with _main_hidden():
             cluster = SpecCluster(
                 specs, {"cls": Scheduler, "options": scheduler}, silence_logs=logging.CRITICAL
             )
         with cluster, Client(cluster, set_as_default=False) as client:
             client.wait_for_workers(len(specs), timeout=120)
             yield client
+
+
+def _dashboard_port() -> int:
+    """Dask's usual port if it is free, and else any."""
+    try:
+        socket.create_server(("127.0.0.1", DASHBOARD_PORT)).close()
+    except OSError:
+        return 0
+    return DASHBOARD_PORT
 
 
 @contextmanager
