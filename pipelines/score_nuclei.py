@@ -5,6 +5,8 @@ python pipelines/score_nuclei.py manifest.csv results
 
 import argparse
 
+import pandas as pd
+
 import ki67dask
 
 
@@ -20,9 +22,11 @@ def main() -> None:
     print(
         scores[["slide", "status", "positive", "negative", "ki67_percent"]].to_string(index=False)
     )
-    known = scores[(scores.patient != "") & scores.ki67_percent.notna()]
-    for patient, cores in known.groupby("patient"):
-        print(f"patient {patient}: {cores.ki67_percent.mean():.1f}% over {len(cores)} cores")
+    patients = pd.read_csv(f"{options.out}/patients.csv", dtype={"patient": str})
+    for row in patients.dropna(subset="mean_ki67_percent").itertuples():
+        print(
+            f"patient {row.patient}: {row.mean_ki67_percent:.1f}% over {row.slides_counted} cores"
+        )
 
 
 if __name__ == "__main__":
