@@ -21,7 +21,7 @@ _LISTED = 1000  # problems
 # What starts as a formula does, except a negative number and a score such as "-" or "++".
 _FORMULA = re.compile(r"(?!(-\d+([.,]\d+)?|[-+]+)\Z)[-+=@\t\r]")
 _EITHER_WAY = r"-?[1-9]\d{0,2}[.,]\d{3}"
-_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—")
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Row:
         return " ".join(unicodedata.normalize("NFC", self.text(column)).split())
 
     def given(self, column: str) -> bool:
-        return self.text(column).lower() not in _MISSING
+        return self.text(column).lower() not in MISSING
 
     def decimal(self, column: str, *, unit: str = "", marks: str = ".,") -> float:
         """A number, and perhaps a `unit` (a pattern) after it.

@@ -5,13 +5,14 @@ from statistics import fmean
 from typing import Any
 
 from ki67dask.scoring.index import Count
+from ki67dask.tables import MISSING
 
 COLUMNS = (
     *("patient", "slides", "slides_counted", "mean_ki67_percent"),
     *("positive", "negative", "pooled_ki67_percent", "mean_pixel_percent", "message"),
 )
 # Slides with one of these for a patient are not one person's.
-_NOBODY = {"", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?", "-", "–", "—"}
+_NOBODY = {*MISSING, "unknown", "?"}
 
 Row = Mapping[str, Any]
 

@@ -33,9 +33,7 @@ class Slide:
 
     path: Location
     header: Header
-    likeness: (
-        str  # of its files' sizes, and their ETags or else samples of bytes: a copy has it too
-    )
+    likeness: str  # of its files' sizes, and ETags or samples of bytes: a copy has the same
     fingerprint: str  # of those, and the files' times
     given_mpp: float | None = None
 

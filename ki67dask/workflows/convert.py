@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import errno
 from typing import TYPE_CHECKING
 
-from ki67dask.errors import Ki67Error, UsageError
+from ki67dask.errors import Ki67Error, UsageError, is_disk_full
 from ki67dask.files import make_writable_folder
 from ki67dask.locations import AnyPath, locate
 from ki67dask.slides.conversion import Conversion
@@ -54,7 +53,7 @@ def convert(
         with working_pool(workers, client, watcher, pixels=pixels) as pool:
             conversion.run(pool, watcher.note)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if is_disk_full(error):
             raise Ki67Error(
                 f"The disk that holds {out} is full; free some room and run the same command "
                 "again, which goes on from here."

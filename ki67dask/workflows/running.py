@@ -98,12 +98,13 @@ def working_pool(
                 f"Started {started} worker{'s' * (started > 1)}. Dashboard: {client.dashboard_link}"
             )
         else:
-            remote = client if isinstance(client, Remote) else None
+            remote = None
             if isinstance(client, Remote):
-                joining = client.connect(wanted=wanted, gpus=device != "cpu", note=watcher.note)
+                remote = client
+                joining = remote.connect(wanted=wanted, gpus=device != "cpu", note=watcher.note)
                 client = stack.enter_context(joining)
-            if remote and remote.scheduler:
-                watcher.note(f"Joined {workers_of(client).threads:,} worker threads.")
+                if remote.scheduler:
+                    watcher.note(f"Joined {workers_of(client).threads:,} worker threads.")
             check_versions(client)
             if files:
                 check_sight(client, *files)
