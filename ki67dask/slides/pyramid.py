@@ -28,7 +28,7 @@ class Pyramid:
 
     @property
     def mean_mpp(self) -> float:
-        assert self.mpp, "a working pyramid always has a pixel size"
+        assert self.mpp, "only a slide with a pixel size is scored"
         return float(np.sqrt(self.mpp[0] * self.mpp[1]))
 
     @property

@@ -36,8 +36,8 @@ class Resampling:
     source_px: tuple[int, int]  # the width and height of a chunk in the source
 
     @classmethod
-    def for_pixel_size(cls, mpp: tuple[float, float]) -> "Resampling":
-        wanted = max(ANALYSIS_MPP, min(mpp))
+    def for_pixel_size(cls, mpp: tuple[float, float], finest: float = ANALYSIS_MPP) -> "Resampling":
+        wanted = max(finest, min(mpp))
 
         def side(own: float) -> int:
             factor = wanted / own
@@ -71,12 +71,16 @@ class Resampling:
         return Box(x, y, x + width, y + height)
 
 
-def write_working_pyramid(slide: Slide, path: Location, pool: Pool) -> tuple[Pyramid, Survey]:
-    """Write the pyramid of an RGB slide at `path`, and survey it on the way."""
-    mpp = slide.require_mpp()
-    resampling = Resampling.for_pixel_size(mpp)
+def write_working_pyramid(
+    slide: Slide, path: Location, pool: Pool, resampling: Resampling | None = None
+) -> tuple[Pyramid, Survey]:
+    """Write the pyramid of an RGB or greyscale slide at `path`, and survey it on the way.
+
+    With a `resampling` of the caller's, the slide needs no pixel size.
+    """
+    resampling, mpp = resampling or Resampling.for_pixel_size(slide.require_mpp()), slide.mpp
     scale, bounds = resampling.scale, resampling.to_working(slide.bounds)
-    pyramid = Pyramid(path, bounds, (mpp[0] * scale[0], mpp[1] * scale[1]), scale)
+    pyramid = Pyramid(path, bounds, mpp and (mpp[0] * scale[0], mpp[1] * scale[1]), scale)
     group = ome_zarr.open_group(path, "w-", 3)
     group.update_attributes(ome_zarr.stamp("working", complete=False))
     ome_zarr.create_levels(group, bounds, channels=3, dtype="uint8", fill=255, codec="lz4")
@@ -176,4 +180,5 @@ def _read_slide(
 def _working_pixels(source: Pixels, chunk: Box, full: int) -> NDArray[np.uint8]:
     pixels = to_eight_bits(source, full)
     size = (chunk.width, chunk.height)
-    return np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), np.uint8)
+    small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+    return np.asarray(small if small.ndim == 3 else cv2.merge([small] * 3), np.uint8)

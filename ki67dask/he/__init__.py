@@ -1,0 +1,1 @@
+"""Learning Ki67 from H&E."""

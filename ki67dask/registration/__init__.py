@@ -1,0 +1,1 @@
+"""Aligning two sections of one specimen, and using the alignment."""
