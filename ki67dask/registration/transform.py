@@ -71,7 +71,7 @@ class Transform:
             unsettled = unsettled[np.abs(miss).max(axis=1) > 1e-4]
             if not len(unsettled):
                 break
-        return fixed.reshape(moving.shape)
+        return np.asarray(fixed.reshape(moving.shape))
 
     def confidence_at(self, points: ArrayLike) -> NDArray[np.float64]:
         """For points of the fixed slide."""
@@ -122,8 +122,8 @@ def read_transform(path: Location) -> Transform:
         if int(header["format_version"]) > FORMAT_VERSION:
             raise UsageError(f"{path} is from a newer ki67dask; upgrade ki67dask.")
         facts, arrays = json.loads(header["transform"]), safetensors.numpy.load(content)
-        frames = Frame(**facts["fixed"]), Frame(**facts["moving"])
-        return Transform(*frames, step_px=facts["step_px"], **{n: arrays[n] for n in _ARRAYS})
+        frames = {side: Frame(**facts[side]) for side in ("fixed", "moving")}
+        return Transform(**(facts | frames | arrays))
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise UsageError(
             f"{path} is not a transform, or is damaged; run `ki67dask register` again."
