@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, BadParameter, Option
 
+import ki67dask
+
 
 def decimal(text: str) -> float:
     try:
@@ -55,3 +57,24 @@ Manifest = Annotated[Path, Argument(metavar="MANIFEST", help="The slides, with t
 PointsFile = Annotated[
     Path, Argument(metavar="POINTS", help="A table of slide,x,y,label, or QuPath GeoJSON.")
 ]
+
+
+def remote_of(
+    scheduler: str | None,
+    tls_ca_file: Path | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    cluster: Path | None,
+    timeout: float | None,
+) -> "ki67dask.Remote | None":
+    """The cluster that these options name; None for one on this machine."""
+    if all(one is None for one in (scheduler, tls_ca_file, tls_cert, tls_key, cluster, timeout)):
+        return None
+    return ki67dask.Remote(
+        scheduler=scheduler,
+        tls_ca_file=tls_ca_file,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        cluster=cluster,
+        timeout=timeout,
+    )

@@ -77,18 +77,7 @@ def score(
         precision=precision,
         keep_pyramids=keep_pyramids,
     )
-    remote = None
-    if any(
-        given is not None for given in (scheduler, tls_ca_file, tls_cert, tls_key, cluster, timeout)
-    ):
-        remote = ki67dask.Remote(
-            scheduler=scheduler,
-            tls_ca_file=tls_ca_file,
-            tls_cert=tls_cert,
-            tls_key=tls_key,
-            cluster=cluster,
-            timeout=timeout,
-        )
+    remote = options.remote_of(scheduler, tls_ca_file, tls_cert, tls_key, cluster, timeout)
     from ki67dask.cli.dry_run import print_plan
     from ki67dask.cli.terminal import terminal
     from ki67dask.workflows.running import check_cluster
