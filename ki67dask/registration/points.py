@@ -1,0 +1,101 @@
+"""Tables of points and of landmarks, in full-resolution pixels."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ki67dask import tables
+from ki67dask.errors import UsageError
+from ki67dask.files import replace_text
+from ki67dask.locations import Location
+from ki67dask.registration.transform import Points, Transform
+from ki67dask.slides.header import MAX_SIDE_PX
+
+Side = Literal["fixed", "moving"]
+LANDMARK_COLUMNS = ("fixed_x", "fixed_y", "moving_x", "moving_y")
+MAX_LANDMARKS = 1000
+MAX_COORDINATE_PX = 10 * MAX_SIDE_PX
+_THINNEST = 0.02  # of landmarks' spread across their line, over that along it
+_LENGTH_UNIT = r"\s*[(\[]\s*([µμunmc]m|micro\w+)\s*[)\]]"
+
+
+@dataclass(frozen=True, eq=False)
+class PointTable:
+    xy: Points  # (n, 2)
+    others: list[dict[str, str]]  # each row's other cells, by their header as typed
+
+
+def read_points(path: Location) -> PointTable:
+    """A table with the columns `x` and `y`."""
+    xy, rows = _coordinates(path, ("x", "y"))
+    if not rows:
+        raise UsageError(f"{path} has no point under its header; add some, or give another file.")
+    return PointTable(xy, [row.others for row in rows])
+
+
+def write_carried(points: PointTable, transform: Transform, path: Location, *, to: Side) -> None:
+    """Write the same rows, with `x` and `y` on the slide `to`, and the local `confidence`."""
+    carried = transform.to_fixed(points.xy) if to == "fixed" else transform.to_moving(points.xy)
+    confidence = transform.confidence_at(carried if to == "fixed" else points.xy)
+    titles = list(points.others[0]) if points.others else []
+    columns = ["x", "y", "confidence"]
+    for title in titles:
+        while title.lower() in map(str.lower, columns):
+            title = f"input_{title}"
+        columns.append(title)
+    figures = np.column_stack([carried, confidence]).round(4).tolist()
+    rows = (
+        dict(zip(columns, [*own, *others.values()], strict=True))
+        for own, others in zip(figures, points.others, strict=True)
+    )
+    replace_text(path, tables.csv_text(columns, rows))
+
+
+def read_landmarks(path: Location) -> tuple[Points, Points]:
+    """The same places on the fixed and on the moving slide, each as (n, 2)."""
+    values, _ = _coordinates(path, LANDMARK_COLUMNS)
+    if not 3 <= len(values) <= MAX_LANDMARKS:
+        raise UsageError(
+            f"{path} has {len(values):,} landmarks; give from 3 to {MAX_LANDMARKS:,}, "
+            "spread over the section."
+        )
+    fixed, moving = values[:, :2], values[:, 2:]
+    for side, xy in (("fixed", fixed), ("moving", moving)):
+        along, across = np.linalg.svd(xy - xy.mean(axis=0), compute_uv=False)
+        if across <= _THINNEST * along:
+            raise UsageError(
+                f"The landmarks in {path} lie on one line on the {side} slide, which leaves open "
+                "whether it is mirrored; add one well to the side of that line."
+            )
+    return fixed, moving
+
+
+def _coordinates(path: Location, columns: Sequence[str]) -> tuple[Points, list[tables.Row]]:
+    rows = tables.read_table(path, columns)
+    _refuse_lengths(path, columns)
+    marks = tables.decimal_marks(row.text(column) for row in rows for column in columns)
+    values, problems = [], []
+    for row in rows:
+        try:
+            values.append([row.decimal(column, unit="px", marks=marks) for column in columns])
+            if max(map(abs, values[-1])) > MAX_COORDINATE_PX:
+                raise ValueError(f"a coordinate is past the limit of {MAX_COORDINATE_PX:,} px")
+        except ValueError as error:
+            problems.append((row.number, str(error)))
+    tables.refuse_rows(path, problems)
+    return np.array(values, float).reshape(-1, len(columns)), rows
+
+
+def _refuse_lengths(path: Location, columns: Sequence[str]) -> None:
+    """A table's reader takes `X (µm)` for `x`, and its numbers would pass for pixels."""
+    pattern = re.compile(rf"\b({'|'.join(columns)}){_LENGTH_UNIT}", re.IGNORECASE)
+    lines, _ = next(iter(tables._readings(path)))
+    for line in lines[: tables._TITLE_ROWS]:
+        if found := pattern.search(",".join(line)):
+            raise UsageError(
+                f"{path} has the column {found[0]}; give coordinates in pixels of the slide's "
+                "full resolution."
+            )

@@ -1,0 +1,116 @@
+"""One pair's report: a single HTML file that needs nothing else."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ki67dask.files import replace_text
+from ki67dask.geometry import Box
+from ki67dask.locations import Location
+from ki67dask.registration.transform import CONFIDENT, Transform
+from ki67dask.report import registration_pictures as pictures
+from ki67dask.report.html import render
+from ki67dask.report.pictures import _encoded
+from ki67dask.report.registration_pictures import Rgb
+
+_MAP_PX = 400  # The maps are smooth, and are enlarged to fit the picture.
+
+
+@dataclass(frozen=True, eq=False)
+class Views:
+    """What the report shows. Boxes are in the fixed slide's full-resolution pixels."""
+
+    fixed: Rgb  # the whole slide
+    moving: Rgb
+    fixed_scale: tuple[float, float]  # the (x, y) size of those pixels, in the source's
+    moving_scale: tuple[float, float]
+    fixed_section: Rgb | None = None  # `section_box`; None if nothing could be aligned
+    moving_warped: Rgb | None = None  # the moving slide on the same pixels
+    section_box: Box | None = None
+    details: Sequence[tuple[Box, Rgb, Rgb]] = ()  # close-ups: fixed, then warped
+    transform: Transform | None = None  # of a failed pair, the best attempt
+
+
+def write_registration_report(path: Location, record: dict[str, Any], views: Views) -> None:
+    """`record` is what goes in registration.json."""
+    slides = [
+        _slide(views.fixed, views.fixed_scale, record["sections"], record["section"]),
+        _slide(
+            views.moving, views.moving_scale, record["moving_sections"], record["moving_section"]
+        ),
+    ]
+    page = render(
+        "registration.html",
+        record=record,
+        slides=slides,
+        figures=_figures(views),
+        confident=CONFIDENT,
+    )
+    replace_text(path, page)
+
+
+def _slide(
+    rgb: Rgb, scale: tuple[float, float], sections: list[dict[str, Any]] | None, chosen: int | None
+) -> dict[str, Any]:
+    height, width = rgb.shape[:2]
+    radius = max(width, height) / 36
+    drawn = []
+    for section in sections or ():
+        outline = np.array(section["outline"], float).reshape(-1, 2) / scale
+        # On the outline, since the middle of one piece may lie in another.
+        corner = outline[outline.sum(axis=1).argmin()]
+        x, y = corner.clip(radius, (width - radius, height - radius)).round(1).tolist()
+        place = {"points": _svg_points(outline), "x": x, "y": y}
+        drawn.append(section | place | {"chosen": section["number"] == chosen})
+    size = {"width": width, "height": height, "radius": round(radius, 1)}
+    return size | {"image": _encoded(rgb), "sections": drawn}
+
+
+def _figures(views: Views) -> dict[str, Any]:
+    fixed, warped, box = views.fixed_section, views.moving_warped, views.section_box
+    if fixed is None or warped is None or box is None:
+        return {}
+    figures = {
+        "box": box,
+        "overlay": _encoded(pictures.overlay(fixed, warped)),
+        "checkerboard": _encoded(pictures.checkerboard(fixed, warped)),
+        "details": [
+            {"box": place, "images": [*map(_encoded, (*pair, pictures.overlay(*pair)))]}
+            for place, *pair in views.details
+        ],
+    }
+    return figures | (_maps(views.transform, fixed, box) if views.transform else {})
+
+
+def _maps(transform: Transform, fixed: Rgb, box: Box) -> dict[str, Any]:
+    shape = tuple(max(1, round(side * _MAP_PX / max(box.shape))) for side in box.shape)
+    points = pictures.centres(box, shape)
+    inside, mpp = transform.covers(points), transform.fixed.mpp
+    if not inside.any():
+        return {}
+    bend = np.linalg.norm(pictures.bends(transform, points), axis=-1) * (mpp or 1)
+    most, confidence = bend[inside].max(), transform.confidence_at(points)
+    top = max(1.0, float(np.ceil(most)))
+    return {
+        "deformation": {
+            "image": _encoded(pictures.tinted(fixed, bend / top, inside, cv2.COLORMAP_SUMMER)),
+            "legend": pictures.legend(cv2.COLORMAP_SUMMER),
+            "lines": [_svg_points(line) for line in pictures.bent_grid(transform, box)],
+            "median": np.median(bend[inside]),
+            "most": most,
+            "top": top,
+            "unit": "µm" if mpp else "px",
+        },
+        "confidence": {
+            "image": _encoded(pictures.tinted(fixed, confidence, inside, cv2.COLORMAP_CIVIDIS)),
+            "legend": pictures.legend(cv2.COLORMAP_CIVIDIS),
+        },
+    }
+
+
+def _svg_points(points: ArrayLike) -> str:
+    return " ".join(f"{x:.1f},{y:.1f}" for x, y in np.asarray(points).tolist())
