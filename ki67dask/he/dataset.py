@@ -82,10 +82,12 @@ def open_dataset(path: AnyPath) -> Dataset:
 
 def read_patches(path: Location, rows: ArrayLike) -> NDArray[np.uint8]:
     """`Dataset.read` for a task, which need not carry the table."""
-    array, (wanted, order) = _array(path, "r"), np.unique(rows, return_inverse=True)
-    if not len(wanted):
-        return np.empty((0, *array.shape[1:]), np.uint8)
-    return np.asarray(array.oindex[wanted][order])
+    array, wanted = _array(path, "r"), np.asarray(rows, int).tolist()
+    patches = np.empty((len(wanted), *array.shape[1:]), np.uint8)
+    # One by one, since Zarr answers a list of rows in a shard pixel by pixel.
+    for place, row in enumerate(wanted):
+        patches[place] = array[row]
+    return patches
 
 
 def read_stamp(path: Location) -> dict[str, Any] | None:

@@ -15,13 +15,13 @@ from ki67dask.synthetic.paint import paint
 from ki67dask.synthetic.scanner import Scanner, scan
 from ki67dask.synthetic.section import Section, plan_section
 
-_TILE_PX = 512
-_HALO_PX = 8  # for the scanner's blur
+TILE_PX = 512
+HALO_PX = 8  # for the scanner's blur
 
 
 def photograph(section: Section, box: Box, scanner: Scanner, *, zoom: int = 1) -> NDArray[np.uint8]:
     """A box of a section as RGB, at `zoom` times the resolution that it is planned at."""
-    wide = box.grown(_HALO_PX)
+    wide = box.grown(HALO_PX)
     rng = np.random.default_rng([section.seed, box.x0, box.y0])
     rgb = scan(paint(section, wide), scanner, rng)
     rgb = np.asarray(cv2.resize(rgb, None, None, zoom, zoom, cv2.INTER_CUBIC), np.uint8)
@@ -45,21 +45,28 @@ def render_slide(
     section = plan_section(planned, morphology or Morphology(), seed=seed, margin=margin)
 
     def tiles() -> Iterator[NDArray[np.uint8]]:
-        for box in Box.of_shape(planned).tiles(_TILE_PX // zoom):
+        for box in Box.of_shape(planned).tiles(TILE_PX // zoom):
             yield photograph(section, box, Scanner(), zoom=zoom)
 
-    tifffile.imwrite(
-        path,
-        tiles(),
-        shape=(*shape, 3),
-        dtype=np.uint8,
-        tile=(_TILE_PX, _TILE_PX),
-        compression="jpeg",
-        compressionargs={"level": 90},
-        resolution=(1e4 * zoom / RENDER_MPP,) * 2,
-        resolutionunit="centimeter",
-        metadata=None,
-    )
+    write_tiles(path, tiles(), shape, RENDER_MPP / zoom)
     nuclei = section.tumour_nuclei
     labels = np.where(nuclei["positive"], "positive", "negative")
     return pd.DataFrame({"x": nuclei["x"] * zoom, "y": nuclei["y"] * zoom, "label": labels})
+
+
+def write_tiles(
+    path: Path, tiles: Iterator[NDArray[np.uint8]], shape: tuple[int, int], mpp: float
+) -> None:
+    """`tiles` are `TILE_PX` square, and come row by row."""
+    tifffile.imwrite(
+        path,
+        tiles,
+        shape=(*shape, 3),
+        dtype=np.uint8,
+        tile=(TILE_PX, TILE_PX),
+        compression="jpeg",
+        compressionargs={"level": 90},
+        resolution=(1e4 / mpp,) * 2,
+        resolutionunit="centimeter",
+        metadata=None,
+    )
