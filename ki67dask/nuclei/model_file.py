@@ -9,12 +9,13 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from safetensors import SafetensorError, deserialize
 
 from ki67dask.errors import UsageError
 from ki67dask.files import replace_bytes
+from ki67dask.inference.model_header import NUCLEI, read_header
 from ki67dask.locations import AnyPath, Location, locate
 from ki67dask.nuclei.shape import Shape
 
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from ki67dask.nuclei.uvnet import UVNet
 
 FORMAT_VERSION = 1
-_MAX_HEADER_BYTES = 2**20
 BUNDLED_MODEL = Path(__file__).parent / "models" / "uvnet-rendered.safetensors"
 
 
@@ -64,7 +64,7 @@ def open_model(path: AnyPath | None = None) -> Model:
     if not path.is_file():
         raise UsageError(f"There is no model file at {path}. Check the path given to --model.")
     try:
-        header = _header(path)
+        header = read_header(path, NUCLEI)
         if header["format_version"] > FORMAT_VERSION:
             raise UsageError(f"The model {path} is from a newer ki67dask. Upgrade ki67dask.")
         content = path.read_bytes()
@@ -81,13 +81,6 @@ def open_model(path: AnyPath | None = None) -> Model:
         raise _not_a_model(path) from error
 
 
-def _header(path: Location) -> Any:
-    """Safetensors starts with a length and that much JSON. Its own reader takes no URL."""
-    with path.open("rb") as file:
-        length = min(int.from_bytes(file.read(8), "little"), _MAX_HEADER_BYTES)
-        return json.loads(json.loads(file.read(length))["__metadata__"]["ki67dask"])
-
-
 def save_model(
     network: UVNet, path: Location, *, mpp: float, threshold: float, trained_on: str
 ) -> Model:
@@ -102,7 +95,7 @@ def save_model(
         "trained_on": trained_on,
     }
     weights = {name: tensor.contiguous() for name, tensor in network.state_dict().items()}
-    replace_bytes(path, save(weights, {"ki67dask": json.dumps(header)}))
+    replace_bytes(path, save(weights, {NUCLEI: json.dumps(header)}))
     return open_model(path)
 
 

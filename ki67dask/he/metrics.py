@@ -1,0 +1,50 @@
+"""How well patches were classed, beside a classifier that always gives the same answer."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.metrics import roc_auc_score
+
+from ki67dask.he.dataset import CLASSES
+
+
+def measure(
+    high: NDArray[np.bool_], logits: NDArray[np.floating], patients: NDArray[Any]
+) -> dict[str, Any]:
+    """The figures of one split, which holds both classes. A logit above 0 calls a patch high.
+
+    The baseline answers with this split's own larger class, the best that one answer can do.
+    """
+    majority = int(high.mean() > 0.5)
+    right = (logits > 0) == high
+    return {
+        "patches": len(high),
+        "patients": len(set(patients)),
+        **_figures(high, logits),
+        "baseline": {"answer": CLASSES[majority]}
+        | _figures(high, np.full(len(high), majority - 0.5)),
+        "by_patient": [
+            {
+                "patient": str(patient),
+                "low": int((~high[own]).sum()),
+                "high": int(high[own].sum()),
+                "accuracy": float(right[own].mean()),
+            }
+            for patient in np.unique(patients)
+            for own in [patients == patient]
+        ],
+    }
+
+
+def _figures(high: NDArray[np.bool_], logits: NDArray[np.floating]) -> dict[str, Any]:
+    counts = np.bincount(2 * high + (logits > 0), minlength=4).reshape(2, 2)
+    return {
+        "accuracy": float(counts.trace() / counts.sum()),
+        "balanced_accuracy": float((counts.diagonal() / counts.sum(axis=1)).mean()),
+        "auc": float(roc_auc_score(high, logits)),
+        "confusion": {
+            label: {f"called_{call}": int(n) for call, n in zip(CLASSES, row, strict=True)}
+            for label, row in zip(CLASSES, counts, strict=True)
+        },
+    }

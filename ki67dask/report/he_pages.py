@@ -1,0 +1,133 @@
+"""The reports of `he train` and `he predict`, and the cautions that go with their figures."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from scipy.special import expit
+
+from ki67dask.he.calls import Calls
+from ki67dask.he.model_file import Card, Classifier
+from ki67dask.report.charts import BLUE, ORANGE
+from ki67dask.report.html import render
+from ki67dask.report.pictures import data_url
+from ki67dask.slides.ome_zarr import level_bounds
+from ki67dask.slides.pyramid import Pyramid
+
+FEW_PATIENTS = 10
+_BY_REGION = (
+    "The data set was split by region, so the test patients were also trained on. Expect worse "
+    "on new ones."
+)
+_SLIDE_PX = 1400
+
+
+def _patients(count: int) -> str:
+    return f"{count:,} patient{'s' * (count != 1)}"
+
+
+def training_cautions(result: Mapping[str, Any]) -> list[str]:
+    card, test = result["model"], result["test"]
+    lines = ["The labels are model-derived, from the registered Ki67 sections."]
+    if card["shuffled_labels"]:
+        lines.append(
+            "This is a control: the train and validation labels were shuffled. One shuffle is "
+            "noisy, so try several seeds."
+        )
+    elif test["accuracy"] <= test["baseline"]["accuracy"]:
+        lines.append(
+            f"On the test split it is no more accurate than always answering "
+            f"{test['baseline']['answer']}."
+        )
+    if card["split_by"] != "patient":
+        lines.append(_BY_REGION)
+    if test["patients"] < FEW_PATIENTS:
+        lines.append(
+            f"The test rests on {_patients(test['patients'])}. One patient's patches are alike, "
+            "so other patients may give very different figures."
+        )
+    return lines
+
+
+def prediction_cautions(card: Card) -> list[str]:
+    tested = (
+        f"The model's balanced accuracy was {card.test_balanced_accuracy:.2f} (chance is 0.50), on "
+        f"{_patients(card.test_patients)}. That says nothing of other tissues or labs."
+    )
+    research = "A research method: these are calls of patches, and no Ki67 index."
+    return [research, tested, *[_BY_REGION] * (card.split_by != "patient")]
+
+
+def _png(figure: Figure) -> bytes:
+    figure.savefig(content := io.BytesIO(), format="png", dpi=110)
+    return content.getvalue()
+
+
+def training_page(name: str, result: Mapping[str, Any]) -> str:
+    figure, history = Figure((6.4, 3.2), layout="constrained"), result["history"]
+    axes, epochs = figure.subplots(), [entry["epoch"] for entry in history]
+    for split, colour in (("training", BLUE), ("validation", ORANGE)):
+        losses = [entry[f"{split}_loss"] for entry in history]
+        axes.plot(epochs, losses, color=colour, marker=".", label=split)
+    axes.axvline(result["kept_epoch"], color="black", lw=1, linestyle="--", label="weights kept")
+    axes.set(xlabel="epoch", ylabel="cross-entropy, classes balanced", ylim=(0, None))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.legend(frameon=False)
+    return render(
+        "he_training.html",
+        name=name.encode(errors="backslashreplace").decode(),
+        result=result,
+        cautions=training_cautions(result),
+        curves=data_url(_png(figure), "png"),
+    )
+
+
+def heat_map(pyramid: Pyramid, calls: Calls) -> bytes:
+    """A PNG of the slide, and beside it the patches' scores over its grey image."""
+    bounds, levels = pyramid.bounds, enumerate(level_bounds(pyramid.bounds))
+    level, box = next(one for one in levels if max(one[1].shape) <= _SLIDE_PX)
+    rgb, mm = pyramid.read(box, level), pyramid.mean_mpp / 1000
+    rows, columns = np.multiply(calls.logits.shape, calls.size_px[0] / pyramid.scale[0] * mm)
+    height = float(np.clip(4.4 * bounds.height / bounds.width, 2, 7)) + 0.9
+    figure = Figure((11, height), layout="constrained")
+    plain, heat = figure.subplots(1, 2, sharex=True, sharey=True)
+    extent = (0, bounds.width * mm, bounds.height * mm, 0)
+    plain.imshow(rgb, extent=extent)
+    heat.imshow(rgb.mean(axis=2), "gray", vmin=-100, vmax=245, extent=extent)
+    image = heat.imshow(
+        expit(calls.logits),
+        # Not white in the middle, which would pass for no call.
+        LinearSegmentedColormap.from_list("calls", [BLUE, "#f0e442", ORANGE]),
+        vmin=0,
+        vmax=1,
+        extent=(0, columns, rows, 0),
+        interpolation="nearest",
+    )
+    plain.set(title="H&E", xlabel="mm", xlim=extent[:2], ylim=extent[2:])
+    heat.set(title="Patch calls; grey has none", xlabel="mm")
+    bar = figure.colorbar(image, ax=heat, label="the classifier's call, not a Ki67 index")
+    bar.set_ticks([0, 0.5, 1], labels=["low", "unsure", "high"])
+    return _png(figure)
+
+
+def prediction_page(
+    row: Mapping[str, Any],
+    model: Classifier,
+    picture: bytes | None,
+    devices: Sequence[str],
+    *,
+    in_region: bool,
+) -> str:
+    return render(
+        "he_prediction.html",
+        row=row,
+        model=model,
+        cautions=prediction_cautions(model.card),
+        picture=picture and data_url(picture, "png"),
+        devices=devices,
+        in_region=in_region,
+    )
