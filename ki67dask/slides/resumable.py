@@ -1,0 +1,187 @@
+"""An OME-Zarr pyramid that a user asked for: written task by task, resumable, over nothing else."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from xml.etree import ElementTree
+
+from ki67dask.cluster.pool import Pool
+from ki67dask.errors import UsageError
+from ki67dask.files import make_writable_folder, remove, replace_bytes, sole_writer
+from ki67dask.geometry import Box
+from ki67dask.listing import files_below, files_in
+from ki67dask.locations import Location
+from ki67dask.slides import ome_zarr
+from ki67dask.slides.header import Colour
+from ki67dask.slides.ome_zarr import ZarrFormat
+from ki67dask.slides.opener import is_zarr
+
+SHARD_PX = 2048
+_PROGRESS = ".converting"  # holds the lock, a mark for each finished task, and the scratch folder
+
+
+@dataclass(frozen=True)
+class ResumableStore:
+    out: Location
+    zarr_format: ZarrFormat
+    source: Location
+    kind: str
+    identity: dict[str, Any]  # what the pixels depend on, besides the format and the pixel size
+    bounds: Box
+    mpp: tuple[float, float] | None
+    colour: Colour
+    channels: int
+    dtype: str
+    fill: int
+    legend: dict[str, Any] | None = None  # of a class map: OME's `image-label`
+
+    @property
+    def scratch(self) -> Location:
+        """For files that are needed until the store is complete."""
+        return self.out / _PROGRESS / "scratch"
+
+    def _stamp(self, *, complete: bool, **facts: Any) -> dict[str, Any]:
+        settings = {"mpp": self.mpp and list(self.mpp), "zarr_format": self.zarr_format}
+        return ome_zarr.stamp(self.kind, complete=complete, **self.identity, **settings, **facts)
+
+    def _stored(self) -> dict[str, Any]:
+        try:
+            ours: Any = ome_zarr.open_group(self.out, "r").attrs.get("ki67dask", {})
+        except (OSError, ValueError):
+            return {}
+        return dict(ours)
+
+    def _is_ours(self, stored: dict[str, Any]) -> bool:
+        wanted = self._stamp(complete=stored.get("complete", False))
+        return bool(wanted["ki67dask"].items() <= stored.items())
+
+    def finished(self) -> bool:
+        """Whether `out` already is this store. Raises if it is not ours to write."""
+        out = self.out
+        if self.source.resolve() in out.resolve().parents and is_zarr(self.source):
+            raise UsageError(f"{out} lies inside the slide's own store; choose a place outside it.")
+        if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+            return False
+        stored = self._stored()
+        if stored.get("complete"):
+            if self._is_ours(stored):
+                return True
+        elif (out / _PROGRESS).is_dir():
+            return False
+        raise UsageError(
+            f"{out} exists, and was not made from this image with these settings; "
+            "choose another name, or move it away."
+        )
+
+    @contextmanager
+    def writing(self, note: Callable[[str], None], **facts: Any) -> Iterator[None]:
+        """Begin or resume the store, and at the end stamp it complete, with `facts`."""
+        out = self.out
+        make_writable_folder(out / _PROGRESS)
+        with sole_writer(out / _PROGRESS, note):
+            replace_bytes(out / _PROGRESS / "begun", b"")  # Object stores have no empty folder.
+            if not self._is_ours(self._stored()):
+                self._begin()
+            for file in files_below(out):
+                if file.suffix == ".partial":  # of a write that was killed
+                    file.unlink()
+            yield
+            self._finish(facts)
+
+    def tidy(self) -> None:
+        with suppress(OSError):
+            remove(self.out / _PROGRESS)
+
+    def write(
+        self, level: int | str, task: Callable[[Any], None], items: Sequence[Any], pool: Pool
+    ) -> None:
+        """Run the tasks of a level, or of a named step, that are not yet done."""
+        marks = (self.out / _PROGRESS / f"{level}-{index}.done" for index in range(len(items)))
+        done = files_in(self.out / _PROGRESS)
+        left = [(item, mark) for item, mark in zip(items, marks, strict=True) if mark not in done]
+        step = level if isinstance(level, str) else f"Writing level {level}"
+        pool.run(step, partial(_write_and_mark, task), left)
+
+    def write_lower_levels(self, written: Box, pool: Pool, *, sparse: bool) -> None:
+        """Above the box of level 0 that is `written`."""
+        labels = self.legend is not None
+        for level, extent in list(enumerate(ome_zarr.level_bounds(self.bounds)))[1:]:
+            halve = partial(ome_zarr.write_halved, self.out, level, labels=labels, sparse=sparse)
+            self.write(level, halve, shards(written.coarser(2**level), extent), pool)
+
+    def _begin(self) -> None:
+        """Clear what an unfinished store of something else left, and make empty levels."""
+        out = self.out
+        for file in files_in(out / _PROGRESS):
+            if file.suffix == ".done":
+                file.unlink()
+        for name in [entry.name for entry in out.iterdir()]:
+            if name.isdigit() or name in ("zarr.json", ".zgroup", ".zattrs", "OME"):
+                remove(out / name)
+        remove(self.scratch)
+        group = ome_zarr.open_group(out, "a", self.zarr_format)
+        group.update_attributes(ome_zarr.stamp(self.kind, complete=False))
+        ome_zarr.create_levels(
+            group,
+            self.bounds,
+            channels=self.channels,
+            dtype=self.dtype,
+            fill=self.fill,
+            codec="zstd",
+            shard_px=SHARD_PX if self.zarr_format == 3 else None,
+        )
+        group.update_attributes(self._stamp(complete=False))
+
+    def _finish(self, facts: dict[str, Any]) -> None:
+        channels: Sequence[tuple[str, str]] = ome_zarr.RGB_CHANNELS
+        if self.colour != "rgb":
+            channels = [(f"Channel {index + 1}", "FFFFFF") for index in range(self.channels)]
+        if self.zarr_format == 2:
+            ome_zarr.open_group(self.out / "OME", "a", 2)
+            (self.out / "OME" / "METADATA.ome.xml").write_bytes(_ome_xml(self, channels))
+        shown = {"omero": ome_zarr.omero(channels, self.dtype)}
+        ome = ome_zarr.ome_attributes(
+            self.zarr_format,
+            multiscales=ome_zarr.multiscales(self.bounds, self.mpp, self.kind),
+            **(shown if self.legend is None else {"image-label": self.legend}),
+        )
+        stamp = self._stamp(complete=True, colour=self.colour, scale=[1.0, 1.0], **facts)
+        ome_zarr.open_group(self.out, "r+", self.zarr_format).update_attributes(ome | stamp)
+
+
+def shards(box: Box, extent: Box) -> list[Box]:
+    """The shards that `box` touches, of a level with this `extent`. Each is for one writer."""
+    return list(box.coarser(SHARD_PX).finer(SHARD_PX).clipped(extent).tiles(SHARD_PX))
+
+
+def _write_and_mark(write: Callable[[Any], None], job: tuple[Any, Location]) -> None:
+    item, mark = job
+    write(item)
+    mark.write_bytes(b"")
+
+
+def _ome_xml(store: ResumableStore, channels: Sequence[tuple[str, str]]) -> bytes:
+    """QuPath shows a store as RGB only if this names its channels Red, Green and Blue."""
+    root = ElementTree.Element("OME", xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06")
+    sizes = (store.bounds.width, store.bounds.height, 1, len(channels), 1)
+    pixels = ElementTree.SubElement(
+        ElementTree.SubElement(root, "Image", ID="Image:0"),
+        "Pixels",
+        {f"Size{axis}": str(size) for axis, size in zip("XYZCT", sizes, strict=True)},
+        ID="Pixels:0",
+        DimensionOrder="XYZCT",
+        Type=store.dtype,
+        BigEndian="false",
+    )
+    for axis, mpp in zip("XY", store.mpp or (), strict=False):
+        pixels.set(f"PhysicalSize{axis}", repr(mpp))
+        pixels.set(f"PhysicalSize{axis}Unit", "µm")
+    for index, (name, colour) in enumerate(channels):
+        rgba = str(int.from_bytes(bytes.fromhex(colour + "FF"), signed=True))
+        ElementTree.SubElement(
+            pixels, "Channel", ID=f"Channel:0:{index}", Name=name, Color=rgba, SamplesPerPixel="1"
+        )
+    ElementTree.SubElement(pixels, "MetadataOnly")
+    return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))
