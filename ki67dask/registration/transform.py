@@ -64,11 +64,15 @@ class Transform:
         moving = np.asarray(points, float)
         wanted = ((moving - self.affine[:, 2]) @ np.linalg.inv(self.affine[:, :2]).T).reshape(-1, 2)
         fixed, unsettled = wanted.copy(), np.arange(len(wanted))
+        rate, last = np.full((len(wanted), 1), 0.7), np.zeros_like(wanted)
         # The deformation does not fold, so damped steps reach its one inverse.
         for _ in range(500):
             miss = wanted[unsettled] - fixed[unsettled] - self._shifts_at(fixed[unsettled])
-            fixed[unsettled] += 0.7 * miss
-            unsettled = unsettled[np.abs(miss).max(axis=1) > 1e-4]
+            # Where it stretches strongly, a step overshoots, and would swing for ever.
+            rate[(miss * last).sum(axis=1) < -0.5 * (last**2).sum(axis=1)] /= 2
+            fixed[unsettled] += rate * miss
+            left = np.abs(miss).max(axis=1) > 1e-4
+            unsettled, rate, last = unsettled[left], rate[left], miss[left]
             if not len(unsettled):
                 break
         return np.asarray(fixed.reshape(moving.shape))

@@ -26,16 +26,16 @@ def made(fixed=(600, 400), moving=(700, 700), *, bend=0.0, section=None, step=4.
         for side in (fixed, moving)
     ]
     width, height = frames[0].width, frames[0].height
-    x, y = np.meshgrid(*(np.arange(step / 2, side + step, step) for side in (width, height)))
-    x0, y0, x1, y1 = section or (0, 0, width + step, height + step)
+    x, y = np.meshgrid(*(np.arange(-step / 2, side + step, step) for side in (width, height)))
+    x0, y0, x1, y1 = section or (-step, -step, width + step, height + step)
     inside = (x >= x0) & (x < x1) & (y >= y0) & (y < y1)
     shifts = wave(np.dstack([x, y]), bend).astype(np.float32)
-    affine, origin = similarity(*frames, **turn), np.full(2, step / 2)
+    affine, origin = similarity(*frames, **turn), np.full(2, -step / 2)
     return Transform(*frames, affine, origin, step, shifts, np.float32(0.9) * inside, inside)
 
 
-def save_registration(folder, transform):
+def save_registration(folder, transform, **record):
     folder.mkdir(exist_ok=True)
     write_transform(transform, folder / "transform.safetensors")
-    write_stamped(folder / "registration.json", {"status": "ok", "quality": 1.0, "message": ""})
+    write_stamped(folder / "registration.json", {"status": "ok"} | record)
     return folder
