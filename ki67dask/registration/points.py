@@ -38,6 +38,10 @@ def read_points(path: Location) -> PointTable:
 
 def write_carried(points: PointTable, transform: Transform, path: Location, *, to: Side) -> None:
     """Write the same rows, with `x` and `y` on the slide `to`, and the local `confidence`."""
+    replace_text(path, carried_table(points, transform, to=to))
+
+
+def carried_table(points: PointTable, transform: Transform, *, to: Side) -> str:
     carried = transform.to_fixed(points.xy) if to == "fixed" else transform.to_moving(points.xy)
     confidence = transform.confidence_at(carried if to == "fixed" else points.xy)
     titles = list(points.others[0]) if points.others else []
@@ -51,7 +55,7 @@ def write_carried(points: PointTable, transform: Transform, path: Location, *, t
         dict(zip(columns, [*own, *others.values()], strict=True))
         for own, others in zip(figures, points.others, strict=True)
     )
-    replace_text(path, tables.csv_text(columns, rows))
+    return tables.csv_text(columns, rows)
 
 
 def read_landmarks(path: Location) -> tuple[Points, Points]:

@@ -19,6 +19,7 @@ from ki67dask.locations import Location
 # An outline traced by a pixel classifier has some 100,000 vertices.
 MAX_VERTICES = 2_000_000
 MAX_BYTES = 200 * 10**6
+MALFORMED = (ValueError, LookupError, AttributeError, TypeError, shapely.errors.ShapelyError)
 _EVERYWHERE = shapely.box(-1e8, -1e8, 1e8, 1e8)
 
 
@@ -82,28 +83,39 @@ def class_of(feature: dict[str, Any]) -> str:
     return ": ".join(classification) if isinstance(classification, list) else str(classification)
 
 
+def is_ignored(feature: dict[str, Any]) -> bool:
+    return any(part.strip().startswith("ignore") for part in class_of(feature).lower().split(":"))
+
+
+def is_detection(feature: dict[str, Any]) -> bool:
+    return (feature.get("properties") or {}).get("objectType") in ("detection", "cell", "tile")
+
+
+def valid_shape(geometry: dict[str, Any]) -> shapely.Geometry:
+    drawn = shape(geometry)
+    if not np.isfinite(shapely.get_coordinates(drawn)).all():
+        raise ValueError("a coordinate is no number")
+    # Hand-drawn outlines touch and cross themselves.
+    return shapely.make_valid(drawn, method="structure", keep_collapsed=False)
+
+
 def read_region(path: Location) -> Region:
     """All annotations' areas, less those classed `Ignore*`; with those alone, all but them."""
     features, sha256 = read_features(path)
     kept, ignored, classes = [], [], set()
     try:
         for feature in features:
-            kind = (feature.get("properties") or {}).get("objectType")
-            if kind in ("detection", "cell", "tile") or not feature["geometry"]:
+            if is_detection(feature) or not feature["geometry"]:
                 continue
-            geometry = shape(feature["geometry"])
-            if not np.isfinite(shapely.get_coordinates(geometry)).all():
-                raise ValueError("a coordinate is no number")
-            # Hand-drawn outlines touch and cross themselves.
-            valid = shapely.make_valid(geometry, method="structure", keep_collapsed=False)
-            areas = [part for part in shapely.get_parts(valid) if part.area]
-            name = class_of(feature)
-            if any(part.strip().startswith("ignore") for part in name.lower().split(":")):
+            areas = [
+                part for part in shapely.get_parts(valid_shape(feature["geometry"])) if part.area
+            ]
+            if is_ignored(feature):
                 ignored += areas
             elif areas:
                 kept += areas
-                classes.add(name or "unclassified")
-    except (ValueError, KeyError, AttributeError, TypeError, shapely.errors.ShapelyError) as error:
+                classes.add(class_of(feature) or "unclassified")
+    except MALFORMED as error:
         raise not_geojson(path) from error
     if not kept and not ignored:
         raise UsageError(

@@ -1,0 +1,143 @@
+"""Carry GeoJSON objects, as QuPath exports them, from one slide of a pair to the other."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from shapely.geometry import mapping
+
+from ki67dask.errors import UsageError
+from ki67dask.locations import Location
+from ki67dask.registration.placement import Crossing, Shapes, place, refuse_misplaced
+from ki67dask.slides import region
+
+Feature = dict[str, Any]
+_PRECISION_PX = 0.01  # as QuPath writes
+_CHILDREN = ("childObjects", "children")
+
+
+@dataclass(frozen=True)
+class Carried:
+    """What became of a file. Each separate point, line or polygon is one shape."""
+
+    shapes: int  # written
+    confident: float  # the share of them, inside the registered section, in confident tissue
+    off_section: int  # shapes wholly off it: left out of GeoJSON, and kept in a table
+    trimmed: int = 0  # outlines that reached on to other sections, and were cut back
+
+
+def carry_geojson(path: Location, crossing: Crossing) -> tuple[Feature, Carried]:
+    """The objects of `path` on the other slide, as a FeatureCollection."""
+    top = region.read_features(path)[0]
+    try:
+        features = [feature for feature in _with_children(top) if feature["geometry"]]
+        parts, owners = _parts([region.valid_shape(feature["geometry"]) for feature in features])
+        cells = [feature for feature in features if feature.get("nucleusGeometry")]
+        nuclei = np.array([region.valid_shape(cell["nucleusGeometry"]) for cell in cells], object)
+        ignored = np.array([region.is_ignored(feature) for feature in features], bool)[owners]
+        detected = np.array([region.is_detection(feature) for feature in features], bool)[owners]
+    except (*region.MALFORMED, RecursionError) as error:
+        raise region.not_geojson(path) from error
+    if not len(parts):
+        raise UsageError(f"{path} has no shape to carry; export the annotations again.")
+    every = np.concatenate([parts, nuclei])
+    if shapely.length(every).sum() / crossing.edge_px > region.MAX_VERTICES:
+        raise _too_long(path)
+
+    # The file stands or falls by what would make the region that is scored.
+    areas = (shapely.area(parts) > 0) & ~ignored & ~detected
+    judged = next(some for some in (areas, ~ignored, np.ones_like(areas)) if some.any())
+    placement = place(parts, crossing)
+    refuse_misplaced(path, parts, placement, judged, crossing)
+
+    kept = placement.touches
+    moved = _moved(parts[kept], crossing)
+    # An outline round two sections must not take in the other slide's control.
+    others = crossing.other_sections(crossing.to)
+    trimmed = shapely.intersects(others, moved) & areas[kept]
+    moved[trimmed] = shapely.difference(moved[trimmed], others)
+    pieces: dict[int, list[shapely.Geometry]] = {}
+    for owner, shape in zip(owners[kept].tolist(), moved, strict=True):
+        pieces.setdefault(id(features[owner]), []).append(shape)
+    geometries = {key: _joined(own) for key, own in pieces.items()}
+    if shapely.get_num_coordinates(list(geometries.values())).sum() > region.MAX_VERTICES:
+        raise _too_long(path)
+    for cell, nucleus in zip(cells, _moved(nuclei, crossing), strict=True):
+        cell["nucleusGeometry"] = mapping(_joined([nucleus]))
+    document = {"type": "FeatureCollection", "features": list(_rewritten(top, geometries))}
+    share = placement.confident_share(judged)
+    return document, Carried(int(kept.sum()), share, int((~kept).sum()), int(trimmed.sum()))
+
+
+def _with_children(features: Sequence[Feature]) -> Iterator[Feature]:
+    for feature in features:
+        yield feature
+        for key in _CHILDREN:
+            if isinstance(children := (feature.get("properties") or {}).get(key), list):
+                yield from _with_children(children)
+
+
+def _parts(shapes: Sequence[shapely.Geometry]) -> tuple[Shapes, NDArray[np.intp]]:
+    """Single points, lines and polygons, and which of `shapes` each is from."""
+    parts, owners = np.array(shapes, object), np.arange(len(shapes))
+    while (shapely.get_type_id(parts) >= shapely.GeometryType.MULTIPOINT).any():
+        parts, index = shapely.get_parts(parts, return_index=True)
+        owners = owners[index]
+    real = ~shapely.is_empty(parts)
+    return parts[real], owners[real]
+
+
+def _moved(shapes: Shapes, crossing: Crossing) -> Shapes:
+    # A straight edge is a curve on the other slide.
+    dense = shapely.segmentize(shapes, crossing.edge_px)
+    return np.asarray(_valid(shapely.transform(dense, crossing.carry)))
+
+
+def _valid(shapes: Any) -> Any:
+    return shapely.make_valid(shapes, method="structure", keep_collapsed=False)
+
+
+def _joined(pieces: Sequence[shapely.Geometry]) -> shapely.Geometry:
+    parts = _parts(pieces)[0]
+    kinds = set(shapely.get_dimensions(parts).tolist())
+    if len(kinds) != 1:
+        whole = shapely.GeometryCollection(list(parts))
+    else:
+        many = (shapely.MultiPoint, shapely.MultiLineString, shapely.MultiPolygon)[kinds.pop()]
+        whole = parts[0] if len(parts) == 1 else many(list(parts))
+    if not whole.area:
+        return shapely.transform(whole, lambda points: points.round(2))
+    # Plain rounding could make edges cross.
+    return shapely.orient_polygons(shapely.set_precision(_valid(whole), _PRECISION_PX))
+
+
+def _rewritten(features: Sequence[Feature], shapes: dict[int, Any]) -> Iterator[Feature]:
+    """With new geometries, and without what was true only of the first slide.
+
+    A geometry is written afresh: by its `isEllipse`, QuPath would redraw it as an upright ellipse.
+    """
+    for feature in features:
+        properties = dict(feature.get("properties") or {})
+        properties.pop("measurements", None)
+        children: list[Feature] = []
+        for key in _CHILDREN:
+            if isinstance(properties.get(key), list):
+                properties[key] = list(_rewritten(properties[key], shapes))
+                children += properties[key]
+        shape = shapes.get(id(feature))
+        if feature["geometry"] and (shape is None or shape.is_empty):
+            yield from children
+            continue
+        own = {key: value for key, value in feature.items() if key != "bbox"}
+        geometry = None if shape is None else mapping(shape)
+        yield {"type": "Feature"} | own | {"geometry": geometry, "properties": properties}
+
+
+def _too_long(path: Location) -> UsageError:
+    return UsageError(
+        f"To follow the deformation, the outlines in {path} would pass the limit of "
+        f"{region.MAX_VERTICES:,} vertices; carry fewer at once, or keep them within the slide."
+    )

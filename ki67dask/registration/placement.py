@@ -1,0 +1,174 @@
+"""Where shapes lie against the registered section, beyond which a transform means nothing."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import cv2
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from ki67dask.errors import UsageError
+from ki67dask.locations import Location
+from ki67dask.registration.points import Side
+from ki67dask.registration.transform import CONFIDENT, Frame, Points, Transform
+
+Shapes = NDArray[np.object_]
+_SAMPLES = 128  # the most along a shape's side
+_SMALLEST_PIECE = 0.05  # of the section, for an outline round it to be one round the section
+
+
+@dataclass(frozen=True, eq=False)
+class Crossing:
+    """A transform, taken one way."""
+
+    transform: Transform
+    to: Side
+    sections: Mapping[Side, Sequence[Any]] = field(default_factory=dict)  # all their outlines
+
+    @property
+    def start(self) -> Side:
+        return "moving" if self.to == "fixed" else "fixed"
+
+    def frame(self, side: Side) -> Frame:
+        return self.transform.fixed if side == "fixed" else self.transform.moving
+
+    @property
+    def stretches(self) -> tuple[float, float]:
+        """The least and the most pixels of the first slide that go into one of the slide `to`."""
+        most, least = np.linalg.svd(self.transform.affine[:, :2], compute_uv=False).tolist()
+        return (least, most) if self.to == "fixed" else (1 / most, 1 / least)
+
+    @property
+    def edge_px(self) -> float:
+        """On the first slide, a length that stays straight."""
+        return self.transform.step_px * (self.stretches[0] if self.to == "fixed" else 1)
+
+    def carry(self, points: Points) -> Points:
+        return self.on_fixed(points, "moving") if self.to == "fixed" else self.on("moving", points)
+
+    def on_fixed(self, points: Points, side: Side) -> Points:
+        """For points of `side`."""
+        return points if side == "fixed" else self.transform.to_fixed(points)
+
+    def on(self, side: Side, points: Points) -> Points:
+        """For points of the fixed slide."""
+        return points if side == "fixed" else self.transform.to_moving(points)
+
+    def section(self, side: Side) -> Shapes:
+        """The pieces of the registered section, to within a step of the grid."""
+        transform = self.transform
+        # Doubled, so that a piece one node wide still has an area.
+        mask = transform.section.astype(np.uint8).repeat(2, axis=0).repeat(2, axis=1)
+        edges = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
+        rings = [transform.origin + transform.step_px * (e[:, 0] - 0.5) / 2 for e in edges]
+        return _areas([self.on(side, ring) for ring in rings])
+
+    def other_sections(self, side: Side) -> shapely.Geometry:
+        sections = _areas(self.sections.get(side, ()))
+        inner = shapely.get_coordinates(shapely.point_on_surface(sections))
+        others = shapely.union_all(sections[~self.transform.covers(self.on_fixed(inner, side))])
+        return shapely.difference(others, shapely.union_all(self.section(side)))
+
+
+def _areas(rings: Sequence[Any]) -> Shapes:
+    polygons = np.array([shapely.Polygon(ring) for ring in rings if len(ring) > 2], object)
+    valid = shapely.make_valid(polygons, method="structure", keep_collapsed=False)
+    return np.asarray(valid[shapely.area(valid) > 0])
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """Each array has a value for each shape."""
+
+    size: NDArray[np.float64]  # its area; 1 for a point or line
+    on_section: NDArray[np.float64]  # the share of it
+    confident: NDArray[np.float64]  # the same
+    touches: NDArray[np.bool_]
+
+    def confident_share(self, chosen: NDArray[np.bool_]) -> float:
+        inside = self.size[chosen] @ self.on_section[chosen]
+        return float(self.size[chosen] @ self.confident[chosen] / inside) if inside else 0.0
+
+
+def place(shapes: Shapes, crossing: Crossing) -> Placement:
+    """For single points, lines and polygons of the first slide."""
+    section = shapely.union_all(crossing.section(crossing.start))
+    shapely.prepare(section)
+    area, transform = shapely.area(shapes), crossing.transform
+    touches = shapely.intersects(section, shapes)
+    inside, share = shapes.copy(), touches.astype(float)
+    astride = touches & (area > 0) & ~shapely.covers(section, shapes)
+    inside[astride] = shapely.intersection(shapes[astride], section)
+    share[astride] = shapely.area(inside[astride]) / area[astride]
+
+    def confident_at(points: Points) -> NDArray[np.bool_]:
+        return transform.confidence_at(crossing.on_fixed(points, crossing.start)) >= CONFIDENT
+
+    confident = confident_at(shapely.get_coordinates(shapely.point_on_surface(inside))) * share
+    for index in np.flatnonzero(area * share > (4 * crossing.edge_px) ** 2):
+        x0, y0, x1, y1 = inside[index].bounds
+        count = min(_SAMPLES, math.ceil(max(x1 - x0, y1 - y0) / crossing.edge_px))
+        x, y = np.meshgrid(*((np.arange(count) + 0.5) / count,) * 2)
+        points = np.dstack([x0 + (x1 - x0) * x, y0 + (y1 - y0) * y]).reshape(-1, 2)
+        points = points[shapely.contains_xy(inside[index], points)]
+        if len(points):
+            confident[index] = confident_at(points).mean() * share[index]
+    return Placement(np.where(area > 0, area, 1.0), share, confident, touches)
+
+
+def refuse_misplaced(
+    path: Location,
+    shapes: Shapes,
+    placement: Placement,
+    judged: NDArray[np.bool_],
+    crossing: Crossing,
+) -> None:
+    """Unless the `judged` shapes lie mostly on or round the registered section.
+
+    Those on the slide's other sections count neither way, as long as some are on this one.
+    """
+    shapes, size, share = shapes[judged], placement.size[judged], placement.on_section[judged]
+    start, to = crossing.start, crossing.to
+    if _fits(shapes, crossing.frame(to)) and not _fits(shapes, crossing.frame(start)):
+        raise _wrong_way(f"{path} fits the {to} slide, and runs off the {start} one", crossing)
+    placed = share >= 0.5
+    placed[~placed] = _on_or_round(shapes[~placed], crossing.section(start))
+    elsewhere = ~placed & _on_or_round(shapes, shapely.get_parts(crossing.other_sections(start)))
+    if size[placed].sum() > size[~placed & ~elsewhere].sum():
+        return
+    if elsewhere.any() and not placed.any():
+        option = "--section" if start == "fixed" else "--moving-section"
+        raise UsageError(
+            f"{path} lies on a section of the {start} slide that was not registered; run "
+            f"`ki67dask register` with {option} N, as numbered in its report, or check --to."
+        )
+    raise off_the_section(path, float(size @ share / size.sum()), crossing)
+
+
+def _fits(shapes: Shapes, frame: Frame) -> bool:
+    corners = shapely.total_bounds(shapes).reshape(2, 2) / (frame.width, frame.height)
+    return bool(corners.min() > -0.1 and corners.max() < 1.1)
+
+
+def _on_or_round(shapes: Shapes, pieces: Shapes) -> NDArray[np.bool_]:
+    """Whether half of each shape is on one of `pieces`, or half of one of them is in it."""
+    large = pieces[shapely.area(pieces) >= _SMALLEST_PIECE * shapely.area(pieces).sum()]
+    shape, piece = shapely.STRtree(large).query(shapes, "intersects")
+    shared = shapely.area(shapely.intersection(shapes[shape], large[piece]))
+    smaller = np.minimum(shapely.area(shapes[shape]), shapely.area(large[piece]))
+    return np.isin(np.arange(len(shapes)), shape[shared >= 0.5 * smaller])
+
+
+def off_the_section(path: Location, share: float, crossing: Crossing) -> UsageError:
+    where = f"the registered section of the {crossing.start} slide"
+    return _wrong_way(f"Only {share:.0%} of what is in {path} lies on {where}", crossing)
+
+
+def _wrong_way(fault: str, crossing: Crossing) -> UsageError:
+    return UsageError(
+        f"{fault}. If it is from the {crossing.to} slide, give --to {crossing.start}; otherwise "
+        "check in the registration's report which section was registered."
+    )

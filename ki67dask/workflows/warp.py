@@ -1,0 +1,101 @@
+"""Warp a slide, or its class map, on to the other slide of a registered pair."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from ki67dask.errors import UsageError
+from ki67dask.files import make_writable_folder
+from ki67dask.locations import AnyPath, Location, locate
+from ki67dask.registration.placement import Crossing
+from ki67dask.registration.points import Side
+from ki67dask.registration.transform import Transform
+from ki67dask.registration.warp_graph import Warping
+from ki67dask.slides.ome_zarr import ZarrFormat, open_group
+from ki67dask.slides.opener import Slide, is_zarr, open_slide
+from ki67dask.slides.pyramid import Pyramid, open_pyramid
+from ki67dask.workflows.carry import check_side, open_transform
+from ki67dask.workflows.running import Watcher, check_cluster, working_pool
+from ki67dask.workflows.store import CLASSES, STATUS, read_stamped
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def warp(
+    folder: AnyPath,
+    image: AnyPath,
+    out: AnyPath,
+    *,
+    to: Side | None = None,
+    zarr_format: ZarrFormat = 3,
+    workers: int | None = None,
+    client: Client | None = None,
+    watcher: Watcher | None = None,
+) -> Pyramid:
+    """Write `image` on the other slide's full-resolution pixels, or finish a store that was begun.
+
+    Parameters
+    ----------
+    folder : What `register` wrote.
+    image : One of its two slides, a copy from `convert`, or the class map that `score` made of it.
+    to : "fixed" or "moving"; by default, the slide that `image` is not from.
+    zarr_format : As for `convert`.
+    """
+    watcher, out = watcher or Watcher(), locate(out)
+    if zarr_format not in (2, 3):
+        raise UsageError("--zarr-format must be 2 (for QuPath) or 3.")
+    check_cluster(workers, client, "cpu")
+    transform = open_transform(folder)
+    source, likenesses = _open_image(locate(image))
+    crossing = Crossing(transform, _direction(source, likenesses, transform, to))
+    warping = Warping(source, crossing, out, zarr_format)
+    if warping.store.finished():
+        watcher.note(f"{out} is already complete.")
+        warping.store.tidy()
+    else:
+        make_writable_folder(out)
+        pixels = max(box.width * box.height for box in (source.bounds, warping.store.bounds))
+        with working_pool(workers, client, watcher, pixels=pixels) as pool:
+            warping.run(pool, watcher.note)
+    return open_pyramid(out)
+
+
+def _open_image(path: Location) -> tuple[Slide | Pyramid, set[str | None]]:
+    """The image, and the likenesses of the slides whose pixels it lies on."""
+    ours: Any = {}
+    with suppress(OSError, ValueError):  # `open_slide` says what is wrong with it.
+        ours = open_group(path, "r").attrs.get("ki67dask", {}) if is_zarr(path) else {}
+    if ours.get("kind") != "classes":
+        slide = open_slide(path)
+        return slide, {slide.likeness, ours.get("copy_of")}
+    status = read_stamped(path.parent / STATUS) if path.name == CLASSES else None
+    if not status:
+        raise UsageError(
+            f"Nothing says which slide the class map {path} is from; give the {CLASSES} in the "
+            "slide's folder, where `score` wrote it."
+        )
+    if not status["row"] or status["row"]["status"] == "failed":
+        raise UsageError(f"{path} is left from an earlier run; score its slide again.")
+    return open_pyramid(path), {status["contents"]}
+
+
+def _direction(
+    source: Slide | Pyramid, likenesses: set[str | None], transform: Transform, to: Side | None
+) -> Side:
+    if to is not None:
+        check_side(to)
+    starts: dict[Side, str] = {
+        "fixed": transform.moving.likeness,
+        "moving": transform.fixed.likeness,
+    }
+    possible = [side for side, likeness in starts.items() if likeness in likenesses]
+    if not possible:
+        raise UsageError(
+            f"{source.path} is not from either slide of this registration; give one of the two "
+            "files that were registered, or the class map that `score` made of it."
+        )
+    if to and to not in possible:
+        raise UsageError(f"{source.path} is on the {to} slide already; leave out --to.")
+    return to or possible[0]
