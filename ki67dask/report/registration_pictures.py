@@ -64,12 +64,13 @@ def tinted(rgb: Rgb, values: NDArray[Any], shown: NDArray[np.bool_], colours: in
     size = rgb.shape[1::-1]
     levels = cv2.resize(np.rint(255 * values.clip(0, 1)).astype(np.uint8), size)
     inside = cv2.resize(255 * shown.astype(np.uint8), size)[..., None] > 127
-    shade = 1 - 0.35 * _darkness(rgb)[..., None]
+    shade = 1 - 0.18 * _darkness(rgb)[..., None]
     colour = cv2.applyColorMap(levels, colours)[..., ::-1]
     return np.asarray(np.where(inside, colour, 255) * shade, np.uint8)
 
 
 def legend(colours: int) -> str:
     """The stops of a CSS gradient."""
-    stops = cv2.applyColorMap(np.linspace(0, 255, 9).astype(np.uint8), colours)[:, 0, ::-1]
+    levels = np.linspace(0, 255, 9).astype(np.uint8)[:, None]
+    stops = cv2.applyColorMap(levels, colours)[:, 0, ::-1]
     return ", ".join(f"#{bytes(stop).hex()}" for stop in stops)

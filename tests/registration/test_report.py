@@ -48,6 +48,7 @@ def test_the_page_gives_the_chosen_section_and_the_deformation_in_micrometres(tm
     assert "Section 2, chosen: 87% registered" in page
     assert 'class="chosen"><polygon points="30.0,0.0 60.0,0.0' in page
     assert "median 2.5 µm" in page
+    assert re.search(r"gradient\(to right, #00224e, .*, #fee838\)", page)  # cividis
     assert "<script" not in page
     assert {link[:11] for link in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:image/"}
 
