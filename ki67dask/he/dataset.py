@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,10 @@ ARRAY = "he"
 SHARD = 32  # patches in one file, which has one writer
 CLASSES = ("low", "high")
 SPLITS = ("train", "validation", "test")
-_FACTS = ("patch_px", "mpp", "low", "high", "min_cover", "split_by", "fingerprint")
+_FACTS = (
+    *("patch_px", "mpp", "low", "high", "min_cover", "split_by", "fingerprint"),
+    *("pairs", "cautions"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +45,8 @@ class Dataset:
     min_cover : The least cellular share of a patch, from 0 to 1.
     split_by : "patient", "region", or "" if there were too few patients to split.
     fingerprint : Of all that the data set was made from.
+    pairs : For each pair, its `status` ("ok" or "failed"), `message` and counts of patches.
+    cautions : What limits the data set's use, in words.
     """
 
     path: Location
@@ -53,6 +58,8 @@ class Dataset:
     min_cover: float = 0.6
     split_by: str = "patient"
     fingerprint: str = ""
+    pairs: list[dict[str, Any]] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)
 
     def read(self, rows: ArrayLike) -> NDArray[np.uint8]:
         """The (n, y, x, 3) RGB patches at these positions in the table."""
@@ -69,13 +76,11 @@ def open_dataset(path: AnyPath) -> Dataset:
         raise UsageError(f"The data set in {path} is not finished; {again}.")
     try:
         table = pd.read_parquet(io.BytesIO((path / TABLE).read_bytes()))
-        dataset = Dataset(path, table, **{name: stamp[name] for name in _FACTS})
-        array = _array(path, "r")
-        # Zarr reads a file that is missing as black patches.
-        whole = array.nchunks_initialized >= array.nchunks
-    except (OSError, ValueError, KeyError) as error:
+        dataset = Dataset(path, table, **{name: stamp[name] for name in _FACTS if name in stamp})
+        shape = _shape_if_whole(path)
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise UsageError(f"The data set in {path} is damaged; {again}.") from error
-    if not whole or array.shape != (len(table), dataset.patch_px, dataset.patch_px, 3):
+    if shape != (len(table), dataset.patch_px, dataset.patch_px, 3):
         raise UsageError(f"The data set in {path} is damaged; {again}.")
     return dataset
 
@@ -126,11 +131,24 @@ def write_patches(path: Location, start: int, patches: NDArray[np.uint8]) -> Non
     array[start : start + len(patches)] = patches
 
 
-def finish(dataset: Dataset, **notes: Any) -> None:
-    """Write the table of patches that are all in place, and then the stamp with `notes`."""
+def seal_patches(path: Location, fingerprint: str) -> None:
+    _array(path, "r+").update_attributes({"fingerprint": fingerprint})
+
+
+def holds_patches(path: Location, fingerprint: str) -> bool:
+    """Whether the array was sealed with this fingerprint, and is still whole."""
+    try:
+        sealed = _array(path, "r").attrs["fingerprint"] == fingerprint
+        return sealed and _shape_if_whole(path) is not None
+    except (OSError, ValueError, KeyError):
+        return False
+
+
+def finish(dataset: Dataset) -> None:
+    """Write the table of patches that are all in place, and then the stamp."""
     replace_bytes(dataset.path / TABLE, dataset.table.to_parquet(index=False))
     facts = {name: getattr(dataset, name) for name in _FACTS}
-    _write_stamp(dataset.path, complete=True, labels="model-derived", **facts, **notes)
+    _write_stamp(dataset.path, complete=True, labels="model-derived", **facts)
 
 
 def write_dataset(dataset: Dataset, patches: NDArray[np.uint8]) -> None:
@@ -144,6 +162,12 @@ def write_dataset(dataset: Dataset, patches: NDArray[np.uint8]) -> None:
 
 def _array(path: Location, mode: str) -> Any:
     return open_group(path / PATCHES, mode, 3)[ARRAY]
+
+
+def _shape_if_whole(path: Location) -> tuple[int, ...] | None:
+    """Zarr would read a file that is missing as black patches."""
+    array = _array(path, "r")
+    return array.shape if array.nchunks_initialized >= array.nchunks else None
 
 
 def _write_stamp(path: Location, **content: Any) -> None:

@@ -26,7 +26,7 @@ class Block:
         """The maps at (rows, columns, 2) points, as (rows, columns, 4)."""
         nodes = np.asarray(points / STEP_UM, np.float32)
         glass = (-100.0, 0.0, 0.0, 0.0)
-        values = cv2.remap(self.maps, nodes, None, cv2.INTER_LINEAR, borderValue=glass)  # type: ignore[call-overload]
+        values = cv2.remap(self.maps, nodes, None, cv2.INTER_LINEAR, borderValue=glass)
         return np.asarray(values)
 
 
