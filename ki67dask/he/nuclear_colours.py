@@ -8,8 +8,8 @@ from ki67dask.optics import HAEMATOXYLIN, Rgb, optical_density, otsu_threshold
 EOSIN: Rgb = (0.07, 0.99, 0.11)  # Ruifrok and Johnston, 2001
 # Otsu's method splits anything, even a slide of bare stroma. An optical density.
 LEAST_HAEMATOXYLIN = 0.2
-# Deep pink stroma absorbs some red too, but far less of it than of green.
-LEAST_RED_TO_GREEN = 0.5
+# Deep pink stroma absorbs some red light too, but far less of it than of green.
+SURE_RED_TO_GREEN = 0.5
 
 
 def is_nuclear(
@@ -21,7 +21,9 @@ def is_nuclear(
     # The cap and the root keep a few lymphocytes or folds from drawing the threshold upward.
     dark = np.quantile(blue, 0.95, weights=counts, method="inverted_cdf")
     split = otsu_threshold(np.sqrt(np.minimum(blue, dark)), counts) ** 2
-    red, green, _ = density.T
-    # Haematoxylin lets blue light through, which black ink and carbon do not.
-    hued = (red > LEAST_RED_TO_GREEN * green) & (density[:, 2] < 0.85 * green)
-    return np.asarray(hued & (blue > max(split, LEAST_HAEMATOXYLIN)))
+    red, green = density[:, 0], density[:, 1].clip(0.01)
+    # Where eosin is strong, it tints the nuclei too, but they stay bluer than the rest.
+    usual = np.quantile(red / green, 0.5, weights=counts, method="inverted_cdf")
+    bluish = red / green >= min(SURE_RED_TO_GREEN, usual)
+    inky = density[:, 2] > 0.85 * green  # Haematoxylin lets blue light through.
+    return np.asarray(bluish & ~inky & (blue > max(split, LEAST_HAEMATOXYLIN)))

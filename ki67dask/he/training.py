@@ -18,10 +18,10 @@ from ki67dask.inference.device import has_fast_bfloat16
 
 BATCH = 64
 ORIENTATIONS = 8
-STAGE_RATE, HEAD_RATE = 3e-4, 3e-3
+STAGE_RATE, HEAD_RATE = 3e-4, 1e-2
 # Training stops when both have passed with no gain. A small data set's epoch is a step or two.
 PATIENCE_EPOCHS, PATIENCE_STEPS = 10, 50
-LEAST_GAIN = 0.002  # in validation loss
+LEAST_GAIN = 0.01  # in validation loss
 CACHE_BYTES = 2**30
 _PIXELS_AT_ONCE = 2**19  # through the stem, whose output is the largest
 

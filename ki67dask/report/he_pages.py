@@ -12,6 +12,7 @@ from scipy.special import expit
 
 from ki67dask.he.calls import Calls
 from ki67dask.he.model_file import Card, Classifier
+from ki67dask.optics import Rgb
 from ki67dask.report.charts import BLUE, ORANGE
 from ki67dask.report.html import render
 from ki67dask.report.pictures import data_url
@@ -86,11 +87,13 @@ def training_page(name: str, result: Mapping[str, Any]) -> str:
     )
 
 
-def heat_map(pyramid: Pyramid, calls: Calls) -> bytes:
+def heat_map(pyramid: Pyramid, white: Rgb, calls: Calls) -> bytes:
     """A PNG of the slide, and beside it the patches' scores over its grey image."""
     bounds, levels = pyramid.bounds, enumerate(level_bounds(pyramid.bounds))
     level, box = next(one for one in levels if max(one[1].shape) <= _SLIDE_PX)
-    rgb, mm = pyramid.read(box, level), pyramid.mean_mpp / 1000
+    # Glass that was left out of the pyramid gets its colour back.
+    rgb = np.minimum(pyramid.read(box, level), np.uint8(max(white)))
+    mm = pyramid.mean_mpp / 1000
     rows, columns = np.multiply(calls.logits.shape, calls.size_px[0] / pyramid.scale[0] * mm)
     height = float(np.clip(4.4 * bounds.height / bounds.width, 2, 7)) + 0.9
     figure = Figure((11, height), layout="constrained")

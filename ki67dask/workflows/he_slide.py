@@ -13,29 +13,18 @@ from ki67dask.geometry import Box
 from ki67dask.he.calls import Calls
 from ki67dask.he.graph import patch_logits
 from ki67dask.he.model_file import Classifier
-from ki67dask.he.nuclear_colours import is_nuclear
 from ki67dask.locations import Location
+from ki67dask.optics import Rgb
 from ki67dask.report.he_pages import heat_map, prediction_page
-from ki67dask.slides.glass import brightest_colour, lighting_fault
 from ki67dask.slides.opener import PIECE_PX, Slide
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import read_region
-from ki67dask.slides.tissue import find_tissue
-from ki67dask.slides.working import Resampling, write_working_pyramid
-from ki67dask.stains.absorbance import StainClass, looks_like_h_and_e
-from ki67dask.stains.colours import BINS, colour_of
-from ki67dask.stains.graph import colour_histogram, map_classes
-from ki67dask.stains.palette import Palette
+from ki67dask.workflows.he_cells import find_cells
 from ki67dask.workflows.settings import Settings
 
 PATCHES, HEAT_MAP, REPORT = "patches.csv", "heat_map.png", "report.html"
 # Nuclear size is what the network goes by, so pixels are never off its own by more than this.
 SCALE_TOLERANCE = 0.04
-_NOT_BRIGHTFIELD = {
-    "fluorescence": "This image is dark, as in fluorescence; give a brightfield H&E scan.",
-    "tinted": "No background is bright and clear enough to be glass; white-balance the image.",
-    "greyscale": "This image is greyscale; give the colour scan of the H&E section.",
-}
 
 
 @dataclass(frozen=True)
@@ -80,7 +69,7 @@ def predict_slide(job: HeJob, results: Location, store: Location, pool: Pool) ->
     if isinstance(found, str):
         row, picture = replace(row, message=found), None
     else:
-        pyramid, calls = found
+        pyramid, white, calls = found
         counts = calls.counts
         low, high = counts["patches_low"], counts["patches_high"]
         row = replace(
@@ -94,51 +83,29 @@ def predict_slide(job: HeJob, results: Location, store: Location, pool: Pool) ->
             share_of_patches_high=round(high / (low + high), 4),
         )
         replace_text(results / PATCHES, calls.table().round(4).to_csv(index=False))
-        (picture,) = pool.run("Drawing the heat map", partial(heat_map, pyramid), [calls])
+        (picture,) = pool.run("Drawing the heat map", partial(heat_map, pyramid, white), [calls])
         replace_bytes(results / HEAT_MAP, picture)
-    devices = [] if isinstance(found, str) else found[1].devices
+    devices = [] if isinstance(found, str) else found[2].devices
     page = prediction_page(asdict(row), job.model, picture, devices, in_region=bool(job.roi))
     replace_text(results / REPORT, page)
     return row
 
 
-def _call(job: HeJob, store: Location, pool: Pool) -> tuple[Pyramid, Calls] | str:
+def _call(job: HeJob, store: Location, pool: Pool) -> tuple[Pyramid, Rgb, Calls] | str:
     """The calls, or why the slide has none."""
     slide, card, block_px = job.slide, job.model.card, job.settings.whole_chunks_px
-    if slide.header.colour != "rgb":
-        return _NOT_BRIGHTFIELD[slide.header.colour]
-    mpp = slide.require_mpp()
-    if max(mpp) > (1 + SCALE_TOLERANCE) * card.mpp:
+    if slide.mpp and max(slide.mpp) > (1 + SCALE_TOLERANCE) * card.mpp:
         return (
-            f"Pixels of {max(mpp):.3g} µm are too coarse for this model, which was trained at "
-            f"{card.mpp:.3g} µm; give a finer scan, or train on slides like this one."
+            f"Pixels of {max(slide.mpp):.3g} µm are too coarse for this model, which was trained "
+            f"at {card.mpp:.3g} µm; give a finer scan, or train on slides like this one."
         )
-    resampling = Resampling.for_pixel_size(mpp, card.mpp)
-    pyramid, survey = write_working_pyramid(slide, store, pool, resampling)
-    if fault := lighting_fault(survey):
-        return _NOT_BRIGHTFIELD[fault]
-    tissue = find_tissue(survey)
-    if not tissue.mask.any():
-        return "No tissue was found, only glass; check that this is the right scan."
-
-    histogram = colour_histogram(pyramid, tissue, pool, block_px=block_px)
-    bins = np.flatnonzero(histogram)
-    colours, counts = colour_of(bins), histogram[bins]
-    if not looks_like_h_and_e(colours, counts, (tissue.white, brightest_colour(survey))):
-        return "The tissue is not pink, as in H&E; give the H&E section. Ki67 slides go to `score`."
-
-    # With nuclei as the only stained class, cover is measured as it was for the data set.
-    classes = np.full(BINS, StainClass.BACKGROUND, np.uint8)
-    classes[bins[is_nuclear(colours, counts, tissue.white)]] = StainClass.NEGATIVE
-    (grid,) = map_classes(
-        pyramid,
-        tissue,
-        Palette((), classes),
-        pool,
-        region=read_region(job.roi).in_pixels_of(pyramid.scale) if job.roi else None,
-        patch_px=[card.patch_px],
-        block_px=block_px,
+    region = read_region(job.roi) if job.roi else None
+    cells = find_cells(
+        slide, store, pool, patch_px=card.patch_px, mpp=card.mpp, region=region, block_px=block_px
     )
+    if isinstance(cells, str):
+        return cells
+    pyramid, tissue, grid = cells
     whole = np.zeros(grid.cover.shape, bool)
     whole[Box.of_shape(tuple(side // card.patch_px for side in pyramid.bounds.shape)).slices] = True
     chosen = whole & (grid.cover >= card.min_cover) & (grid.cover > 0)
@@ -160,4 +127,5 @@ def _call(job: HeJob, store: Location, pool: Pool) -> tuple[Pyramid, Calls] | st
     if not np.isfinite(logits[chosen]).all():
         return "The network's output is no number; try --precision float32, or train it again."
     size = card.patch_px * pyramid.scale[0], card.patch_px * pyramid.scale[1]
-    return pyramid, Calls(size, grid.counts[0] > 0, whole, grid.cover, logits, devices)
+    calls = Calls(size, grid.counts[0] > 0, whole, grid.cover, logits, devices)
+    return pyramid, tissue.white, calls
