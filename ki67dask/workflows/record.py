@@ -30,7 +30,7 @@ def _stated(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _hash(*facts: Any) -> str:
+def hash_of(*facts: Any) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 
@@ -38,12 +38,12 @@ def settings_id(settings: Settings, model: Model) -> str:
     """Slides' figures can be compared and pooled if they have the same one."""
     method = settings.method, settings.dab_cutoff, settings.k, settings.colour_space
     # The letter keeps a spreadsheet from reading it as a number.
-    return "s" + _hash(method, model.sha256, versions()["ki67dask"])[:7]
+    return "s" + hash_of(method, model.sha256, versions()["ki67dask"])[:7]
 
 
 def fingerprint(slide: Slide, region: Region | None, settings: Settings, model: Model) -> str:
     """Of all that can change a slide's results."""
-    return _hash(
+    return hash_of(
         slide.fingerprint,
         slide.mpp,
         region and region.sha256,

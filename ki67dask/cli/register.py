@@ -1,0 +1,71 @@
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+import ki67dask
+from ki67dask.cli import options
+
+
+def register(
+    fixed: Annotated[str, Argument(metavar="FIXED", help="Usually the H&E slide.")],
+    moving: Annotated[str, Argument(metavar="MOVING", help="Usually the Ki67 slide.")],
+    out: Annotated[str, Option(metavar="DIR", help="The folder for the transform and report.")],
+    points: Annotated[
+        str | None, Option(metavar="CSV", help="x,y on MOVING, to carry on to FIXED.")
+    ] = None,
+    section: Annotated[
+        int | None, Option(metavar="N", help="The piece of FIXED, by its number in the report.")
+    ] = None,
+    moving_section: Annotated[int | None, Option(metavar="N", help="The piece of MOVING.")] = None,
+    landmarks: Annotated[
+        str | None, Option(metavar="CSV", help="fixed_x,fixed_y,moving_x,moving_y to start from.")
+    ] = None,
+    fixed_mpp: options.Mpp = None,
+    moving_mpp: options.Mpp = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    tls_ca_file: options.TlsFile = None,
+    tls_cert: options.TlsFile = None,
+    tls_key: options.TlsFile = None,
+    cluster: options.ClusterFile = None,
+    timeout: options.Timeout = None,
+) -> None:
+    """Align two sections of one block, at any angle, mirroring and scale.
+
+    Example: ki67dask register he.svs ki67.svs --out pair
+    """
+    from ki67dask.cli.terminal import printable, terminal
+
+    remote = options.remote_of(scheduler, tls_ca_file, tls_cert, tls_key, cluster, timeout)
+    with terminal() as watcher:
+        result = ki67dask.register(
+            fixed,
+            moving,
+            out,
+            points=points,
+            section=section,
+            moving_section=moving_section,
+            landmarks=landmarks,
+            fixed_mpp=fixed_mpp,
+            moving_mpp=moving_mpp,
+            workers=workers,
+            client=remote,
+            watcher=watcher,
+        )
+    facts, out = result.record, out.rstrip("/")
+    if result.transform:
+        print(
+            f"ok, with quality {result.quality:.2f}: section {facts['section']} of the fixed slide "
+            f"is section {facts['moving_section']} of the moving one, "
+            f"{'mirrored, ' * facts['mirrored']}turned {facts['rotation_degrees']:.1f}°, at "
+            f"{facts['scale']:.3g} times the pixels. {printable(result.message)}".rstrip()
+        )
+        if points:
+            print(f"Points: {out}/points.csv")
+    else:
+        watcher.note(
+            f"error: failed, with quality {result.quality:.2f}. {printable(result.message)}"
+        )
+    print(f"Report: {out}/report.html")
+    if not result.transform:
+        raise Exit(1)

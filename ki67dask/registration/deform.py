@@ -1,0 +1,107 @@
+"""One step of refinement: of the affine part, or of the deformation, block by block."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ki67dask.cluster.pool import Pool
+from ki67dask.geometry import Box
+from ki67dask.registration.density import (
+    PATTERN_REACH_PX,
+    Density,
+    Plane,
+    blurred,
+    grid_points,
+    pattern,
+)
+from ki67dask.registration.field import Field
+from ki67dask.registration.matching import NODE_PX, REACH_PX, agreement, best_shifts
+from ki67dask.registration.pieces import Piece
+
+BLOCK_NODES = 160
+_HALO_NODES = (PATTERN_REACH_PX + REACH_PX) // NODE_PX + 1
+_SPREAD_NODES = 1.4  # how far a node's pull reaches
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """A piece of the fixed slide, and the tissue that it is taken to be on the moving one."""
+
+    fixed: Density
+    own: Piece
+    moving: Density
+    other: Piece
+
+    def finest_px(self, field: Field) -> float:
+        """Below this, one of the slides has no more detail."""
+        return max(1, 1 / field.scale)
+
+
+def measure(
+    kernel: Callable[[Plane, Plane], Plane], pairing: Pairing, field: Field, pool: Pool
+) -> Plane:
+    """For each node, `kernel` of the fixed pattern and of the moving one, `REACH_PX` larger."""
+    inside = field.mask(pairing.own, rim=2)
+    tiles = list(field.box.tiles(BLOCK_NODES))
+    blocks = [box for box in tiles if inside[box.slices].any()] or tiles[:1]
+    jobs = [(box, field.origin, field.part(box.grown(_HALO_NODES + 1))) for box in blocks]
+    parts = (pool if len(jobs) > 1 else Pool()).map(
+        "Matching blocks", partial(_match_block, kernel, pairing), jobs
+    )
+    whole = np.zeros(0, np.float32)
+    for box, part in zip(blocks, parts, strict=True):
+        if not whole.size:
+            whole = np.zeros(field.box.shape + part.shape[2:], np.float32)
+        whole[box.slices] = part
+    return whole
+
+
+def _match_block(
+    kernel: Callable[[Plane, Plane], Plane],
+    pairing: Pairing,
+    job: tuple[Box, NDArray[np.float64], Field],
+) -> Plane:
+    nodes, origin, field = job
+    box, wide = nodes.finer(NODE_PX), nodes.grown(_HALO_NODES).finer(NODE_PX)
+    points = grid_points(origin, field.px, wide)
+    fixed = pattern(pairing.fixed.sample(points, field.px))[box.within(wide)]
+    moving = pattern(pairing.moving.sample(field(points), field.px * field.scale))
+    fixed *= pairing.own.mask(origin, field.px, box, rim=2)
+    return kernel(fixed, moving[box.grown(REACH_PX).within(wide)])
+
+
+def fit_affine(pairing: Pairing, start: Field, px: float) -> Field:
+    """The affine map near `start`, itself affine, at which the patterns agree best."""
+    field = start.on(pairing.own, px)
+    nodes, weights = field.nodes.reshape(-1, 2), field.mask(pairing.own).ravel() + 1e-3
+    centre = np.average(nodes, 0, weights)
+    basis = np.column_stack([nodes - centre, np.ones(len(nodes))])
+    # A needle core says little about stretch across it.
+    ridge = np.diag([1, 1, 0]) * weights.sum() * (0.03 * pairing.own.diagonal) ** 2
+    solve = np.linalg.solve(basis.T * weights @ basis + ridge, basis.T * weights)
+    total = np.zeros((3, 2))
+
+    def as_affine(_: Plane, pulls: Plane) -> Plane:
+        total[:] += 1.5 * solve @ pulls.reshape(-1, 2)
+        return np.asarray(basis @ total, np.float32).reshape(pulls.shape)
+
+    best_shifts(measure(agreement, pairing, field, Pool()), as_affine)
+    linear = px * total[:2].T
+    change = np.column_stack([np.eye(2) + linear, px * total[2] - linear @ centre])
+    return Field.plain(start.affine @ np.vstack([change, (0, 0, 1)]))
+
+
+def deform(pairing: Pairing, start: Field, px: float, pool: Pool) -> Field:
+    """`start`, moved smoothly by up to `REACH_PX` pixels of `px` to where the patterns agree."""
+    field = start.on(pairing.own, px)
+    inside = field.mask(pairing.own)[..., None]
+    share = blurred(inside, _SPREAD_NODES)[..., None] + 0.05
+
+    def smoothly(shifts: Plane, pulls: Plane) -> Plane:
+        return blurred(shifts + 1.2 * blurred(pulls * inside, _SPREAD_NODES) / share, 0.7)
+
+    change = px * best_shifts(measure(agreement, pairing, field, pool), smoothly)
+    return replace(field, shifts=change + field.at(field.shifts, field.nodes + change)).unfolded()

@@ -1,0 +1,125 @@
+"""A slide as one plane of stain, whatever the stain, that can be sampled anywhere at any scale."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+from uuid import uuid4
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ki67dask.geometry import Box
+from ki67dask.optics import Rgb, optical_density
+from ki67dask.slides.ome_zarr import level_bounds
+from ki67dask.slides.pyramid import Pyramid
+
+Plane = NDArray[np.float32]
+OVERVIEW_PX = 2048
+PATTERN_REACH_PX = 30
+# Haematoxylin, which both sections have, absorbs red. Eosin and DAB absorb little of it.
+_CHANNEL_WEIGHTS = np.array([[1, 0.4, 0.1]]) / 1.5
+_FAINT_DETAIL = 0.15  # below this, detail is not raised to full contrast
+
+
+@dataclass(frozen=True)
+class Density:
+    """Coordinates are those of the pyramid's level 0."""
+
+    pyramid: Pyramid
+    white: Rgb
+    usual: float = 1.0  # the optical density of this slide's tissue
+    token: str = field(default_factory=lambda: uuid4().hex)  # The path may hold another later.
+
+    @property
+    def overview_level(self) -> int:
+        levels = level_bounds(self.pyramid.bounds)
+        return next(n for n, box in enumerate(levels) if max(box.shape) <= OVERVIEW_PX)
+
+    def overview(self) -> Plane:
+        """Optical density of the whole slide, at `overview_level`."""
+        return _whole_level(self, self.overview_level)
+
+    def sample(self, points: NDArray[np.floating], px: float) -> Plane:
+        """Stain at (rows, columns, 2) points that lie `px` apart; tissue is about 1 above glass.
+
+        Beyond the image it is NaN, since a cut through tissue is no edge that the other slide has.
+        """
+        level, box, where = self._reach(points, px)
+        if box.empty:
+            return np.full(points.shape[:2], np.nan, np.float32)
+        small = level >= self.overview_level
+        plane = _whole_level(self, level)[box.slices] if small else self.read(box, level)
+        stain = _resampled(plane, where, px / 2**level, np.nan) / self.usual
+        # The root keeps DAB, pigment and folds from outweighing the tissue's gaps.
+        return np.asarray(2.5 * (stain + 0.05) ** 0.2, np.float32)
+
+    def picture(self, points: NDArray[np.floating], px: float) -> NDArray[np.uint8]:
+        """The same places in RGB, with the glass made white."""
+        level, box, where = self._reach(points, px)
+        if box.empty:
+            return np.full((*points.shape[:2], 3), 255, np.uint8)
+        rgb = _resampled(self.pyramid.read(box, level), where, px / 2**level, (255,) * 3)
+        return np.asarray((rgb * (255 / np.array(self.white))).clip(0, 255), np.uint8)
+
+    def read(self, box: Box, level: int) -> Plane:
+        table = optical_density(np.arange(256)[:, None, None], self.white).astype(np.float32)
+        channels = cv2.LUT(self.pyramid.read(box, level), table)
+        return np.asarray(np.maximum(cv2.transform(channels, _CHANNEL_WEIGHTS), 0), np.float32)
+
+    def _reach(self, points: NDArray[np.floating], px: float) -> tuple[int, Box, Plane]:
+        """The level to read, the part of it, and where the points are in that part."""
+        levels = level_bounds(self.pyramid.bounds)
+        level = min(max(math.floor(math.log2(px)), 0), len(levels) - 1)
+        where = np.asarray(points / 2**level - 0.5, np.float32)
+        x, y = where[..., 0], where[..., 1]
+        box = Box(int(x.min()), int(y.min()), int(x.max()), int(y.max()))
+        box = box.grown(3 + math.ceil(2 * px / 2**level)).clipped(levels[level])
+        return level, box, where - np.array([box.x0, box.y0], np.float32)
+
+
+@lru_cache(maxsize=12)
+def _whole_level(density: Density, level: int) -> Plane:
+    return density.read(level_bounds(density.pyramid.bounds)[level], level)
+
+
+def _resampled(image: NDArray[Any], where: Plane, apart: float, outside: Any) -> NDArray[Any]:
+    if apart > 1.1:
+        image = cv2.GaussianBlur(image, (0, 0), 0.4 * math.sqrt(apart**2 - 1))
+    return interpolated(image, where, borderValue=outside)
+
+
+def interpolated(image: NDArray[Any], where: NDArray[np.floating], **border: Any) -> NDArray[Any]:
+    """Linearly, at (rows, columns, 2) array indices."""
+    x, y = cv2.split(np.asarray(where, np.float32))
+    return np.asarray(cv2.remap(image, x, y, cv2.INTER_LINEAR, **border))
+
+
+def grid_points(origin: NDArray[np.floating], px: float, box: Box) -> NDArray[np.float64]:
+    """The centres of the pixels of `box`, in a view whose pixel (0, 0) starts at `origin`."""
+    points = np.empty((*box.shape, 2))
+    points[..., 0] = origin[0] + px * (np.arange(box.x0, box.x1) + 0.5)
+    points[..., 1] = origin[1] + px * (np.arange(box.y0, box.y1)[:, None] + 0.5)
+    return points
+
+
+def blurred(plane: NDArray[np.floating], sigma: float) -> Plane:
+    return np.asarray(cv2.GaussianBlur(np.asarray(plane, np.float32), (0, 0), sigma), np.float32)
+
+
+def pattern(stain: Plane, within: Plane | None = None) -> Plane:
+    """Detail of a few pixels at even contrast, which two stains share far more than colour.
+
+    It is 0 where `stain` is NaN or `within` is 0, and shows no edge there.
+    """
+    known = np.isfinite(stain) if within is None else np.isfinite(stain) & (within > 0)
+    weight, stain = known.astype(np.float32), np.where(known, stain, np.float32(0))
+
+    def mean(values: Plane, sigma: float) -> Plane:
+        return blurred(values, sigma) / (1 if known.all() else blurred(weight, sigma) + 1e-6)
+
+    detail = (mean(stain, 0.5) - mean(stain, 2.2)) * weight
+    return np.asarray(detail / np.sqrt(mean(detail**2, 5) + _FAINT_DETAIL**2), np.float32)

@@ -1,0 +1,94 @@
+"""A transform while it is being fitted, between the two working pyramids."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ki67dask.geometry import Box
+from ki67dask.registration.density import Plane, blurred, grid_points, interpolated
+from ki67dask.registration.matching import NODE_PX
+from ki67dask.registration.pieces import Piece
+
+# Shifts that change by less than the distance cannot bring two points to one place.
+STEEPEST = 0.85
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """Takes p to `affine` (p + `shifts`(p)). Its nodes lie as in `grid_points`."""
+
+    affine: NDArray[np.float64]
+    origin: NDArray[np.float64]
+    step: float
+    shifts: Plane
+
+    @classmethod
+    def plain(cls, affine: NDArray[np.float64]) -> Field:
+        return cls(affine, np.zeros(2), 1e6, np.zeros((1, 1, 2), np.float32))
+
+    @property
+    def scale(self) -> float:
+        return math.sqrt(abs(np.linalg.det(self.affine[:, :2])))
+
+    @property
+    def px(self) -> float:
+        """The size of the pixels that its nodes are for."""
+        return self.step / NODE_PX
+
+    @property
+    def box(self) -> Box:
+        return Box.of_shape(self.shifts.shape)
+
+    @property
+    def nodes(self) -> NDArray[np.float64]:
+        return grid_points(self.origin, self.step, self.box)
+
+    def at(self, values: Plane, points: NDArray[np.floating]) -> Plane:
+        """`values`, one for each node, at (rows, columns, 2) points."""
+        where = (points - self.origin) / self.step - 0.5
+        return interpolated(values, where, borderMode=cv2.BORDER_REPLICATE)
+
+    def __call__(self, points: NDArray[np.floating]) -> NDArray[np.float64]:
+        return np.asarray(cv2.transform(points + self.at(self.shifts, points), self.affine), float)
+
+    def mask(self, piece: Piece, rim: int = 0) -> Plane:
+        return piece.mask(self.origin, self.step, self.box, rim)
+
+    def on(self, piece: Piece, px: float) -> Field:
+        """The same, with nodes for matching `piece` in pixels of `px`."""
+        step, (low, high) = NODE_PX * px, piece.corners
+        counts = np.ceil((high - low) / step).astype(int) + 4
+        origin = (low + high - step * counts) / 2
+        nodes = grid_points(origin, step, Box(0, 0, *counts.tolist()))
+        return Field(self.affine, origin, step, self.at(self.shifts, nodes))
+
+    def part(self, nodes: Box) -> Field:
+        nodes = nodes.clipped(self.box)
+        origin = self.origin + self.step * np.array([nodes.x0, nodes.y0])
+        return replace(self, origin=origin, shifts=self.shifts[nodes.slices].copy())
+
+    def through(self, targets: NDArray[np.floating]) -> Field:
+        """With the shifts that take each node to its target, as far as that does not fold."""
+        back = cv2.transform(targets, cv2.invertAffineTransform(self.affine))
+        return replace(self, shifts=np.asarray(back - self.nodes, np.float32)).unfolded()
+
+    def unfolded(self) -> Field:
+        """Smoothed wherever it is steeper than `STEEPEST`."""
+        shifts, sigma = self.shifts, 1.0
+        while (steep := _steepness(shifts) > STEEPEST * self.step).any():
+            near = np.minimum(4 * sigma * blurred(steep.astype(np.float32), sigma), 1)[..., None]
+            shifts, sigma = shifts + near * (blurred(shifts, sigma) - shifts), sigma + 0.25
+        return replace(self, shifts=shifts)
+
+
+def _steepness(shifts: Plane) -> Plane:
+    """A bound on the change of shift for a step of one node, anywhere in the cell of each."""
+    padded = np.pad(shifts, ((0, 1), (0, 1), (0, 0)), "edge")
+    across, down = (np.sum(np.diff(padded, axis=axis) ** 2, -1) for axis in (1, 0))
+    most = np.maximum(across[1:], across[:-1]) + np.maximum(down[:, 1:], down[:, :-1])
+    return np.asarray(np.sqrt(most), np.float32)

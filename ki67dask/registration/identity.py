@@ -1,0 +1,124 @@
+"""Whether two pieces are sections of one specimen, and in which pose.
+
+Any two pieces agree a little after a search and a deformation, by an amount that depends on their
+shape and texture. So the best pose is judged against its rivals, which are refined in the same way.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from ki67dask.cluster.pool import Pool
+from ki67dask.geometry import Box
+from ki67dask.registration.deform import Pairing, deform, fit_affine
+from ki67dask.registration.density import Plane, blurred, grid_points, interpolated, pattern
+from ki67dask.registration.field import Field
+from ki67dask.registration.pieces import Piece, disc
+from ki67dask.registration.search import SIZE_PX, search
+
+SAME_FROM = 2.5  # the lead of the best pose; see docs/registration.md
+_RIVALS = 4
+_PIXELS_ALIKE = 10  # about this many neighbouring pixels of a pattern count as one
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    pairing: Pairing  # with only as much of the fixed piece as the moving one could cover
+    field: Field
+    lead: float  # of its evidence over its rivals', in standard deviations of chance agreement
+    needed: float = SAME_FROM
+
+    @property
+    def belief(self) -> float:
+        """From 0 to 1, and a half where the lead is just enough."""
+        return 0.5 + 0.5 * math.tanh(3 * (self.lead - self.needed))
+
+
+def best_match(pairing: Pairing, scales: Sequence[float], start: Field | None = None) -> Match:
+    """The best pose at any of `scales`; or the pose of `start`, judged against the others."""
+    poses = [pose for scale in scales for pose in search(pairing, scale)]
+    fields = [start] if start else []
+    outline = np.concatenate(pairing.own.outlines)[None]
+    for pose in sorted(poses, key=lambda pose: -pose.score):
+        field = Field.plain(pose.affine)
+        apart = 0.2 * min(pairing.other.size, field.scale * pairing.own.size)
+        if len(fields) <= _RIVALS and all(
+            np.linalg.norm(field(outline) - kept(outline), axis=-1).mean() > apart
+            for kept in fields
+        ):
+            fields.append(field)
+    tried = [_try(pairing, field, free=field is not start) for field in fields]
+    best = tried[0] if start else max(tried, key=lambda match: match.lead)
+    # The median, since touching sections give a second pose that is true.
+    rivals = [match.lead for match in tried if match is not best] or [best.lead]
+    lead = best.lead - float(np.median(rivals))
+    # A pose that was given has not had the luck of being the best of thousands.
+    return replace(best, lead=lead, needed=SAME_FROM - 1 if start else SAME_FROM)
+
+
+def _try(whole: Pairing, field: Field, *, free: bool) -> Match:
+    """Refine a pose. Its `lead` is as yet its evidence alone."""
+    pairing = replace(whole, own=shared_part(whole, field))
+    size, finest = pairing.own.size, 0.8 * pairing.finest_px(field)
+
+    def px(across: int) -> float:
+        return max(size / across, pairing.own.diagonal / (4 * across), finest)
+
+    for across in (SIZE_PX, SIZE_PX, 100) * free:
+        field = fit_affine(pairing, field, px(across))
+    found = [_evidence(pairing, field, px(across)) for across in (100, 200)]
+    bent = deform(pairing, deform(pairing, field, px(100), Pool()), px(140), Pool())
+    found += [_evidence(pairing, bent, px(across)) for across in (100, 200, 300)]
+    found.append(_evidence(pairing, bent, px(200), outline=True))
+    return Match(pairing, field, float(np.mean(found)))
+
+
+def shared_part(pairing: Pairing, field: Field) -> Piece:
+    """The fixed piece, as far as it lies on or near the moving one."""
+    back = cv2.invertAffineTransform(field.affine)
+    points = cv2.transform(np.concatenate(pairing.other.outlines)[None], back)[0]
+    reach = shapely.multipoints(points).convex_hull.buffer(0.15 * pairing.other.size / field.scale)
+    parts = [shapely.Polygon(outline).buffer(0) & reach for outline in pairing.own.outlines]
+    outlines = tuple(
+        shapely.get_coordinates(part.exterior).astype(np.float32)
+        for part in shapely.get_parts(parts)
+        if part.area
+    )
+    part = Piece(pairing.own.numbers, outlines)
+    return part if outlines and 0.002 < part.area / pairing.own.area < 0.9 else pairing.own
+
+
+def _evidence(pairing: Pairing, field: Field, px: float, *, outline: bool = False) -> float:
+    """The patterns' agreement, in standard deviations of what chance gives.
+
+    Unrelated pieces often have like outlines, so those count only if asked for.
+    """
+    origin, box = pairing.own.view(px)
+    points = grid_points(origin, px, box)
+    there, own = field(points), pairing.own.mask(origin, px, box, rim=2 * outline)
+    fixed, moving = pairing.fixed.sample(points, px), pairing.moving.sample(there, px * field.scale)
+    if outline:
+        fixed, moving = pattern(fixed) * own, pattern(moving)
+    else:
+        other = lands_on(pairing.other, there, px * field.scale)
+        fixed, moving = (
+            pattern(stain, np.asarray(cv2.erode(mask, disc(2)), np.float32))
+            for stain, mask in ((fixed, own), (moving, other))
+        )
+    chance = _PIXELS_ALIKE * np.sum(blurred(fixed**2, 3) * blurred(moving**2, 3))
+    return float(np.sum(fixed * moving) / math.sqrt(chance + 1))
+
+
+def lands_on(piece: Piece, points: NDArray[np.floating], px: float) -> Plane:
+    """1 for each of (rows, columns, 2) points, about `px` apart, that is in `piece`."""
+    origin = points.min(axis=(0, 1)) - px
+    box = Box(0, 0, *(np.ptp(points, axis=(0, 1)) / px + 3).astype(int).tolist())
+    share = interpolated(piece.mask(origin, px, box), (points - origin) / px - 0.5)
+    return (share >= 0.5).astype(np.float32)

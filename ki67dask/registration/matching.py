@@ -1,0 +1,61 @@
+"""How well two patterns agree at each small shift, node by node, and the shifts that follow."""
+
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ki67dask.registration.density import Plane
+
+NODE_PX = 6  # a node stands for a square of this side
+REACH_PX = 4
+_SHARPNESS = 9.0  # the log odds of a shift, for each unit of agreement
+_OFFSETS = np.arange(-REACH_PX, REACH_PX + 1, dtype=np.float32)
+
+
+def node_means(plane: Plane) -> Plane:
+    nodes = (plane.shape[1] // NODE_PX, plane.shape[0] // NODE_PX)
+    return np.asarray(cv2.resize(plane, nodes, interpolation=cv2.INTER_AREA), np.float32)
+
+
+def agreement(fixed: Plane, moving: Plane) -> Plane:
+    """The mean product in each node's square, as (rows, columns, y shift, x shift).
+
+    `moving` is `REACH_PX` larger than `fixed` on every side.
+    """
+    (height, width), side = fixed.shape, range(len(_OFFSETS))
+    means = [
+        [node_means(fixed * moving[y : y + height, x : x + width]) for x in side] for y in side
+    ]
+    return np.ascontiguousarray(np.transpose(means, (2, 3, 0, 1)))
+
+
+def pooled(values: Plane, sigma: float) -> Plane:
+    """Averaged over neighbouring nodes."""
+    flat = values.reshape(*values.shape[:2], -1)
+    smooth = cv2.GaussianBlur(flat, (0, 0), sigma, borderType=cv2.BORDER_CONSTANT)
+    return np.asarray(smooth, np.float32).reshape(values.shape)
+
+
+def best_shifts(volume: Plane, smooth: Callable[[Plane, Plane], Plane]) -> Plane:
+    """(rows, columns, 2) shifts at which `agreement` is high, and that `smooth` allows.
+
+    Each node pulls towards its best shifts near the current one, by as much as they stand out,
+    and "near" narrows round by round. `smooth` is given the shifts and the pulls.
+    """
+    odds = pooled(volume, 0.4)
+    odds += pooled(volume, 2.5)
+    odds -= odds.max(axis=(2, 3), keepdims=True)
+    np.exp(np.multiply(odds, _SHARPNESS, out=odds), out=odds)
+    shifts = np.zeros((*volume.shape[:2], 2), np.float32)
+    for near in np.geomspace(3, 1, 10).tolist():
+        x, y = (np.exp(-0.5 * ((_OFFSETS - shifts[..., n, None]) / near) ** 2) for n in (0, 1))
+        pull_x = _mean_offset(np.einsum("rcyx,rcy->rcx", odds, y) * x) - _mean_offset(x)
+        pull_y = _mean_offset(np.einsum("rcyx,rcx->rcy", odds, x) * y) - _mean_offset(y)
+        shifts = smooth(shifts, np.stack([pull_x, pull_y], -1)).clip(-REACH_PX, REACH_PX)
+    return shifts
+
+
+def _mean_offset(weights: NDArray[np.floating]) -> Plane:
+    return np.asarray(weights @ _OFFSETS / (weights.sum(axis=-1) + 1e-30), np.float32)

@@ -1,0 +1,87 @@
+"""Where one piece lies on another: every angle, both mirrorings and a given scale, by FFT."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ki67dask.registration.deform import Pairing
+from ki67dask.registration.density import Density, Plane, grid_points, pattern
+from ki67dask.registration.pieces import Piece
+
+SIZE_PX = 72  # of the smaller piece. Finer detail would need finer steps of angle and scale.
+LONGEST_PX = 240
+WIDEST_PX = 900
+SCALE_STEP = 1.08
+_POSES = 4  # kept for each scale
+
+
+@dataclass(frozen=True, eq=False)
+class Pose:
+    affine: NDArray[np.float64]  # (2, 3), from the fixed pyramid to the moving one
+    score: float
+
+
+def search(pairing: Pairing, scale: float) -> list[Pose]:
+    """The best few poses at `scale` moving pixels to a fixed one."""
+    fixed, own, moving, other = pairing.fixed, pairing.own, pairing.moving, pairing.other
+    if other.size >= scale * own.size:
+        return _place(fixed, own, moving, other, scale)
+    return [
+        Pose(np.asarray(cv2.invertAffineTransform(pose.affine), float), pose.score)
+        for pose in _place(moving, other, fixed, own, 1 / scale)
+    ]
+
+
+def _place(fixed: Density, own: Piece, moving: Density, other: Piece, scale: float) -> list[Pose]:
+    """Turn the smaller piece, `own`, and slide it over the other."""
+    px = max(own.size / SIZE_PX, own.diagonal / LONGEST_PX, other.diagonal / scale / WIDEST_PX)
+    small, into_small = _view(fixed, own, px)
+    large, into_large = _view(moving, other, px * scale)
+    reach = np.hypot(*(np.concatenate(own.outlines) - own.corners.mean(0)).T).max() / px + 2
+    rows, columns = (cv2.getOptimalDFTSize(int(max(n + reach / 2, 2 * reach))) for n in large.shape)
+    left, top = (columns - large.shape[1]) // 2, (rows - large.shape[0]) // 2
+    canvas = np.zeros((rows, columns), np.float32)
+    canvas[top : top + large.shape[0], left : left + large.shape[1]] = large
+    spectrum = cv2.dft(canvas)
+    noise = math.sqrt(np.sum(small**2) * np.sum(large**2) / (np.count_nonzero(large) + 1)) + 1e-6
+
+    half_turn = math.ceil(math.pi * reach / 4.5)
+    side, centre = int(2 * reach) | 1, (np.array(small.shape[::-1]) - 1) / 2
+    side = min(side, (min(rows, columns) - 1) | 1)
+    scores = np.zeros((2, 2 * half_turn))
+    affines = np.zeros((2, 2 * half_turn, 2, 3))
+    canvas[:] = 0
+    for mirrored in (0, 1):
+        for step in range(half_turn):
+            cos, sin = math.cos(math.pi * step / half_turn), math.sin(math.pi * step / half_turn)
+            linear = np.array([[cos, -sin], [sin, cos]]) * (1 - 2 * mirrored, 1)
+            turn = np.column_stack([linear, side // 2 - linear @ centre])
+            canvas[:side, :side] = cv2.warpAffine(small, turn, (side, side))
+            turned = cv2.dft(canvas)
+            # Convolving is correlating with the piece turned by a further 180°.
+            for at, sign in ((step, 1), (step + half_turn, -1)):
+                product = cv2.mulSpectrums(spectrum, turned, 0, conjB=sign > 0)
+                _, peak, _, place = cv2.minMaxLoc(cv2.idft(product, flags=cv2.DFT_REAL_OUTPUT))
+                middle = (np.array(place) + sign * (side // 2)) % (columns, rows) - (left, top)
+                scores[mirrored, at] = peak / (rows * columns * noise)
+                affines[mirrored, at] = np.column_stack(
+                    [sign * linear, middle - sign * linear @ centre]
+                )
+    peaks = (scores >= np.roll(scores, 1, 1)) & (scores >= np.roll(scores, -1, 1))
+    best = np.argsort(-scores[peaks], kind="stable")[:_POSES]
+    return [
+        Pose((np.linalg.inv(into_large) @ np.vstack([a, (0, 0, 1)]) @ into_small)[:2], float(score))
+        for a, score in zip(affines[peaks][best], scores[peaks][best], strict=True)
+    ]
+
+
+def _view(density: Density, piece: Piece, px: float) -> tuple[Plane, NDArray[np.float64]]:
+    """The piece's pattern alone, and the (3, 3) map from the pyramid to its array's indices."""
+    origin, box = piece.view(px)
+    detail = pattern(density.sample(grid_points(origin, px, box), px))
+    x, y = -origin / px - 0.5
+    into = np.array([[1 / px, 0, x], [0, 1 / px, y], [0, 0, 1]])
+    return detail * piece.mask(origin, px, box, rim=2), into

@@ -1,0 +1,56 @@
+"""The pictures of a pair that its report starts from."""
+
+import numpy as np
+
+from ki67dask.geometry import Box
+from ki67dask.registration.density import Density, grid_points
+from ki67dask.registration.transform import Transform
+from ki67dask.report.registration_page import Views
+from ki67dask.report.registration_pictures import Rgb
+
+_SLIDE_PX, _SECTION_PX, _DETAIL_PX = 900, 1200, 360
+_DETAILS = 3
+
+
+def views_of(fixed: Density, moving: Density, transform: Transform | None) -> Views:
+    (own, own_scale), (other, other_scale) = _overview(fixed), _overview(moving)
+    if not transform:
+        return Views(own, other, own_scale, other_scale)
+    here, there = np.array(fixed.pyramid.scale), np.array(moving.pyramid.scale)
+    zoom = np.sqrt(abs(np.linalg.det(transform.affine[:, :2])) * here.prod() / there.prod())
+
+    def both(box: Box, side_px: int) -> tuple[Rgb, Rgb]:
+        px = max(box.shape) / side_px
+        size = Box(0, 0, max(1, round(box.width / px)), max(1, round(box.height / px)))
+        points, apart = grid_points(np.array([box.x0, box.y0]), px, size), px / here.max()
+        warped = moving.picture(transform.to_moving(points) / there, apart * zoom)
+        return fixed.picture(points / here, apart), warped
+
+    def nodes(where: np.ndarray) -> np.ndarray:
+        return np.asarray(transform.origin + transform.step_px * np.argwhere(where)[:, ::-1], int)
+
+    slide, inside = (
+        Box(0, 0, transform.fixed.width, transform.fixed.height),
+        nodes(transform.section),
+    )
+    section = Box(*inside.min(0).tolist(), *(inside.max(0) + 1).tolist()).clipped(slide)
+    half = int(min(max(section.shape) / 10, _DETAIL_PX * here.max() / 2)) + 1
+    # Spread over the tissue, whatever the confidence there, so that they flatter nothing.
+    tissue = nodes(transform.confidence > 0)
+    places = tissue[np.random.default_rng(0).permutation(len(tissue))[:200]].tolist()
+    boxes: list[Box] = []
+    for box in (Box(x, y, x, y).grown(half) for x, y in places):
+        clear = all(box.grown(half).clipped(kept).empty for kept in boxes)
+        if clear and len(boxes) < _DETAILS and box.clipped(section) == box:
+            boxes.append(box)
+    details = [(box, *both(box, _DETAIL_PX)) for box in sorted(boxes)]
+    return Views(
+        own, other, own_scale, other_scale, *both(section, _SECTION_PX), section, details, transform
+    )
+
+
+def _overview(density: Density) -> tuple[Rgb, tuple[float, float]]:
+    bounds, (x, y) = density.pyramid.bounds, density.pyramid.scale
+    px = max(bounds.shape) / _SLIDE_PX
+    size = Box(0, 0, max(1, int(bounds.width / px)), max(1, int(bounds.height / px)))
+    return density.picture(grid_points(np.zeros(2), px, size), px), (px * x, px * y)

@@ -1,0 +1,246 @@
+"""Register one pair of slides into a folder: its record, its transform and its report."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+
+from ki67dask.cluster.pool import Pool
+from ki67dask.errors import SlideError, UsageError
+from ki67dask.files import make_folder, remove
+from ki67dask.locations import Location, StorageError
+from ki67dask.registration.density import Density
+from ki67dask.registration.graph import Fit, Side, find_matches, fit
+from ki67dask.registration.identity import Match
+from ki67dask.registration.landmarks import Marks, match_at
+from ki67dask.registration.pieces import find_pieces
+from ki67dask.registration.points import read_landmarks
+from ki67dask.registration.result import describe_fit, describe_pieces, to_transform
+from ki67dask.registration.transform import Frame, Transform, read_transform, write_transform
+from ki67dask.report.page import REPORT
+from ki67dask.report.registration_page import write_registration_report
+from ki67dask.report.registration_views import views_of
+from ki67dask.slides.glass import judge_glass, lighting_fault
+from ki67dask.slides.opener import Slide
+from ki67dask.slides.working import Resampling, write_working_pyramid
+from ki67dask.workflows.record import hash_of, versions
+from ki67dask.workflows.store import WORKING, read_stamped, write_stamped
+
+RECORD = "registration.json"
+TRANSFORM = "transform.safetensors"
+MIN_QUALITY = 0.4
+FINEST_MPP = 2.0  # Serial sections hold different cells, so finer detail is not shared.
+_UNKNOWN_SCALE_PX = 8192  # the side of a square of as many pixels as are kept, with no pixel size
+_SMALL_PX = 2048  # An image is not made smaller than this.
+_SCALES_DIFFER = 1.25  # by more than cutting and mounting stretch a section
+
+
+@dataclass(frozen=True)
+class Registration:
+    """`quality` is the mean confidence over the section, and `record` is registration.json."""
+
+    record: dict[str, Any]
+    transform: Transform | None  # None if it failed
+
+    @property
+    def status(self) -> str:
+        return str(self.record["status"])
+
+    @property
+    def quality(self) -> float:
+        return float(self.record["quality"])
+
+    @property
+    def message(self) -> str:
+        return str(self.record["message"])
+
+
+@dataclass(frozen=True)
+class Request:
+    fixed: Slide
+    moving: Slide
+    section: int | None = None
+    moving_section: int | None = None
+    landmarks: tuple[Marks, Marks] | None = None
+
+    @classmethod
+    def checked(
+        cls,
+        fixed: Slide,
+        moving: Slide,
+        section: int | None,
+        moving_section: int | None,
+        landmarks: Location | None,
+    ) -> Request:
+        for slide in (fixed, moving):
+            if slide.header.colour == "fluorescence":
+                raise SlideError(f"{slide.path} is not a brightfield scan; give one that is.")
+        chosen = [number for number in (section, moving_section) if number is not None]
+        if chosen and landmarks:
+            raise UsageError("Landmarks choose the sections; leave out --section.")
+        if min(chosen, default=1) < 1:
+            raise UsageError("Sections are numbered from 1; see the report.")
+        marks = read_landmarks(landmarks) if landmarks else None
+        for slide, points in zip((fixed, moving), marks or (), strict=False):
+            if (points < 0).any() or (points > slide.header.levels[0]).any():
+                raise UsageError(
+                    f"{landmarks} has landmarks outside {slide.path}; give them in its "
+                    "full-resolution pixels, and check which slide is the fixed one."
+                )
+        return cls(fixed, moving, section, moving_section, marks)
+
+    @property
+    def fingerprint(self) -> str:
+        slides = [(slide.fingerprint, slide.mpp) for slide in (self.fixed, self.moving)]
+        marks = self.landmarks and np.array(self.landmarks).tolist()
+        return hash_of(slides, self.section, self.moving_section, marks, versions()["ki67dask"])
+
+    def stored(self, folder: Location) -> Registration | None:
+        """The result in `folder`, if it is this request's."""
+        record = read_stamped(folder / RECORD)
+        if record and record.get("fingerprint") == self.fingerprint and (folder / REPORT).exists():
+            with suppress(OSError, UsageError):
+                ok = record["status"] == "ok"
+                return Registration(record, read_transform(folder / TRANSFORM) if ok else None)
+        return None
+
+
+def register_pair(
+    fixed: Slide,
+    moving: Slide,
+    folder: Location,
+    pool: Pool,
+    *,
+    section: int | None = None,
+    landmarks: Location | None = None,
+) -> Registration:
+    request = Request.checked(fixed, moving, section, None, landmarks)
+    return request.stored(folder) or run_request(request, folder, pool)
+
+
+def run_request(
+    request: Request, folder: Location, pool: Pool, *, outdates: Sequence[str] = ()
+) -> Registration:
+    """`outdates` names files that were made with an earlier transform, and go with it."""
+    scratch = folder / WORKING / uuid4().hex
+    remove(scratch.parent)
+    make_folder(scratch)
+    try:
+        fixed = _side(request.fixed, request.section, scratch / "fixed.ome.zarr", pool)
+        moving = _side(request.moving, request.moving_section, scratch / "moving.ome.zarr", pool)
+        matches = _matches(request, fixed, moving, pool)
+        found = fit(matches, fixed, moving, pool) if matches else None
+        transform = (
+            to_transform(found, Frame.of(request.fixed), Frame.of(request.moving))
+            if found
+            else None
+        )
+        record = _record(request, fixed, moving, matches, found, transform)
+        views = views_of(fixed.density, moving.density, transform)
+        for name in (*outdates, RECORD, TRANSFORM):
+            remove(folder / name)
+        kept = transform if record["status"] == "ok" else None
+        if kept:
+            write_transform(kept, folder / TRANSFORM)
+        write_registration_report(folder / REPORT, record, views)
+        write_stamped(folder / RECORD, record)
+        return Registration(record, kept)
+    finally:
+        with suppress(OSError, StorageError):  # A cancelled task may still be writing.
+            remove(scratch.parent)
+
+
+def _side(slide: Slide, chosen: int | None, path: Location, pool: Pool) -> Side:
+    mpp, side = slide.mpp or (1, 1), math.sqrt(math.prod(slide.bounds.shape))
+    wanted = 1.05 * FINEST_MPP / min(mpp) if slide.mpp else 2 * side / _UNKNOWN_SCALE_PX
+    factor = max(1, int(min(wanted, side / _SMALL_PX, 16)))
+    resampling = Resampling.for_pixel_size(mpp, factor * min(mpp))
+    pyramid, survey = write_working_pyramid(slide, path, pool, resampling)
+    if lighting_fault(survey) == "fluorescence":
+        raise SlideError(f"{slide.path} is dark, as in fluorescence; give a brightfield scan.")
+    density, pieces = find_pieces(Density(pyramid, judge_glass(survey)))
+    if pieces and (chosen or 0) > len(pieces):
+        raise UsageError(
+            f"{slide.path} has no section {chosen}, only {len(pieces)}; register with no section "
+            "chosen, and see their numbers in the report."
+        )
+    return Side(density, pieces, chosen)
+
+
+def _matches(request: Request, fixed: Side, moving: Side, pool: Pool) -> list[Match]:
+    if not (fixed.pieces and moving.pieces):
+        return []
+    own, other = fixed.density.pyramid, moving.density.pyramid
+    if marks := request.landmarks:
+        return [match_at(fixed, marks[0] / own.scale, moving, marks[1] / other.scale)]
+    scale = own.mean_mpp / other.mean_mpp if own.mpp and other.mpp else None
+    return find_matches(fixed, moving, scale, pool)
+
+
+def _record(
+    request: Request,
+    fixed: Side,
+    moving: Side,
+    matches: list[Match],
+    found: Fit | None,
+    transform: Transform | None,
+) -> dict[str, Any]:
+    names = [
+        slide.path.name.encode(errors="backslashreplace").decode()
+        for slide in (request.fixed, request.moving)
+    ]
+    facts, own, other = describe_fit(found, transform), request.fixed.mpp, request.moving.mpp
+    source, notes = "landmarks" if request.landmarks else "estimated", []
+    fault = _fault(request, found, names[bool(fixed.pieces)])
+    if own and other and facts["scale"]:
+        ratio = facts["scale"] / math.sqrt(math.prod(own) / math.prod(other))
+        if 1 / _SCALES_DIFFER < ratio < _SCALES_DIFFER:
+            source = "landmarks" if request.landmarks else "pixel sizes"
+        else:
+            notes.append(
+                f"By the slides' pixel sizes, the moving section is {ratio:.2f} times as wide as "
+                "the fixed one; check them before you measure anything in µm."
+            )
+    if found and len(fixed.pieces) > len(used := found.pairing.own.numbers):
+        notes.append(
+            f"Of the {len(fixed.pieces)} pieces on {names[0]}, the transform holds for "
+            f"{', '.join(map(str, sorted(used)))} only."
+        )
+    return {
+        "status": "failed" if fault else "ok",
+        "message": fault or " ".join(notes),
+        **facts,
+        "min_quality": MIN_QUALITY,
+        "fixed_name": names[0],
+        "moving_name": names[1],
+        "scale_source": source,
+        "scale_agrees_with_pixel_sizes": bool(own and other and facts["scale"])
+        and 1 / _SCALES_DIFFER < ratio < _SCALES_DIFFER,
+        "sections": describe_pieces(fixed, "own", matches, found),
+        "moving_sections": describe_pieces(moving, "other", matches, found),
+        "fingerprint": request.fingerprint,
+        "versions": versions(),
+    }
+
+
+def _fault(request: Request, found: Fit | None, empty_name: str) -> str:
+    if not found:
+        return f"No tissue was found on {empty_name}; check that it is the right scan."
+    if found.match.belief < 0.5:
+        remedy = "that each row marks one place" if request.landmarks else "or give --landmarks"
+        return (
+            "The slides share no more detail than unrelated tissue does; check that they are "
+            f"sections of one block, {'and ' * bool(request.landmarks)}{remedy}."
+        )
+    if found.quality < MIN_QUALITY:
+        return (
+            "Too little of the section could be aligned; see the confidence map in the report, "
+            "and give landmarks or choose another section."
+        )
+    return ""
