@@ -1,0 +1,82 @@
+from typing import Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+import ki67dask
+from ki67dask.cli import options
+
+
+def dataset(
+    pairs: Annotated[
+        str, Argument(metavar="PAIRS", help="A table with the columns he, ki67 and patient.")
+    ],
+    out: Annotated[str, Option(metavar="DIR", help="The folder for the data set and its report.")],
+    mpp: options.Mpp = None,
+    patch_px: Annotated[
+        int, Option(metavar="N", help="Patch side; the paper has 224 and 600.")
+    ] = 224,
+    min_cover: Annotated[
+        float,
+        Option(parser=options.decimal, metavar="SHARE", help="A patch's least cell cover, 0 to 1."),
+    ] = 0.6,
+    low: Annotated[
+        float, Option(parser=options.decimal, metavar="PERCENT", help="Low is below this ratio.")
+    ] = 30,
+    high: Annotated[
+        float, Option(parser=options.decimal, metavar="PERCENT", help="High is above this ratio.")
+    ] = 60,
+    split_by: Annotated[
+        Literal["patient", "region"],
+        Option(case_sensitive=False, help="region suits few patients, but tests on no new one."),
+    ] = "patient",
+    seed: Annotated[int, Option(metavar="N", help="Of the split.")] = 0,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    tls_ca_file: options.TlsFile = None,
+    tls_cert: options.TlsFile = None,
+    tls_key: options.TlsFile = None,
+    cluster: options.ClusterFile = None,
+    timeout: options.Timeout = None,
+) -> None:
+    """Label H&E patches from the same place on registered Ki67 sections.
+
+    Example: ki67dask he dataset pairs.csv --out dataset
+    """
+    remote = options.remote_of(scheduler, tls_ca_file, tls_cert, tls_key, cluster, timeout)
+    from ki67dask.cli.terminal import printable, terminal
+    from ki67dask.report.dataset_page import split_counts
+    from ki67dask.workflows.he_labels import RULES
+
+    with terminal() as watcher:
+        made = ki67dask.he_dataset(
+            pairs,
+            out,
+            mpp=mpp,
+            patch_px=patch_px,
+            min_cover=min_cover,
+            low=low,
+            high=high,
+            split_by=split_by,
+            seed=seed,
+            workers=workers,
+            client=remote,
+            watcher=watcher,
+        )
+    measured = [pair for pair in made.pairs if pair["status"] == "ok"]
+    print(
+        f"Kept {len(made.table):,} of {sum(pair['patches'] for pair in measured):,} patches of "
+        f"{made.patch_px} px at {made.mpp:.3g} µm/px, from {len(measured)} of {len(made.pairs)} "
+        "pairs. Their labels are model-derived."
+    )
+    for rule, words in RULES.items():
+        print(f"{sum(pair[f'dropped_{rule}'] for pair in measured):>9,} dropped: {words}")
+    for split, counts in split_counts(made.table).items():
+        print(f"{split}: " + ", ".join(f"{name} {count:,}" for name, count in counts.items()))
+    print(f"Report: {out.rstrip('/')}/report.html", flush=True)
+    for caution in made.cautions:
+        watcher.note(printable(f"warning: {caution}"))
+    for pair in made.pairs:
+        if pair["status"] == "failed":
+            watcher.note(printable(f"error: pair {pair['pair']}: {pair['message']}"))
+    if len(measured) < len(made.pairs) or made.table.empty:
+        raise Exit(1)
