@@ -65,7 +65,8 @@ def _slide(
         corner = outline[outline.sum(axis=1).argmin()]
         x, y = corner.clip(radius, (width - radius, height - radius)).round(1).tolist()
         place = {"points": _svg_points(outline), "x": x, "y": y}
-        drawn.append(section | place | {"chosen": section["number"] == chosen})
+        used = section["number"] == chosen or section.get("registered")  # as fragments of one
+        drawn.append(section | place | {"chosen": used})
     size = {"width": width, "height": height, "radius": round(radius, 1)}
     return size | {"image": _encoded(rgb), "sections": drawn}
 

@@ -45,7 +45,7 @@ def test_the_page_gives_the_chosen_section_and_the_deformation_in_micrometres(tm
     )
     write_registration_report(tmp_path / "r.html", RECORD, views)
     page = (tmp_path / "r.html").read_text()
-    assert "Section 2, chosen: 87% registered" in page
+    assert "Section 2, chosen: quality 0.88" in page
     assert 'class="chosen"><polygon points="30.0,0.0 60.0,0.0' in page
     assert "median 2.5 µm" in page
     assert re.search(r"gradient\(to right, #00224e, .*, #fee838\)", page)  # cividis
