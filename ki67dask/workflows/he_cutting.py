@@ -80,8 +80,8 @@ def _cut_both(
     maps, places = [], []
     for box, transform in zip(boxes, transforms, strict=True):
         grid = np.dstack(np.meshgrid(box.x0 + steps * box.width, box.y0 + steps * box.height))
-        points = cv2.resize(transform.to_moving(grid), None, None, zoom, zoom)
-        points = np.asarray(points[zoom : zoom + fine, zoom : zoom + fine], float)
+        zoomed = cv2.resize(transform.to_moving(grid), None, None, zoom, zoom)
+        points = np.asarray(zoomed[zoom : zoom + fine, zoom : zoom + fine], float)
         places.append(place := box_round(points).clipped(source.ki67.bounds))
         maps.append((points - (place.x0 + 0.5, place.y0 + 0.5)).astype(np.float32))
     warped = [

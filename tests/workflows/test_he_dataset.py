@@ -26,14 +26,14 @@ def make(client, folder, *rows, header="he,ki67,patient", **options):
 
 @pytest.fixture(scope="module")
 def rendered(client, tmp_path_factory):
-    """One pair, and a failed one of two patients' slides, through the real registration."""
+    """One pair, and a coarser one that fails, through the real registration."""
     folder = tmp_path_factory.mktemp("pairs")
     options = {"percent": 45, "spread": 1.5, "mirror": True, "mpp": MPP, "ki67_mpp": 0.9}
     truth = render_pair(folder / "he.tif", folder / "ki67.tif", (1100, 1100), seed=3, **options)
-    for seed in (4, 5):
-        paths = folder / f"he{seed}.tif", folder / f"ki67{seed}.tif"
-        render_pair(*paths, (500, 500), seed=seed, mpp=2.4)
-    dataset = make(client, folder, "he.tif,ki67.tif,=<b>", "he4.tif,ki675.tif,mixed up")
+    for grey in (240, 245):
+        Image.new("RGB", (300, 300), (grey,) * 3).save(folder / f"{grey}.png")
+    rows = "he.tif,ki67.tif,=<b>", "240.png,245.png,bare glass,2.4"
+    dataset = make(client, folder, *rows, header="he,ki67,patient,mpp")
     return SimpleNamespace(folder=folder, truth=truth, dataset=dataset)
 
 
@@ -68,7 +68,7 @@ def test_a_failed_pair_gives_no_patches_and_does_not_set_the_pixel_size(rendered
     dropped = sum(count for name, count in good.items() if name.startswith("dropped"))
     assert good["patches"] - dropped == good["kept"] == len(dataset.table)
     page = (dataset.path / "report.html").read_text()
-    assert "mixed up" in page
+    assert "No tissue was found" in page
     assert "model-derived" in page
     assert "<b>" not in page
     assert set(pd.read_csv(dataset.path / "patches.csv").patient) == {"'=<b>"}
