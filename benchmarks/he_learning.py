@@ -65,9 +65,8 @@ def run(folder, options):
     data = ki67dask.he_dataset(folder / "pairs" / "pairs.csv", folder / "data", workers=1)
     labelled = data.table[data.table.label != ""]
     say(f"{len(labelled)} labelled patches of {labelled.patient.nunique()} patients")
-    say(
-        f"{sum(pair['status'] == 'failed' for pair in data.pairs)} of {options.patients} pairs failed"
-    )
+    failed = sum(pair["status"] == "failed" for pair in data.pairs)
+    say(f"{failed} of {options.patients} pairs failed")
     train("model")
     truths = render(folder / "new", range(1000, 1000 + options.new), options.side_px)
     right = against_truth(truths, folder / "model", folder / "predicted", workers=1)
