@@ -14,14 +14,20 @@ if TYPE_CHECKING:
     from ki67dask.nuclei.shape import Shape
     from ki67dask.slides.opener import open_slide
     from ki67dask.slides.pyramid import open_pyramid
+    from ki67dask.workflows.carry import carry, open_transform
     from ki67dask.workflows.cohort import score
     from ki67dask.workflows.convert import convert
     from ki67dask.workflows.evaluate import evaluate
+    from ki67dask.workflows.he_dataset import he_dataset
+    from ki67dask.workflows.he_predict import he_predict
+    from ki67dask.workflows.he_train import he_train
     from ki67dask.workflows.planning import plan
+    from ki67dask.workflows.register import register
     from ki67dask.workflows.remote import Remote
     from ki67dask.workflows.running import Watcher
     from ki67dask.workflows.settings import Settings
     from ki67dask.workflows.train import train
+    from ki67dask.workflows.warp import warp
 
 __all__ = [
     "Box",
@@ -33,13 +39,20 @@ __all__ = [
     "SlideError",
     "UsageError",
     "Watcher",
+    "carry",
     "convert",
     "evaluate",
+    "he_dataset",
+    "he_predict",
+    "he_train",
     "open_pyramid",
     "open_slide",
+    "open_transform",
     "plan",
+    "register",
     "score",
     "train",
+    "warp",
 ]
 
 # Imported on first use, so that `ki67dask --help` does not wait for Dask and PyTorch.
@@ -49,13 +62,20 @@ _HOMES = {
     "Settings": "workflows.settings",
     "Shape": "nuclei.shape",
     "Watcher": "workflows.running",
+    "carry": "workflows.carry",
     "convert": "workflows.convert",
     "evaluate": "workflows.evaluate",
+    "he_dataset": "workflows.he_dataset",
+    "he_predict": "workflows.he_predict",
+    "he_train": "workflows.he_train",
     "open_pyramid": "slides.pyramid",
     "open_slide": "slides.opener",
+    "open_transform": "workflows.carry",
     "plan": "workflows.planning",
+    "register": "workflows.register",
     "score": "workflows.cohort",
     "train": "workflows.train",
+    "warp": "workflows.warp",
 }
 
 

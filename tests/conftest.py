@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,19 @@ def data():
 def client():
     with local_cluster(2) as client:
         yield client
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Headless Chromium. Its driver runs an event loop, which must not outlast a test file."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on the PATH")
+    with sync_playwright() as driver:
+        started = driver.chromium.launch(executable_path=chromium, args=["--disable-quic"])
+        yield started
+        started.close()
 
 
 @pytest.fixture

@@ -9,7 +9,20 @@ from typing import Annotated
 
 import typer
 
-from ki67dask.cli import convert, demo, evaluate, info, score, train
+from ki67dask.cli import (
+    carry,
+    convert,
+    demo,
+    evaluate,
+    he_dataset,
+    he_predict,
+    he_train,
+    info,
+    register,
+    score,
+    train,
+    warp,
+)
 from ki67dask.errors import Ki67Error, UsageError
 
 app = typer.Typer(
@@ -18,8 +31,24 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (score.score, demo.demo, info.info, convert.convert, evaluate.evaluate, train.train):
+for command in (
+    score.score,
+    demo.demo,
+    info.info,
+    convert.convert,
+    evaluate.evaluate,
+    train.train,
+    register.register,
+    carry.carry,
+    warp.warp,
+):
     app.command()(command)
+he = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="Learn Ki67 from H&E: a research method."
+)
+for step in (he_dataset.dataset, he_train.train, he_predict.predict):
+    he.command()(step)
+app.add_typer(he, name="he")
 
 
 def _print_version(asked: bool) -> None:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ki67dask.cluster.pool import Pool
 from ki67dask.geometry import Box
 from ki67dask.registration.density import (
+    BOLD,
     PATTERN_REACH_PX,
     Density,
     Plane,
@@ -23,7 +24,7 @@ from ki67dask.registration.pieces import Piece
 
 BLOCK_NODES = 160
 _HALO_NODES = (PATTERN_REACH_PX + REACH_PX) // NODE_PX + 1
-_SPREAD_NODES = 1.4  # how far a node's pull reaches
+_SPREAD_NODES = 1.1  # how far a node's pull reaches
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,8 @@ def _match_block(
     nodes, origin, field = job
     box, wide = nodes.finer(NODE_PX), nodes.grown(_HALO_NODES).finer(NODE_PX)
     points = grid_points(origin, field.px, wide)
-    fixed = pattern(pairing.fixed.sample(points, field.px))[box.within(wide)]
-    moving = pattern(pairing.moving.sample(field(points), field.px * field.scale))
+    fixed = pattern(pairing.fixed.sample(points, field.px), BOLD)[box.within(wide)]
+    moving = pattern(pairing.moving.sample(field(points), field.px * field.scale), BOLD)
     fixed *= pairing.own.mask(origin, field.px, box, rim=2)
     return kernel(fixed, moving[box.grown(REACH_PX).within(wide)])
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import cv2
@@ -22,7 +22,18 @@ OVERVIEW_PX = 2048
 PATTERN_REACH_PX = 30
 # Haematoxylin, which both sections have, absorbs red. Eosin and DAB absorb little of it.
 _CHANNEL_WEIGHTS = np.array([[1, 0.4, 0.1]]) / 1.5
-_FAINT_DETAIL = 0.15  # below this, detail is not raised to full contrast
+
+
+class Band(NamedTuple):
+    """The detail between two blurs. Below `faint`, it is not raised to full contrast."""
+
+    fine_px: float
+    coarse_px: float
+    faint: float
+
+
+BOLD = Band(0.5, 1.9, 0.17)  # Walls and gaps, which last through a block, place a section best.
+EVEN = Band(0.6, 2.5, 0.04)  # All texture, however pale, says which specimen it is.
 
 
 @dataclass(frozen=True)
@@ -110,7 +121,7 @@ def blurred(plane: NDArray[np.floating], sigma: float) -> Plane:
     return np.asarray(cv2.GaussianBlur(np.asarray(plane, np.float32), (0, 0), sigma), np.float32)
 
 
-def pattern(stain: Plane, within: Plane | None = None) -> Plane:
+def pattern(stain: Plane, band: Band, within: Plane | None = None) -> Plane:
     """Detail of a few pixels at even contrast, which two stains share far more than colour.
 
     It is 0 where `stain` is NaN or `within` is 0, and shows no edge there.
@@ -121,5 +132,5 @@ def pattern(stain: Plane, within: Plane | None = None) -> Plane:
     def mean(values: Plane, sigma: float) -> Plane:
         return blurred(values, sigma) / (1 if known.all() else blurred(weight, sigma) + 1e-6)
 
-    detail = (mean(stain, 0.5) - mean(stain, 2.2)) * weight
-    return np.asarray(detail / np.sqrt(mean(detail**2, 5) + _FAINT_DETAIL**2), np.float32)
+    detail = (mean(stain, band.fine_px) - mean(stain, band.coarse_px)) * weight
+    return np.asarray(detail / np.sqrt(mean(detail**2, 5) + band.faint**2), np.float32)

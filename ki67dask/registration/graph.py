@@ -23,7 +23,7 @@ from ki67dask.registration.search import SCALE_STEP
 
 MOST_NODES = 640**2
 _MOST_SEARCHED = 6  # pieces of each slide
-_FIRST_PX = 150  # across the section, where the deformation starts
+_FIRST_PX = 160  # across the section, where the deformation starts
 _ALIKE_FROM = 0.03  # the correlation below which finer detail is of different cells
 Job = tuple[Pairing, Sequence[float]]
 

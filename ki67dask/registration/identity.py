@@ -18,12 +18,20 @@ from numpy.typing import NDArray
 from ki67dask.cluster.pool import Pool
 from ki67dask.geometry import Box
 from ki67dask.registration.deform import Pairing, deform, fit_affine
-from ki67dask.registration.density import Plane, blurred, grid_points, interpolated, pattern
+from ki67dask.registration.density import (
+    BOLD,
+    EVEN,
+    Plane,
+    blurred,
+    grid_points,
+    interpolated,
+    pattern,
+)
 from ki67dask.registration.field import Field
 from ki67dask.registration.pieces import Piece, disc
-from ki67dask.registration.search import SIZE_PX, search
+from ki67dask.registration.search import SIZE_PX, Pose, search
 
-SAME_FROM = 2.5  # the lead of the best pose; see docs/registration.md
+SAME_FROM = 2.1  # the lead of the best pose; see docs/registration.md
 _RIVALS = 4
 _PIXELS_ALIKE = 10  # about this many neighbouring pixels of a pattern count as one
 
@@ -38,33 +46,34 @@ class Match:
     @property
     def belief(self) -> float:
         """From 0 to 1, and a half where the lead is just enough."""
-        return 0.5 + 0.5 * math.tanh(3 * (self.lead - self.needed))
+        return 0.5 + 0.5 * math.tanh(4 * (self.lead - self.needed))
 
 
 def best_match(pairing: Pairing, scales: Sequence[float], start: Field | None = None) -> Match:
     """The best pose at any of `scales`; or the pose of `start`, judged against the others."""
     poses = [pose for scale in scales for pose in search(pairing, scale)]
-    fields = [start] if start else []
+    poses.sort(key=lambda pose: -pose.score)
+    kept = [Pose(start, poses[0].score)] if start else []
     outline = np.concatenate(pairing.own.outlines)[None]
-    for pose in sorted(poses, key=lambda pose: -pose.score):
-        field = Field.plain(pose.affine)
-        apart = 0.2 * min(pairing.other.size, field.scale * pairing.own.size)
-        if len(fields) <= _RIVALS and all(
-            np.linalg.norm(field(outline) - kept(outline), axis=-1).mean() > apart
-            for kept in fields
+    for pose in poses:
+        there = pose.field(outline)
+        apart = 0.2 * min(pairing.other.size, pose.field.scale * pairing.own.size)
+        if len(kept) <= _RIVALS and all(
+            np.linalg.norm(there - other.field(outline), axis=-1).mean() > apart for other in kept
         ):
-            fields.append(field)
-    tried = [_try(pairing, field, free=field is not start) for field in fields]
+            kept.append(pose)
+    tried = [_try(pairing, pose, free=pose.field is not start) for pose in kept]
     best = tried[0] if start else max(tried, key=lambda match: match.lead)
     # The median, since touching sections give a second pose that is true.
     rivals = [match.lead for match in tried if match is not best] or [best.lead]
     lead = best.lead - float(np.median(rivals))
     # A pose that was given has not had the luck of being the best of thousands.
-    return replace(best, lead=lead, needed=SAME_FROM - 1 if start else SAME_FROM)
+    return replace(best, lead=lead, needed=SAME_FROM - 0.7 if start else SAME_FROM)
 
 
-def _try(whole: Pairing, field: Field, *, free: bool) -> Match:
+def _try(whole: Pairing, pose: Pose, *, free: bool) -> Match:
     """Refine a pose. Its `lead` is as yet its evidence alone."""
+    field = pose.field
     pairing = replace(whole, own=shared_part(whole, field))
     size, finest = pairing.own.size, 0.8 * pairing.finest_px(field)
 
@@ -73,10 +82,13 @@ def _try(whole: Pairing, field: Field, *, free: bool) -> Match:
 
     for across in (SIZE_PX, SIZE_PX, 100) * free:
         field = fit_affine(pairing, field, px(across))
-    found = [_evidence(pairing, field, px(across)) for across in (100, 200)]
-    bent = deform(pairing, deform(pairing, field, px(100), Pool()), px(140), Pool())
-    found += [_evidence(pairing, bent, px(across)) for across in (100, 200, 300)]
-    found.append(_evidence(pairing, bent, px(200), outline=True))
+    bent = deform(pairing, deform(pairing, field, px(80), Pool()), px(110), Pool())
+    found = (
+        pose.score,
+        _evidence(pairing, field, px(100)),
+        _evidence(pairing, bent, px(100)),
+        _evidence(pairing, bent, px(150), outline=True),
+    )
     return Match(pairing, field, float(np.mean(found)))
 
 
@@ -105,11 +117,11 @@ def _evidence(pairing: Pairing, field: Field, px: float, *, outline: bool = Fals
     there, own = field(points), pairing.own.mask(origin, px, box, rim=2 * outline)
     fixed, moving = pairing.fixed.sample(points, px), pairing.moving.sample(there, px * field.scale)
     if outline:
-        fixed, moving = pattern(fixed) * own, pattern(moving)
+        fixed, moving = pattern(fixed, BOLD) * own, pattern(moving, BOLD)
     else:
         other = lands_on(pairing.other, there, px * field.scale)
         fixed, moving = (
-            pattern(stain, np.asarray(cv2.erode(mask, disc(2)), np.float32))
+            pattern(stain, EVEN, np.asarray(cv2.erode(mask, disc(2)), np.float32))
             for stain, mask in ((fixed, own), (moving, other))
         )
     chance = _PIXELS_ALIKE * np.sum(blurred(fixed**2, 3) * blurred(moving**2, 3))

@@ -45,7 +45,7 @@ def best_shifts(volume: Plane, smooth: Callable[[Plane, Plane], Plane]) -> Plane
     and "near" narrows round by round. `smooth` is given the shifts and the pulls.
     """
     odds = pooled(volume, 0.4)
-    odds += pooled(volume, 2.5)
+    odds += 0.55 * pooled(volume, 2.5)
     odds -= odds.max(axis=(2, 3), keepdims=True)
     np.exp(np.multiply(odds, _SHARPNESS, out=odds), out=odds)
     shifts = np.zeros((*volume.shape[:2], 2), np.float32)

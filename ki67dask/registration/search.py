@@ -8,20 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ki67dask.registration.deform import Pairing
-from ki67dask.registration.density import Density, Plane, grid_points, pattern
+from ki67dask.registration.density import EVEN, Density, Plane, grid_points, pattern
+from ki67dask.registration.field import Field
 from ki67dask.registration.pieces import Piece
 
 SIZE_PX = 72  # of the smaller piece. Finer detail would need finer steps of angle and scale.
 LONGEST_PX = 240
 WIDEST_PX = 900
 SCALE_STEP = 1.08
+_INFLATION = 2.5  # of chance agreement, since neighbouring pixels are alike
 _POSES = 4  # kept for each scale
 
 
 @dataclass(frozen=True, eq=False)
 class Pose:
-    affine: NDArray[np.float64]  # (2, 3), from the fixed pyramid to the moving one
-    score: float
+    field: Field
+    score: float  # the agreement, in standard deviations of what chance gives
 
 
 def search(pairing: Pairing, scale: float) -> list[Pose]:
@@ -30,7 +32,9 @@ def search(pairing: Pairing, scale: float) -> list[Pose]:
     if other.size >= scale * own.size:
         return _place(fixed, own, moving, other, scale)
     return [
-        Pose(np.asarray(cv2.invertAffineTransform(pose.affine), float), pose.score)
+        Pose(
+            Field.plain(np.asarray(cv2.invertAffineTransform(pose.field.affine), float)), pose.score
+        )
         for pose in _place(moving, other, fixed, own, 1 / scale)
     ]
 
@@ -66,14 +70,15 @@ def _place(fixed: Density, own: Piece, moving: Density, other: Piece, scale: flo
                 product = cv2.mulSpectrums(spectrum, turned, 0, conjB=sign > 0)
                 _, peak, _, place = cv2.minMaxLoc(cv2.idft(product, flags=cv2.DFT_REAL_OUTPUT))
                 middle = (np.array(place) + sign * (side // 2)) % (columns, rows) - (left, top)
-                scores[mirrored, at] = peak / (rows * columns * noise)
+                scores[mirrored, at] = peak / (rows * columns * noise * _INFLATION)
                 affines[mirrored, at] = np.column_stack(
                     [sign * linear, middle - sign * linear @ centre]
                 )
     peaks = (scores >= np.roll(scores, 1, 1)) & (scores >= np.roll(scores, -1, 1))
+    from_large = np.linalg.inv(into_large)
     best = np.argsort(-scores[peaks], kind="stable")[:_POSES]
     return [
-        Pose((np.linalg.inv(into_large) @ np.vstack([a, (0, 0, 1)]) @ into_small)[:2], float(score))
+        Pose(Field.plain((from_large @ np.vstack([a, (0, 0, 1)]) @ into_small)[:2]), float(score))
         for a, score in zip(affines[peaks][best], scores[peaks][best], strict=True)
     ]
 
@@ -81,7 +86,7 @@ def _place(fixed: Density, own: Piece, moving: Density, other: Piece, scale: flo
 def _view(density: Density, piece: Piece, px: float) -> tuple[Plane, NDArray[np.float64]]:
     """The piece's pattern alone, and the (3, 3) map from the pyramid to its array's indices."""
     origin, box = piece.view(px)
-    detail = pattern(density.sample(grid_points(origin, px, box), px))
+    detail = pattern(density.sample(grid_points(origin, px, box), px), EVEN)
     x, y = -origin / px - 0.5
     into = np.array([[1 / px, 0, x], [0, 1 / px, y], [0, 0, 1]])
     return detail * piece.mask(origin, px, box, rim=2), into

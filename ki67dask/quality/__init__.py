@@ -1,0 +1,1 @@
+"""What on a slide could make its score wrong, and where."""

@@ -1,0 +1,1 @@
+"""Tumour and normal regions by nuclear density, and a marker compared between them."""
