@@ -26,8 +26,13 @@ RECORD = "record.json"  # how the results beside it were made
 PYRAMID = "pyramid.ome.zarr"
 CLASSES = "stain_classes.ome.zarr"
 PATCHES = "patches.csv"
+PARTS = "parts.csv"
+ANNOTATIONS = "annotations.geojson"
+EXPORT = "ki67dask-qupath.geojson"  # made on request, and removed with the results that it shows
 WORKING = ".ki67dask-working"
-RESULTS = (PYRAMID, CLASSES, PATCHES, COUNTED, LEFT_OUT, REPORT, THUMBNAIL)
+# A user may have a file of such a name here, or save one over ours.
+_GUARDED = (PARTS, ANNOTATIONS)
+RESULTS = (PYRAMID, CLASSES, PATCHES, COUNTED, LEFT_OUT, REPORT, THUMBNAIL, *_GUARDED, EXPORT)
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,13 @@ class SlideScore:
     brown_of_tissue_percent: float | None = None
     settings_id: str = ""
     folder: str = ""
+    hotspot_positive: int | None = None
+    hotspot_ci_low: float | None = None
+    hotspot_ci_high: float | None = None
+    guideline: str | None = None
+    grade_spans: str | None = None  # as "G1 to G2", if the interval crosses a boundary
+    flags: str | None = None  # their names, joined by "; "
+    left_out_mm2: float | None = None
 
 
 COLUMNS = [column.name for column in fields(SlideScore)]
@@ -222,13 +234,24 @@ def place_results(scratch: Location, folder: Location, record: dict[str, Any]) -
     """Move a slide's results from `scratch` into its folder. Other files there stay."""
     made = {file.name for file in scratch.iterdir()}
     old = {file.name for file in folder.iterdir()}
+    ours = (read_stamped(folder / RECORD) or {}).get("sha256", {})
+    for file in old.intersection(_GUARDED):
+        if _sha256(folder / file) != ours.get(file):
+            names = (file.replace(".", f"-earlier-{number}.") for number in count(1))
+            move(folder / file, folder / next(name for name in names if name not in old))
+    hashes = {file: _sha256(scratch / file) for file in _GUARDED if file in made}
     remove(folder / RECORD)
     for file in RESULTS:
         if file in old:
             remove(folder / file)
         if file in made:
             move(scratch / file, folder / file)
-    write_stamped(folder / RECORD, record | {"files": [file for file in RESULTS if file in made]})
+    files = [file for file in RESULTS if file in made]
+    write_stamped(folder / RECORD, record | {"files": files, "sha256": hashes})
+
+
+def _sha256(path: Location) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def _folder_names(name: str) -> tuple[str, str]:
