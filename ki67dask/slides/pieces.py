@@ -1,0 +1,129 @@
+"""The separate pieces of tissue on a slide: sections, biopsies and the cores of a microarray."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from ki67dask.slides.pyramid import Pyramid
+from ki67dask.slides.survey import CELL_PX
+from ki67dask.slides.tissue import Tissue
+
+GAP_UM = 80  # Tissue that is nearer than this is one piece, unless it is round cores.
+SMALLEST_MM2 = 0.01  # about 50 cells
+CORE_RADIUS_UM = (100, 2600)
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class TissuePiece:
+    number: int  # from 1, in reading order
+    outline: shapely.Geometry  # in the source's pixels
+    area_mm2: float  # of its tissue, without the gaps in it
+
+
+def tissue_pieces(tissue: Tissue, pyramid: Pyramid) -> list[TissuePiece]:
+    """Crumbs under `SMALLEST_MM2` are in no piece, unless there is nothing larger."""
+    cell_um = CELL_PX * pyramid.mean_mpp
+    cell_mm2, reach = (cell_um / 1000) ** 2, round(GAP_UM / 2 / cell_um)
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * reach + 1,) * 2)
+    padded = np.pad(tissue.mask, reach + 1)
+    closed = cv2.morphologyEx(padded.view(np.uint8), cv2.MORPH_CLOSE, disc)
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(closed)
+    least = min(SMALLEST_MM2 / cell_mm2, stats[1:, cv2.CC_STAT_AREA].max(initial=0))
+    origin = np.array([tissue.box.x0, tissue.box.y0]) / CELL_PX - (reach + 1)
+    frame = shapely.box(tissue.box.x0, tissue.box.y0, tissue.box.x1, tissue.box.y1)
+    found = []
+    for label in np.flatnonzero(stats[1:, cv2.CC_STAT_AREA] >= least) + 1:
+        x, y, width, height = stats[label, :4]
+        at = slice(y - 1, y + height + 1), slice(x - 1, x + width + 1)
+        whole = labels[at] == label
+        for corner, part in _cores(whole, whole & padded[at], cell_um):
+            rows, columns = part.shape
+            x0, y0 = x - 1 + corner[0], y - 1 + corner[1]
+            cells = np.count_nonzero(part & padded[y0 : y0 + rows, x0 : x0 + columns])
+            outline = _outline(part, origin + np.array([x0, y0]), least).intersection(frame)
+            found.append((shapely.transform(outline, lambda xy: xy * pyramid.scale), cells))
+    order = _reading_order([outline for outline, _ in found])
+    return [
+        TissuePiece(number, found[index][0], float(found[index][1] * cell_mm2))
+        for number, index in enumerate(order, 1)
+    ]
+
+
+def _cores(whole: Mask, tissue: Mask, cell_um: float) -> Iterator[tuple[tuple[int, int], Mask]]:
+    """`whole` cut into its cores if it is mostly discs, else as it is; each with its corner."""
+    solid = _without_lumens(tissue)
+    depth = cv2.distanceTransform(solid.view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+    radius = float(depth.max())
+    middles, count = ndimage.label(depth > 0.6 * radius)
+    if count < 2 or not CORE_RADIUS_UM[0] <= radius * cell_um <= CORE_RADIUS_UM[1]:
+        yield (0, 0), whole
+        return
+    discs, seeds = np.zeros(whole.shape, np.uint8), np.zeros(whole.shape, np.int32)
+    peaks = ndimage.maximum_position(depth, middles, range(1, count + 1))
+    count = 0
+    for row, column in sorted(peaks, key=lambda peak: -depth[peak]):
+        if not discs[row, column]:
+            count, size = count + 1, float(depth[row, column])
+            cv2.circle(discs, (int(column), int(row)), math.ceil(1.15 * size), 1, cv2.FILLED)
+            cv2.circle(seeds, (int(column), int(row)), int(0.8 * size), count, cv2.FILLED)
+    if count < 2 or discs[solid].mean() < 0.8:
+        yield (0, 0), whole
+        return
+    # A torn core has no deep middle, and must not be shared out among its neighbours.
+    rest, _ = ndimage.label(solid & (discs == 0))
+    for label in np.flatnonzero(np.bincount(rest.ravel())[1:] > 0.5 * radius**2) + 1:
+        count += 1
+        seeds[rest == label] = count
+    nearest = ndimage.distance_transform_edt(
+        seeds == 0, return_distances=False, return_indices=True
+    )
+    cores = seeds[tuple(nearest)] * whole
+    for label, at in enumerate(ndimage.find_objects(cores), 1):
+        if at:
+            yield (at[1].start, at[0].start), cores[at] == label
+
+
+def _without_lumens(tissue: Mask) -> Mask:
+    """Holes filled, but for the star-shaped ones that are left between touching discs."""
+    solid = tissue.astype(np.uint8)
+    edges, family = cv2.findContours(solid, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    holes = [edge for index, edge in enumerate(edges) if family[0, index, 3] >= 0]
+    for hole in holes:
+        area = cv2.contourArea(hole)
+        if area < 12 or area > 0.85 * cv2.contourArea(cv2.convexHull(hole)):
+            cv2.fillPoly(solid, [hole], 1)
+    return solid.astype(bool)
+
+
+def _outline(mask: Mask, corner: NDArray[np.floating], least: float) -> shapely.Geometry:
+    """Along the cells' own edges, in working pixels. Holes too small for a piece are left in."""
+    steps = np.diff(np.pad(mask, ((0, 0), (1, 1))).view(np.int8), axis=1)
+    (rows, starts), (_, ends) = np.nonzero(steps == 1), np.nonzero(steps == -1)
+    area = shapely.union_all(shapely.box(starts, rows, ends, rows + 1)).simplify(0)
+    parts = [
+        shapely.Polygon(
+            part.exterior, [hole for hole in part.interiors if shapely.Polygon(hole).area >= least]
+        )
+        for part in shapely.get_parts(area)
+    ]
+    return shapely.transform(shapely.union_all(parts), lambda xy: (xy + corner) * CELL_PX)
+
+
+def _reading_order(outlines: list[shapely.Geometry]) -> list[int]:
+    """A row is the pieces whose middles are above the foot of the highest."""
+    boxes = [outline.bounds for outline in outlines]
+    keys, foot = {}, -math.inf
+    for index in sorted(range(len(boxes)), key=lambda i: boxes[i][1] + boxes[i][3]):
+        x0, y0, _, y1 = boxes[index]
+        if (y0 + y1) / 2 > foot:
+            foot = y1
+        keys[index] = foot, x0
+    return sorted(keys, key=keys.__getitem__)
