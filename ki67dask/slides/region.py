@@ -101,7 +101,11 @@ def valid_shape(geometry: dict[str, Any]) -> shapely.Geometry:
 
 def read_region(path: Location) -> Region:
     """All annotations' areas, less those classed `Ignore*`; with those alone, all but them."""
-    features, sha256 = read_features(path)
+    return region_of(*read_features(path), path)
+
+
+def region_of(features: list[dict[str, Any]], sha256: str, path: Location) -> Region:
+    """As `read_region`, for features that are parsed already. `path` names them in errors."""
     kept, ignored, classes = [], [], set()
     try:
         for feature in features:
