@@ -22,6 +22,7 @@ from ki67dask.workflows.remote import Remote
 from ki67dask.workflows.running import Pace, Watcher, check_cluster, reported, working_pool
 from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.slide_job import SlideJob, run_job
+from ki67dask.workflows.sources import remember_sources
 from ki67dask.workflows.store import COLUMNS, WORKING, ResultStore, SlideScore
 
 if TYPE_CHECKING:
@@ -148,6 +149,7 @@ class _Run:
                 f"Some results will change, so the table is kept as {self.tables.set_aside(SCORES)}"
             )
         store.claim(plan.claims, plan.settled)
+        remember_sources(store, plan)
         self.tables.write()
         for name in plan.settled:
             self.watcher.slide_done(store.score_of(name))

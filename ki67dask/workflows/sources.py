@@ -1,0 +1,97 @@
+"""Where the slides behind a folder's results are, so that they can be looked at again.
+
+A path may name a patient. So the paths are in one hidden file, which no report, table or slide's
+folder repeats, and which can be deleted. `locate` has refused any URL that holds credentials.
+"""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ki67dask.errors import Ki67Error, SlideError
+from ki67dask.locations import Location, canonical, locate
+from ki67dask.slides.opener import Slide, open_slide
+from ki67dask.workflows.inputs import gather
+from ki67dask.workflows.planning import Plan
+from ki67dask.workflows.store import ResultStore, read_stamped, write_stamped
+
+SOURCES = ".ki67dask-sources.json"
+_REMEDY = "start the viewer with --slides and the slide, or the folder that now holds it"
+_TOUCHED = (
+    "This slide's file was saved or copied again after it was scored. Its size and samples of its "
+    "bytes are the same; if it was edited, score it again."
+)
+
+
+def remember_sources(store: ResultStore, plan: Plan) -> None:
+    names = {row["slide"] for row in store.rows()}
+    known = {name: source for name, source in _remembered(store.out).items() if name in names}
+    for name, claim in plan.claims.items():
+        if claim.contents:
+            paths = [str(claim.source)]
+            if isinstance(claim.source, Path) and isinstance(store.out, Path):
+                with suppress(ValueError):  # On Windows, they may be on two drives.
+                    # For when the slides and the results are moved together.
+                    paths.append(os.path.relpath(canonical(claim.source), canonical(store.out)))
+            known[name] = known.get(name, {}) | {"paths": paths}
+    for job in plan.jobs:
+        known[job.name]["fingerprint"] = job.slide.fingerprint
+    write_stamped(store.out / SOURCES, {"slides": known})
+
+
+def _remembered(out: Location) -> dict[str, dict[str, Any]]:
+    return dict((read_stamped(out / SOURCES) or {}).get("slides", {}))
+
+
+class Sources:
+    """Finds a slide where it was scored, or among `inputs`, and only ever by its likeness."""
+
+    def __init__(self, out: Location, inputs: Sequence[Location]) -> None:
+        self._out = out
+        self._given = [entry.path for entry in gather(inputs)] if inputs else []
+        self._likenesses: dict[Location, str] = {}
+
+    def find(self, name: str, likeness: str, file_name: str) -> tuple[Slide, str]:
+        """The slide, and any caution about it. Raises if it is missing or has changed."""
+        source = _remembered(self._out).get(name, {})
+        paths = source.get("paths", [])
+        places = [locate(path) for path in paths[:1]]
+        if isinstance(self._out, Path):
+            places += [Path(canonical(self._out / path)) for path in paths[1:]]
+        faults = []
+        for path in places:
+            try:
+                if not path.exists():
+                    continue
+                slide = open_slide(path)
+            except (Ki67Error, OSError) as error:
+                faults.append(str(error))
+                continue
+            if slide.likeness == likeness:
+                touched = source.get("fingerprint", slide.fingerprint) != slide.fingerprint
+                return slide, _TOUCHED * (touched and path == places[0])
+            faults.append(
+                f"{path} has changed since it was scored, so it is not shown; score it again, or "
+                "start the viewer with --slides and a copy of the original."
+            )
+        for path in sorted(self._given, key=lambda path: path.name != file_name):
+            if self._likenesses.get(path, likeness) == likeness:
+                with suppress(Ki67Error, OSError):
+                    slide = open_slide(path)
+                    self._likenesses[path] = slide.likeness
+                    if slide.likeness == likeness:
+                        return slide, ""
+        if faults:
+            raise SlideError(faults[0])
+        if self._given:
+            raise SlideError(
+                f"None of the files of --slides is the {file_name or 'slide'} that was scored; "
+                "give that file, unchanged."
+            )
+        if places:
+            raise SlideError(f"The slide is no longer at {places[0]}; {_REMEDY}.")
+        raise SlideError(
+            f"These results do not say where {file_name or 'the slide'} is; {_REMEDY}."
+        )
