@@ -8,11 +8,11 @@ from functools import cache
 from ki67dask import tables
 from ki67dask.errors import Ki67Error, SlideError, UsageError
 from ki67dask.locations import Location, canonical
-from ki67dask.scoring.patients import _NOBODY
+from ki67dask.scoring.patients import NOBODY
 from ki67dask.slides.discovery import slide_name
 from ki67dask.slides.opener import open_slide
 from ki67dask.slides.pixel_size import check_given_mpp
-from ki67dask.workflows.inputs import _beside, _exists
+from ki67dask.workflows.inputs import exists, named_beside
 
 _OPTIONAL = ("pair", "mpp", "he_mpp", "ki67_mpp", "section", "landmarks")
 Problems = list[tuple[int, str]]
@@ -50,7 +50,7 @@ def read_pairs(path: Location, *, mpp: float | None = None) -> list[Pair]:
 
 
 def _pair(row: tables.Row, table: Location, mpp: float | None) -> Pair:
-    if row.name("patient").casefold() in _NOBODY:
+    if row.name("patient").casefold() in NOBODY:
         raise ValueError("the patient is missing; without it, a test could not be kept apart")
     mpp, section = _mpp(row, "mpp") or mpp, None
     if row.given("section"):
@@ -72,7 +72,7 @@ def _pair(row: tables.Row, table: Location, mpp: float | None) -> Pair:
 def _file(table: Location, row: tables.Row, column: str) -> Location:
     if not row.text(column):
         raise ValueError(f"{column} is empty")
-    if not _exists(path := _beside(table, row.text(column))):
+    if not exists(path := named_beside(table, row.text(column))):
         raise ValueError(f"there is no file at {path}")
     return path
 

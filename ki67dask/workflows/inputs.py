@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ki67dask import tables
 from ki67dask.errors import Ki67Error, SlideError, UsageError
+from ki67dask.he.dataset import read_stamp
 from ki67dask.locations import Location, beside, canonical
 from ki67dask.slides.discovery import find_slides, named_like_slide, slide_name
 from ki67dask.slides.opener import is_zarr, open_slide
@@ -82,7 +83,13 @@ def _entries_of(path: Location) -> Iterator[Entry]:
 
 
 def _holds_results(folder: Location) -> bool:
-    return folder.name == WORKING or bool(read_stamped(folder / STATUS))
+    """The pictures among a command's results are no slides."""
+    records = (STATUS, "prediction.json", "registration.json")
+    return (
+        folder.name == WORKING
+        or any(read_stamped(folder / record) for record in records)
+        or bool(read_stamp(folder))
+    )
 
 
 def read_manifest(manifest: Location) -> list[Entry]:
@@ -97,7 +104,7 @@ def read_manifest(manifest: Location) -> list[Entry]:
         try:
             if not row.text("path"):
                 raise UsageError("the path is empty")
-            if not _exists(path := _beside(manifest, row.text("path"))):
+            if not exists(path := named_beside(manifest, row.text("path"))):
                 raise UsageError(f"there is no file at {path}")
         except Ki67Error as error:
             problems.append((row.number, str(error)))
@@ -111,7 +118,7 @@ def read_manifest(manifest: Location) -> list[Entry]:
             problems.append((row.number, str(error)))
         try:
             if row.given("roi"):
-                read_region(roi := _beside(manifest, row.text("roi")))
+                read_region(roi := named_beside(manifest, row.text("roi")))
         except Ki67Error as error:
             problems.append((row.number, str(error)))
         if path is None:
@@ -130,14 +137,15 @@ def read_manifest(manifest: Location) -> list[Entry]:
     return entries
 
 
-def _exists(path: Location) -> bool:
+def exists(path: Location) -> bool:
+    """For a path that a user typed."""
     try:
         return path.exists()
     except OSError:  # too long a name, or in a folder that may not be read
         return False
 
 
-def _beside(manifest: Location, text: str) -> Location:
+def named_beside(manifest: Location, text: str) -> Location:
     """A path relative to the manifest, which may have been typed on Windows or a Mac."""
     text = text.strip('"')
     forms = [
@@ -147,7 +155,7 @@ def _beside(manifest: Location, text: str) -> Location:
     paths = [
         Path.home() / f[2:] if f.startswith("~/") else beside(manifest.parent, f) for f in forms
     ]
-    return next(filter(_exists, paths), paths[0])
+    return next(filter(exists, paths), paths[0])
 
 
 def _without_repeats(entries: list[Entry]) -> list[Entry]:

@@ -1,25 +1,26 @@
 """What a run has to do, as far as the slides' headers and the earlier results tell."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from os import PathLike
+from typing import Generic
 
 import pandas as pd
 
 from ki67dask.errors import Ki67Error, SlideError
 from ki67dask.locations import AnyPath, Location, locate
 from ki67dask.nuclei.model_file import Model, open_model
-from ki67dask.slides.opener import open_slide
-from ki67dask.slides.region import read_region
+from ki67dask.slides.opener import Slide, open_slide
+from ki67dask.slides.region import Region, read_region
 from ki67dask.slides.working import working_bytes
 from ki67dask.workflows.cohort_tables import CohortTables
-from ki67dask.workflows.flight import has_room
+from ki67dask.workflows.flight import Job, has_room
 from ki67dask.workflows.inputs import Entry, gather
 from ki67dask.workflows.record import fingerprint
 from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.slide_job import SlideJob, failure
-from ki67dask.workflows.store import Claim, ResultStore, SlideScore
+from ki67dask.workflows.store import Claim, ResultStore, Row, SlideScore, SlideStore
 
 Inputs = AnyPath | Sequence[AnyPath]
 # A report's pictures; and the class map and nuclei, against the pyramid that they come from.
@@ -28,11 +29,13 @@ _RESULTS_SHARE = 0.08
 
 
 @dataclass
-class Plan:
+class Agenda(Generic[Job, Row]):
     claims: dict[str, Claim] = field(default_factory=dict)  # every slide, in order
-    settled: dict[str, SlideScore] = field(default_factory=dict)  # reused, or failed already
-    jobs: list[SlideJob] = field(default_factory=list)  # the others
+    settled: dict[str, Row] = field(default_factory=dict)  # reused, or failed already
+    jobs: list[Job] = field(default_factory=list)  # the others
 
+
+class Plan(Agenda[SlideJob, SlideScore]):
     def table(self) -> pd.DataFrame:
         """For each slide its `action` (score, reuse or fail), `pixels` to read, and `message`."""
         rows = {job.name: ("score", job.pixels, "") for job in self.jobs} | {
@@ -79,27 +82,44 @@ def locate_all(inputs: Inputs) -> list[Location]:
 
 
 def make_plan(entries: list[Entry], store: ResultStore, settings: Settings, model: Model) -> Plan:
-    made, region_at = Plan(), lru_cache(maxsize=1)(read_region)
+    def prepare(entry: Entry, slide: Slide, region: Region | None) -> tuple[SlideJob, str]:
+        if slide.header.colour == "rgb":  # Any other is refused for that, whatever its scale.
+            slide.require_mpp()
+        job = SlideJob(entry.name, slide, entry.roi, settings, model)
+        return job, fingerprint(slide, region, settings, model)
+
+    made = make_agenda(entries, store, prepare, failure, pyramids=settings.keep_pyramids)
+    return Plan(made.claims, made.settled, made.jobs)
+
+
+def make_agenda(
+    entries: list[Entry],
+    store: SlideStore[Row],
+    prepare: Callable[[Entry, Slide, Region | None], tuple[Job, str]],
+    failed: Callable[[str, str], Row],
+    *,
+    pyramids: bool = False,
+) -> Agenda[Job, Row]:
+    """`prepare` gives a slide's job and fingerprint, and `failed` a row for a name and message."""
+    made, region_at = Agenda[Job, Row](), lru_cache(maxsize=1)(read_region)
     for entry in entries:
         contents = wanted = None
         try:
             slide = open_slide(entry.path, mpp=entry.mpp)
             contents, region = slide.likeness, region_at(entry.roi) if entry.roi else None
-            if slide.header.colour == "rgb":  # Any other is refused for that, whatever its scale.
-                slide.require_mpp()
+            job, mark = prepare(entry, slide, region)
             if region and not region.touches(slide.bounds):
                 raise SlideError(
                     f"{entry.roi} leaves nothing of {entry.path} to count; give a region drawn on "
                     "this slide, in its full-resolution pixels."
                 )
         except Ki67Error as error:  # A link that leads nowhere is this slide's fault, too.
-            made.settled[entry.name] = failure(entry.name, str(error))
+            made.settled[entry.name] = failed(entry.name, str(error))
         else:
-            wanted = fingerprint(slide, region, settings, model)
-            if stored := store.reusable(entry.name, wanted, pyramid=settings.keep_pyramids):
+            if stored := store.reusable(entry.name, wanted := mark, pyramid=pyramids):
                 made.settled[entry.name] = stored
             else:
-                made.jobs.append(SlideJob(entry.name, slide, entry.roi, settings, model))
+                made.jobs.append(job)
         made.claims[entry.name] = Claim(
             entry.path,
             contents,

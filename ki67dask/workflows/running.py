@@ -22,6 +22,7 @@ from ki67dask.workflows.remote import Remote
 if TYPE_CHECKING:
     from distributed import Client
 
+    from ki67dask.workflows.regions_row import SlideRegions
     from ki67dask.workflows.store import SlideScore
 
 MAX_WORKERS = 512
@@ -51,6 +52,8 @@ class Watcher:
         """The tasks of one step; in a cohort, of the slide that has been in flight longest."""
 
     def slide_done(self, score: SlideScore) -> None: ...
+
+    def regions_done(self, row: SlideRegions) -> None: ...
 
     def pace(self, pace: Pace) -> None: ...
 

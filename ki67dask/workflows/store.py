@@ -8,11 +8,11 @@ import hashlib
 import json
 import os
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
 from ki67dask.errors import UsageError
 from ki67dask.files import folder_name, make_folder, move, remove, replace_text
@@ -70,6 +70,18 @@ COLUMNS = [column.name for column in fields(SlideScore)]
 _NAMING = ("slide", "patient", "folder")
 
 
+class SlideRow(Protocol):
+    """A dataclass that starts as `SlideScore` does, and has its `folder`."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    @property
+    def slide(self) -> str: ...
+
+
+Row = TypeVar("Row", bound=SlideRow)
+
+
 @dataclass(frozen=True)
 class Claim:
     """What a run knows of a slide before it is scored."""
@@ -83,11 +95,11 @@ class Claim:
     extras: dict[str, str]
 
 
-class ResultStore:
-    """Making one only reads. Hold `sole_writer(out)` to call what writes."""
+class SlideStore(Generic[Row]):
+    """One command's results. Making one only reads: hold `sole_writer(out)` to call what writes."""
 
-    def __init__(self, out: Location) -> None:
-        self.out = out
+    def __init__(self, out: Location, command: str, row: type[Row]) -> None:
+        self.out, self._command, self._row = out, command, row
         self._statuses: dict[str, dict[str, Any]] = {}  # by slide
         self._folders: dict[str, str] = {}
         self._taken: set[str] = set()
@@ -96,6 +108,11 @@ class ResultStore:
             status = read_stamped(path / STATUS)
             # A copy that the user made of a slide's folder is not that slide.
             if status and path.name in _folder_names(status["slide"]):
+                if (other := status.get("command", "score")) != command:
+                    raise UsageError(
+                        f"{out} holds the results of `ki67dask {other}`; those of "
+                        f"`ki67dask {command}` go in a folder of their own."
+                    )
                 self._statuses[status["slide"]] = status
                 self._folders[status["slide"]] = path.name
             if status or not _vacant(path):
@@ -123,7 +140,7 @@ class ResultStore:
         if problems:
             raise UsageError("\n".join(problems))
 
-    def reusable(self, name: str, wanted: str | None, *, pyramid: bool) -> SlideScore | None:
+    def reusable(self, name: str, wanted: str | None, *, pyramid: bool) -> Row | None:
         """The stored score, if it came from the same input, settings, model and version."""
         record = read_stamped(self.folder(name) / RECORD) if name in self._folders else None
         if not record or record["fingerprint"] != wanted:
@@ -133,7 +150,7 @@ class ResultStore:
             needed.add(PYRAMID)
         if not needed <= {file.name for file in self.folder(name).iterdir()}:
             return None
-        return SlideScore(**record["score"])
+        return self._row(**record["score"])
 
     def outdated(self, claims: Mapping[str, Claim]) -> list[str]:
         """The slides whose figures `claims` will take out of the table, or replace."""
@@ -169,7 +186,7 @@ class ResultStore:
 
         return [name for name, old in self._statuses.items() if name not in claims and renamed(old)]
 
-    def claim(self, claims: Mapping[str, Claim], settled: Mapping[str, SlideScore]) -> None:
+    def claim(self, claims: Mapping[str, Claim], settled: Mapping[str, Row]) -> None:
         """Give slides their folders and places in the table. Those not `settled` have no row."""
         for name in self._renamed(claims):
             self._update(name, row=None, listed=False)
@@ -181,6 +198,7 @@ class ResultStore:
                 self._taken.add(_comparable(folder))
                 self._folders[name] = folder
                 self._statuses[name] = {"slide": name, "order": next(self._order), "listed": False}
+                self._statuses[name]["command"] = self._command
                 make_folder(self.folder(name))
             old = self._statuses[name]
             changes: dict[str, Any]
@@ -201,10 +219,10 @@ class ResultStore:
                 **self._result(name, settled.get(name)),
             )
 
-    def set_score(self, score: SlideScore) -> None:
+    def set_score(self, score: Row) -> None:
         self._update(score.slide, **self._result(score.slide, score))
 
-    def _result(self, name: str, score: SlideScore | None) -> dict[str, Any]:
+    def _result(self, name: str, score: Row | None) -> dict[str, Any]:
         row = score and {key: value for key, value in asdict(score).items() if key not in _NAMING}
         return {"row": row, "pictured": bool(row) and (self.folder(name) / THUMBNAIL).exists()}
 
@@ -214,14 +232,15 @@ class ResultStore:
             write_stamped(self.folder(name) / STATUS, status)
             self._statuses[name] = status
 
-    def score_of(self, name: str) -> SlideScore:
+    def score_of(self, name: str) -> Row:
         status = self._statuses[name]
-        return SlideScore(name, status["patient"], **status["row"], folder=self._folders[name])
+        naming = zip(_NAMING, (name, status["patient"], self._folders[name]), strict=True)
+        return self._row(**status["row"], **dict(naming))
 
     def rows(self) -> list[dict[str, Any]]:
         """Every slide in order, with its `extras`. One with no row yet has the status `waiting`."""
         return [
-            dict.fromkeys(COLUMNS)
+            dict.fromkeys(column.name for column in fields(self._row))
             | (status["row"] or {"status": "waiting", "message": ""})
             | {key: status[key] for key in ("slide", "patient", "extras", "pictured", "wanted")}
             | {"folder": self._folders[status["slide"]]}
@@ -230,23 +249,34 @@ class ResultStore:
         ]
 
 
-def place_results(scratch: Location, folder: Location, record: dict[str, Any]) -> None:
+class ResultStore(SlideStore[SlideScore]):
+    def __init__(self, out: Location) -> None:
+        super().__init__(out, "score", SlideScore)
+
+
+def place_results(
+    scratch: Location,
+    folder: Location,
+    record: dict[str, Any],
+    results: Sequence[str] = RESULTS,
+    guarded: Sequence[str] = _GUARDED,
+) -> None:
     """Move a slide's results from `scratch` into its folder. Other files there stay."""
     made = {file.name for file in scratch.iterdir()}
     old = {file.name for file in folder.iterdir()}
     ours = (read_stamped(folder / RECORD) or {}).get("sha256", {})
-    for file in old.intersection(_GUARDED):
+    for file in old.intersection(guarded):
         if _sha256(folder / file) != ours.get(file):
             names = (file.replace(".", f"-earlier-{number}.") for number in count(1))
             move(folder / file, folder / next(name for name in names if name not in old))
-    hashes = {file: _sha256(scratch / file) for file in _GUARDED if file in made}
+    hashes = {file: _sha256(scratch / file) for file in guarded if file in made}
     remove(folder / RECORD)
-    for file in RESULTS:
+    for file in results:
         if file in old:
             remove(folder / file)
         if file in made:
             move(scratch / file, folder / file)
-    files = [file for file in RESULTS if file in made]
+    files = [file for file in results if file in made]
     write_stamped(folder / RECORD, record | {"files": files, "sha256": hashes})
 
 

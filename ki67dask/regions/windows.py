@@ -1,0 +1,134 @@
+"""The grid of windows, and what is counted in each."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ki67dask.geometry import Box
+from ki67dask.regions.segmentation import Mask, Segmented, grown
+
+SMALLEST_WINDOW_PX = 8
+CLOSING_PX = 49  # a narrower gap is part of the tissue, as a sinusoid or an alveolus is
+MARGINS_PX = (3, 2, 1)  # round nuclei and gaps, whose blur dilutes the cytoplasm's stain
+_PARTS_PER_OD = 1000
+
+
+class Layer(IntEnum):
+    """Counts of pixels.
+
+    The last two are followed by their sums of DAB and of haematoxylin, and the last comes again
+    for each margin.
+    """
+
+    ALL = 0
+    TISSUE = 1
+    STAINED = 2
+    NUCLEI = 3
+    BROWN = 4
+    DISTINCT = 5
+    RIM = 6  # round the nuclei
+    CLEAR_RIM = 7
+    CYTOPLASM = CLEAR_RIM + 3
+
+
+LAYERS = Layer.CYTOPLASM + 3 * len(MARGINS_PX)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Squares from the slide's top left corner. Those at the far edges may be cut short."""
+
+    bounds: Box  # in the source's pixels
+    window_px: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.bounds.coarser(self.window_px).shape
+
+    @property
+    def edges(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """x and y, with one more of each than there are columns and rows."""
+        rows, columns = self.shape
+        return (
+            np.minimum(np.arange(columns + 1) * self.window_px, self.bounds.width),
+            np.minimum(np.arange(rows + 1) * self.window_px, self.bounds.height),
+        )
+
+    @property
+    def centres(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """x and y of every window."""
+        x, y = np.meshgrid(*((edges[:-1] + edges[1:]) / 2 for edges in self.edges))
+        return x, y
+
+    @property
+    def fullness(self) -> NDArray[np.float64]:
+        """The share of each window that lies on the slide."""
+        x, y = self.edges
+        return np.asarray(np.outer(np.diff(y), np.diff(x)) / self.window_px**2)
+
+    def cuts(
+        self, box: Box, scale: tuple[float, float]
+    ) -> tuple[Box, NDArray[np.intp], NDArray[np.intp]]:
+        """The windows that hold the pixels of `box`, and its x and y at which they meet.
+
+        `box` is in pixels that are `scale` times the source's. A pixel goes by its centre.
+        """
+
+        def along(
+            start: int, end: int, zoom: float, count: int
+        ) -> tuple[int, int, NDArray[np.intp]]:
+            window = ((np.arange(start, end) + 0.5) * zoom // self.window_px).clip(0, count - 1)
+            first, last = int(window[0]), int(window[-1]) + 1
+            return first, last, np.searchsorted(window, np.arange(first, last + 1))
+
+        x0, x1, x = along(box.x0, box.x1, scale[0], self.shape[1])
+        y0, y1, y = along(box.y0, box.y1, scale[1], self.shape[0])
+        return Box(x0, y0, x1, y1), x, y
+
+
+def layers_of(found: Segmented, coarse_tissue: Mask) -> list[NDArray[Any]]:
+    """Each `Layer`, pixel by pixel."""
+    # The coarse mask knows shaded glass for what it is, but can miss tissue that is pale and even.
+    stained = ~found.gaps & (coarse_tissue | found.coloured)
+    nuclei, square = found.nuclei & stained, np.ones((CLOSING_PX, CLOSING_PX), np.uint8)
+    # Specks of noise would close the glass round them.
+    solid = cv2.morphologyEx(stained.view(np.uint8), cv2.MORPH_OPEN, np.ones((2, 2), np.uint8))
+    tissue = (cv2.morphologyEx(solid, cv2.MORPH_CLOSE, square) > 0) | stained
+    stains = [np.rint(stain * _PARTS_PER_OD) for stain in (found.dab, found.haematoxylin)]
+    # A gap that is too narrow to let the full light through is still far paler than its banks.
+    banks = cv2.morphologyEx(found.dab, cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8))
+    other = nuclei | ~stained | (found.dab < 0.7 * banks - 0.03)
+    cytoplasm = [~grown(other, margin) for margin in MARGINS_PX]
+    rim = grown(nuclei, 5) & ~grown(nuclei, 3)
+    clear = rim & found.gaps
+    return [
+        *(np.ones_like(tissue), tissue, stained, nuclei, found.brown & stained),
+        *(found.distinct & stained, rim),
+        *(part for mask in (clear, *cytoplasm) for part in (mask, *(s * mask for s in stains))),
+    ]
+
+
+def window_sums(layer: NDArray[Any], x: NDArray[np.intp], y: NDArray[np.intp]) -> NDArray[np.int64]:
+    """Sums of whole numbers between the cuts. They add up the same in any order."""
+    table = cv2.integral(layer.view(np.uint8) if layer.dtype == bool else layer, sdepth=cv2.CV_64F)
+    return np.diff(np.diff(table[np.ix_(y, x)], axis=0), axis=1).astype(np.int64)
+
+
+def nuclear_density(counts: NDArray[np.int64]) -> NDArray[np.float64]:
+    """The nuclear share of each window's tissue; NaN for glass."""
+    whole, tissue, stained, nuclei = counts[: Layer.NUCLEI + 1]
+    on_tissue = (2 * tissue >= whole) & (stained > 0.01 * whole)
+    return np.where(on_tissue, nuclei / np.maximum(tissue, 1), np.nan)
+
+
+def cytoplasm_stains(counts: NDArray[np.int64], margin: int) -> NDArray[np.float64]:
+    """Each window's mean DAB and haematoxylin at `MARGINS_PX[margin]`; NaN for few pixels."""
+    # Where nuclei seem to float in a gap, their cytoplasm is as clear as glass, and it counts.
+    floating = counts[Layer.CLEAR_RIM] > 0.6 * counts[Layer.RIM]
+    sums = counts[Layer.CYTOPLASM + 3 * margin :][:3] + floating * counts[Layer.CLEAR_RIM :][:3]
+    enough = sums[0] > 0.01 * counts[Layer.ALL]
+    return np.where(enough, sums[1:] / _PARTS_PER_OD / np.maximum(sums[0], 1), np.nan)

@@ -1,0 +1,88 @@
+"""The pages of `regions`: one to review and mark each slide, and the cohort's list."""
+
+import base64
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ki67dask.optics import Rgb
+from ki67dask.regions.finding import Regions
+from ki67dask.regions.graph import picture_level
+from ki67dask.regions.segmentation import Mask
+from ki67dask.report.html import render, source_of
+from ki67dask.report.pictures import data_url
+from ki67dask.slides.pyramid import Pyramid
+
+DENSE_IS_NOT_TUMOUR = (
+    "Dense is not always tumour: lymphoid tissue is dense too. Review the outline before any use."
+)
+VERDICTS = {
+    "over": "Over-expressed in the tumour",
+    "under": "Under-expressed in the tumour",
+    "no_difference": "No difference",
+}
+TUMOUR_PROPERTIES = {
+    "objectType": "annotation",
+    "classification": {"name": "Tumor", "color": [200, 0, 0]},
+}
+
+
+@dataclass(frozen=True)
+class Review:
+    found: Regions
+    marked: Mask | None
+    pyramid: Pyramid
+    segmented: NDArray[np.uint8]  # a picture, at `picture_level`
+    white: Rgb
+
+
+def review_page(row: dict[str, Any], review: Review | None) -> str:
+    """One file that needs nothing else. `row` is the slide's row of regions.csv."""
+    script = "\n".join(map(source_of, ("regions_outline.js", "regions.js")))
+    return render(
+        "regions.html",
+        row=row,
+        caution=DENSE_IS_NOT_TUMOUR,
+        data=review and _data(row, review),
+        pictures=review and _pictures(review),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def cohort_page(rows: list[dict[str, Any]]) -> str:
+    return render("regions_cohort.html", rows=rows, verdicts=VERDICTS, caution=DENSE_IS_NOT_TUMOUR)
+
+
+def _data(row: dict[str, Any], review: Review) -> dict[str, Any]:
+    found, grid = review.found, review.found.grid
+    marked = np.zeros(grid.shape, bool) if review.marked is None else review.marked
+    # A digit a window: the sum of 1 for tissue, 2 for tumour and 4 for marked.
+    states = np.isfinite(found.density) + 2 * found.tumour + 4 * marked + ord("0")
+    return {
+        "width": grid.bounds.width,
+        "height": grid.bounds.height,
+        "windowPx": grid.window_px,
+        "states": states.astype(np.uint8).tobytes().decode(),
+        "split": bool(found.tumour.any()),
+        "marker": found.comparison and vars(found.comparison),
+        "verdicts": VERDICTS,
+        "properties": TUMOUR_PROPERTIES,
+        "slide": row["slide"],
+    }
+
+
+def _pictures(review: Review) -> list[str]:
+    level, box = picture_level(review.pyramid)
+    original = review.pyramid.read(box, level)
+    # Glass that was left out of the pyramid gets its colour back.
+    original[original.min(axis=2) == 255] = np.minimum(review.white, 255)
+    options = [cv2.IMWRITE_JPEG_QUALITY, 85]
+    return [
+        data_url(cv2.imencode(".jpg", rgb[..., ::-1], options)[1].tobytes(), "jpeg")
+        for rgb in (original, review.segmented)
+    ]

@@ -1,0 +1,171 @@
+"""One slide's regions: the method's steps in order, its row and its files."""
+
+import json
+import math
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any, Literal
+from uuid import uuid4
+
+import numpy as np
+import pandas as pd
+import shapely
+
+from ki67dask.cluster.pool import Pool
+from ki67dask.files import make_folder, remove, replace_text
+from ki67dask.locations import Location
+from ki67dask.regions.absorbance import glass_colour
+from ki67dask.regions.finding import Regions, find_regions, outline
+from ki67dask.regions.graph import Counted, count_windows, fit_slide
+from ki67dask.regions.segmentation import Mask, Method, Segmenter
+from ki67dask.regions.windows import LAYERS, SMALLEST_WINDOW_PX, Grid
+from ki67dask.report.page import REPORT
+from ki67dask.report.regions_page import TUMOUR_PROPERTIES, Review, review_page
+from ki67dask.slides.glass import brightest_colour, lighting_fault
+from ki67dask.slides.ome_zarr import CHUNK_PX
+from ki67dask.slides.opener import PIECE_PX
+from ki67dask.slides.pyramid import Pyramid
+from ki67dask.slides.region import read_region
+from ki67dask.slides.tissue import find_tissue
+from ki67dask.slides.working import ANALYSIS_MPP, Resampling, write_working_pyramid
+from ki67dask.stains.absorbance import looks_like_h_and_e
+from ki67dask.stains.colours import colour_of
+from ki67dask.stains.graph import colour_histogram
+from ki67dask.workflows.attempt import NamedSlide, attempt
+from ki67dask.workflows.record import versions
+from ki67dask.workflows.regions_row import SlideRegions, failure, summarise
+from ki67dask.workflows.regions_truth import read_truth
+from ki67dask.workflows.score_slide import NOT_BRIGHTFIELD
+from ki67dask.workflows.store import PYRAMID, place_results
+
+WINDOWS, OUTLINE = "windows.csv", "tumour.geojson"
+_GLASS = "No tissue was found, only glass; check that this is the right scan."
+
+
+@dataclass(frozen=True)
+class RegionsJob(NamedSlide):
+    truth: Location | None
+    grid: Grid
+    nuclei: Method
+    threshold: float
+    block_px: int
+    fingerprint: str
+
+    def inside(self) -> Mask:
+        grid = self.grid
+        return read_region(self.roi).holds(*grid.centres) if self.roi else np.ones(grid.shape, bool)
+
+    def row(self, status: Literal["scored", "no_score", "failed"], message: str) -> SlideRegions:
+        mpp = self.slide.mpp and round(math.sqrt(math.prod(self.slide.mpp)), 6)
+        blank = failure(self.name, message)
+        return replace(blank, status=status, mpp=mpp, window_px=self.grid.window_px)
+
+    def failure(self, message: str) -> SlideRegions:
+        return self.row("failed", message)
+
+
+def run_job(job: RegionsJob, folder: Location, pool: Pool) -> SlideRegions:
+    def work(scratch: Location) -> SlideRegions:
+        if max(job.slide.bounds.shape) <= min(PIECE_PX, job.block_px):
+            # Its steps are too short to be worth a task each.
+            task = partial(_find_regions, scratch=scratch)
+            ((made, record),) = pool.run("Finding regions", task, [job])
+        else:
+            made, record = _find_regions(job, scratch, pool)
+        place_results(made, folder, record, (WINDOWS, OUTLINE, REPORT), (WINDOWS, OUTLINE))
+        return SlideRegions(**record["score"])
+
+    return attempt(job, folder, pool, work, job.failure)
+
+
+def _find_regions(
+    job: RegionsJob, scratch: Location, pool: Pool | None = None
+) -> tuple[Location, dict[str, Any]]:
+    """Make a slide's results in a new folder under `scratch`; give it, and their record."""
+    folder, pool = scratch / uuid4().hex[:8], pool or Pool()
+    make_folder(folder)
+    measured = _measure(job, folder, pool)
+    if isinstance(measured, str):
+        row, segmenter = job.row("no_score", measured), None
+        if measured == _GLASS:
+            glass = find_regions(
+                np.zeros((LAYERS, *job.grid.shape), np.int64), job.grid, job.inside()
+            )
+            replace_text(folder / WINDOWS, _window_table(glass, None))
+        replace_text(folder / REPORT, review_page(asdict(row), None))
+    else:
+        row, segmenter = _conclude(job, folder, *measured), measured[1]
+    remove(folder / PYRAMID)
+    return folder, {
+        "fingerprint": job.fingerprint,
+        "score": asdict(row),
+        "slide": job.slide.describe(),
+        "segmentation": segmenter and asdict(segmenter),
+        "versions": versions(),
+    }
+
+
+def _measure(
+    job: RegionsJob, folder: Location, pool: Pool
+) -> tuple[Pyramid, Segmenter, Counted] | str:
+    """The windows' counts, or why there are none."""
+    slide, resampling = job.slide, Resampling((CHUNK_PX, CHUNK_PX))
+    if slide.header.colour != "rgb":
+        return NOT_BRIGHTFIELD[slide.header.colour]
+    if slide.mpp:
+        finest = min(ANALYSIS_MPP, min(slide.mpp) * job.grid.window_px / SMALLEST_WINDOW_PX)
+        resampling = Resampling.for_pixel_size(slide.mpp, finest)
+    pyramid, survey = write_working_pyramid(slide, folder / PYRAMID, pool, resampling)
+    # A field of brown cytoplasm from edge to edge is "tinted", and can be measured all the same.
+    if (fault := lighting_fault(survey)) and fault != "tinted":
+        return NOT_BRIGHTFIELD[fault]
+    tissue = find_tissue(survey)
+    if not tissue.mask.any():
+        return _GLASS
+    histogram = colour_histogram(pyramid, tissue, pool, block_px=job.block_px)
+    bins, whites = np.flatnonzero(histogram), (tissue.white, brightest_colour(survey))
+    if looks_like_h_and_e(colour_of(bins), histogram[bins], [*map(glass_colour, whites)]):
+        return "The tissue is pink, as in H&E; give a section with a DAB marker."
+    segmenter = fit_slide(pyramid, tissue, job.nuclei, pool)
+    counted = count_windows(pyramid, tissue, segmenter, job.grid, pool, block_px=job.block_px)
+    return pyramid, segmenter, counted
+
+
+def _conclude(
+    job: RegionsJob, folder: Location, pyramid: Pyramid, segmenter: Segmenter, counted: Counted
+) -> SlideRegions:
+    grid = job.grid
+    marked = read_truth(job.truth).holds(*grid.centres) if job.truth else None
+    found = find_regions(counted.counts, grid, job.inside())
+    if segmenter.nuclear_dab:
+        found = replace(found, comparison=None)
+    row = summarise(job.row("scored", ""), found, marked, job.threshold, segmenter)
+    replace_text(folder / WINDOWS, _window_table(found, marked))
+    if found.tumour.any():
+        area = shapely.geometry.mapping(outline(found.tumour, grid))
+        properties = TUMOUR_PROPERTIES | {"name": "Dense region (detected)"}
+        feature = {"type": "Feature", "geometry": area, "properties": properties}
+        collection = {"type": "FeatureCollection", "features": [feature]}
+        replace_text(folder / OUTLINE, json.dumps(collection))
+    review = Review(found, marked, pyramid, counted.picture, segmenter.white)
+    replace_text(folder / REPORT, review_page(asdict(row), review))
+    return row
+
+
+def _window_table(found: Regions, marked: Mask | None) -> str:
+    grid, tissue = found.grid, np.isfinite(found.density)
+    y, x = np.indices(grid.shape) * grid.window_px
+    names = np.array(["", "tumour", "normal", "glass"], object)
+    columns = {
+        "x": x,
+        "y": y,
+        "size_px": np.full(grid.shape, grid.window_px),
+        "density": np.nan_to_num(found.density),
+        "region": names[np.select([found.tumour, found.normal, ~tissue], [1, 2, 3])],
+        "marker_od": found.marker.round(4) + 0.0,
+        "compared": found.compared.astype(int),
+    }
+    if marked is not None:
+        columns["marked"] = marked.astype(int)
+    table = pd.DataFrame({name: values[found.inside] for name, values in columns.items()})
+    return str(table.to_csv(index=False))
