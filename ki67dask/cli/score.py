@@ -22,6 +22,14 @@ def score(
         Literal["both", "nuclei", "pixels"],
         Option(case_sensitive=False, help="Count nuclei, measure stained pixels, or both."),
     ] = "both",
+    guideline: Annotated[
+        Literal["net", "breast"] | None,
+        Option(
+            case_sensitive=False,
+            help="Add the WHO grade by Ki67, or the breast Working Group's category.",
+        ),
+    ] = None,
+    hotspot_cells: Annotated[int, Option(metavar="N", help="Nuclei in a hot spot.")] = 2000,
     dab_cutoff: options.DabCutoff = None,
     k: Annotated[int, Option("--k", metavar="N", help="Colour clusters.")] = 6,
     colour_space: Annotated[
@@ -66,6 +74,8 @@ def score(
     settings = ki67dask.Settings(
         method=method,
         model=model,
+        guideline=guideline,
+        hotspot_cells=hotspot_cells,
         dab_cutoff=dab_cutoff,
         k=k,
         colour_space=colour_space,

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Column
 
+from ki67dask.scoring.grades import GUIDELINES, shown
 from ki67dask.workflows.running import Pace, Watcher
 from ki67dask.workflows.store import SlideScore
 
@@ -22,13 +23,23 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", text)
 
 
+def _with_interval(*percents: float | None) -> str:
+    return "{}% ({}–{})".format(*(shown(percent or 0) for percent in percents))
+
+
 def describe(score: SlideScore) -> str:
     parts = []
     if score.ki67_percent is not None and score.positive is not None:
         parts.append(
-            f"Ki67 index {score.ki67_percent:.1f}% ({score.ci_low:.1f}–{score.ci_high:.1f}), "
+            f"Ki67 index {_with_interval(score.ki67_percent, score.ci_low, score.ci_high)}, "
             f"{score.positive:,} of {score.positive + (score.negative or 0):,} nuclei"
         )
+    if score.hotspot_percent is not None:
+        figure = _with_interval(score.hotspot_percent, score.hotspot_ci_low, score.hotspot_ci_high)
+        parts.append(f"hot spot {figure} of {score.hotspot_cells:,}")
+    if score.grade and score.guideline:
+        spans = f" (the interval spans a boundary: {score.grade_spans})" * bool(score.grade_spans)
+        parts.append(f"{GUIDELINES[score.guideline].title}: {score.grade}{spans}")
     if score.pixel_percent is not None:
         parts.append(f"pixel ratio {score.pixel_percent:.1f}%")
     figures = "; ".join(parts) or score.status.replace("_", " ")

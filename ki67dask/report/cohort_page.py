@@ -8,8 +8,8 @@ from typing import Any
 
 from ki67dask.report.html import render, source_of
 from ki67dask.report.page import REPORT, THUMBNAIL
+from ki67dask.scoring.grades import FEWEST_TO_GRADE, GUIDELINES, shown
 
-FEW_NUCLEI = 500  # the fewest that the WHO and the breast Working Group would count
 BIN_POINTS = 5
 
 Row = Mapping[str, Any]
@@ -29,6 +29,9 @@ def cohort_page(slides: Sequence[Row], patients: Sequence[Row], extras: Sequence
         slides=[{**slide, "flags": _flags(slide, usual)} for slide in slides],
         patients=patients,
         extras=extras,
+        spotted=any(slide["hotspot_percent"] is not None for slide in scored),
+        guidelines=[GUIDELINES[g] for g in GUIDELINES if any(s["guideline"] == g for s in scored)],
+        shown=shown,
         statuses=Counter(slide["status"] for slide in slides),
         mixed=len(settings) > 1,
         figure="Ki67 index" if figure == "ki67_percent" else "Pixel ratio",
@@ -47,8 +50,8 @@ def _flags(slide: Row, usual_settings: str) -> list[str]:
     counted = slide["positive"] is not None
     raised = {
         "pixel ratio only": not counted,
-        f"under {FEW_NUCLEI} nuclei": counted
-        and slide["positive"] + slide["negative"] < FEW_NUCLEI,
+        f"under {FEWEST_TO_GRADE} nuclei": counted
+        and slide["positive"] + slide["negative"] < FEWEST_TO_GRADE,
         "other settings": slide["settings_id"] != usual_settings,
     }
     return [flag for flag, holds in raised.items() if holds]

@@ -8,6 +8,9 @@ from ki67dask.files import replace_bytes, replace_text
 from ki67dask.locations import Location
 from ki67dask.report.html import render
 from ki67dask.scoring import nuclei_table
+from ki67dask.scoring.assessment import Assessment
+from ki67dask.scoring.grades import GUIDELINES, shown
+from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.scoring.nuclei_table import DAB_CUTOFFS, Tally
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pyramid import Pyramid
@@ -34,6 +37,7 @@ class Evidence:
     patches: list[PatchGrid] = field(default_factory=list)
     tally: Tally | None = None
     devices: list[str] = field(default_factory=list)
+    assessment: Assessment | None = None
 
 
 def write_report(folder: Location, record: dict[str, Any], evidence: Evidence) -> None:
@@ -49,6 +53,9 @@ def write_report(folder: Location, record: dict[str, Any], evidence: Evidence) -
         evidence=evidence,
         figures=figures,
         enough_cover=ENOUGH_COVER,
+        guideline=GUIDELINES.get(record["settings"]["guideline"]),
+        fewest_nuclei=FEWEST_NUCLEI,
+        shown=shown,
     )
     replace_text(folder / REPORT, page)
     if evidence.pyramid and evidence.tissue:
@@ -77,8 +84,11 @@ def _figures(folder: Location, record: dict[str, Any], evidence: Evidence) -> di
             record["settings"]["dab_cutoff"],
         )
     figures["thumbnail"] = pictures.outlined(
-        pyramid, tissue, evidence.region, figures.get("crops", [])
+        pyramid, tissue, evidence.region, figures.get("crops", []), evidence.assessment
     )
+    if evidence.assessment and (spots := evidence.assessment.whole.hot_spots):
+        counted = folder / nuclei_table.COUNTED
+        figures["hot_spot"] = pictures.hot_spot(pyramid, tissue, spots[0].outline, counted)
     if score["pixel_percent"] is not None:
         figures["recoloured"] = pictures.recoloured(pyramid)
         figures["pie"] = charts.centroid_pie(evidence.clusters)

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from ki67dask.geometry import Box
 from ki67dask.locations import Location
+from ki67dask.scoring.assessment import Assessment
+from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.slides.ome_zarr import level_bounds, open_level
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pyramid import Pyramid
@@ -27,6 +29,7 @@ THUMBNAIL_PX = 192
 CROP_UM = 110
 CROPS = 6
 TISSUE_RGB = (0, 158, 115)
+HOT_SPOT_RGB = (230, 159, 0)
 REGION_RGB = (204, 0, 160)
 
 
@@ -42,7 +45,7 @@ def data_url(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def _encoded(rgb: NDArray[Any], kind: str = "jpeg") -> str:
+def encoded(rgb: NDArray[Any], kind: str = "jpeg") -> str:
     options = [cv2.IMWRITE_JPEG_QUALITY, 88] if kind == "jpeg" else [cv2.IMWRITE_PNG_COMPRESSION, 6]
     return data_url(cv2.imencode(f".{kind}", rgb[..., ::-1], options)[1].tobytes(), kind)
 
@@ -67,8 +70,26 @@ def thumbnail_jpeg(pyramid: Pyramid, tissue: Tissue) -> bytes:
     return cv2.imencode(".jpg", _overview(pyramid, tissue, THUMBNAIL_PX)[0][..., ::-1])[1].tobytes()
 
 
-def outlined(pyramid: Pyramid, tissue: Tissue, region: Region | None, crops: list[Crop]) -> str:
-    """The slide with its tissue and `region` outlined, and the places of the crops numbered."""
+def _rings(area: shapely.Geometry) -> list[NDArray[np.float64]]:
+    return list(map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(area))))
+
+
+def _label(view: NDArray[Any], text: str, at: NDArray[Any], colour: tuple[int, int, int]) -> None:
+    (width, height), _ = cv2.getTextSize(text, 0, 0.75, 2)
+    size = np.array([width + 6, height + 10])
+    x, y = np.clip(at - size / 2, 0, view.shape[1::-1] - size).astype(int).tolist()
+    cv2.rectangle(view, (x, y), (x + width + 6, y + height + 10), colour, cv2.FILLED)
+    cv2.putText(view, text, (x + 3, y + height + 4), 0, 0.75, (0, 0, 0), 2, cv2.LINE_AA)
+
+
+def outlined(
+    pyramid: Pyramid,
+    tissue: Tissue,
+    region: Region | None,
+    crops: list[Crop],
+    assessment: Assessment | None = None,
+) -> str:
+    """The slide with its tissue, `region` and hot spots outlined, and crops and pieces numbered."""
     view, zoom = _overview(pyramid, tissue, OVERVIEW_PX)
     size = view.shape[1::-1]
     from_source = zoom / np.array(pyramid.scale)
@@ -81,8 +102,7 @@ def outlined(pyramid: Pyramid, tissue: Tissue, region: Region | None, crops: lis
     step = CELL_PX * zoom
     draw([(edge + 0.5) * step for edge in edges if len(edge) * step > 8], TISSUE_RGB)
     if region:
-        rings = shapely.get_rings(shapely.get_parts(region.area))
-        draw([shapely.get_coordinates(ring) * from_source for ring in rings], REGION_RGB)
+        draw([ring * from_source for ring in _rings(region.area)], REGION_RGB)
     for number, crop in enumerate(crops, 1):
         x0, y0, x1, y1 = crop.box.x0, crop.box.y0, crop.box.x1, crop.box.y1
         corners = np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)]) * from_source
@@ -90,12 +110,49 @@ def outlined(pyramid: Pyramid, tissue: Tissue, region: Region | None, crops: lis
         x, y = np.minimum(corners[0], np.subtract(size, 26)).astype(int).tolist()
         cv2.rectangle(view, (x, y), (x + 22, y + 26), (0, 0, 0), cv2.FILLED)
         cv2.putText(view, str(number), (x + 4, y + 21), 0, 0.75, (255,) * 3, 2, cv2.LINE_AA)
-    return _encoded(view)
+    if assessment:
+        pieces = [part for part in assessment.parts if part.kind == "piece"]
+        for number, piece in enumerate(pieces if len(pieces) > 1 else [], 1):
+            if piece.figures.count.total >= FEWEST_NUCLEI:
+                corners = shapely.get_coordinates(piece.outline)
+                at = corners[corners.sum(axis=1).argmin()] * from_source
+                _label(view, f"P{number}", at, (170, 230, 210))
+        for rank, spot in enumerate(assessment.whole.hot_spots, 1):
+            draw([ring * from_source for ring in _rings(spot.outline)], HOT_SPOT_RGB)
+            at = shapely.get_coordinates(spot.outline.centroid)[0] * from_source
+            _label(view, f"H{rank}", at, HOT_SPOT_RGB)
+    return encoded(view)
+
+
+def hot_spot(pyramid: Pyramid, tissue: Tissue, outline: shapely.Geometry, counted: Location) -> str:
+    """A hot spot with its outline, and a ring on each of its positive nuclei."""
+    x0, y0, x1, y1 = (np.array(outline.bounds) / np.tile(pyramid.scale, 2)).astype(int).tolist()
+    box = Box(x0, y0, x1, y1).grown(40).clipped(pyramid.bounds)
+    level = min(max(0, int(np.log2(max(box.shape) / OVERVIEW_PX))), pyramid.level_count - 1)
+    box = box.coarser(2**level)
+    corner = box.x0, box.y0
+    rgb = np.minimum(pyramid.read(box, level), np.array(tissue.white, np.uint8))
+    zoom = OVERVIEW_PX / max(box.shape)
+    size = (max(1, round(box.width * zoom)), max(1, round(box.height * zoom)))
+    view = cv2.resize(rgb, size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR)
+
+    def placed(xy: NDArray[np.float64]) -> NDArray[np.int32]:
+        return np.array(((xy / pyramid.scale / 2**level - corner) * zoom).round(), np.int32)
+
+    with counted.open("rb") as file:
+        table = pq.read_table(file, columns=["x", "y"], filters=pc.field("label") == "positive")
+    xy = np.column_stack([table["x"], table["y"]])
+    shapely.prepare(outline)
+    radius = max(2, round(6 / pyramid.mean_mpp / 2**level * zoom))
+    for centre in placed(xy[shapely.intersects_xy(outline, xy)]).tolist():
+        cv2.circle(view, centre, radius, (255, 225, 0), 2 if radius > 5 else 1, cv2.LINE_AA)
+    cv2.polylines(view, list(map(placed, _rings(outline))), True, HOT_SPOT_RGB, 4, cv2.LINE_AA)
+    return encoded(view)
 
 
 def recoloured(pyramid: Pyramid) -> str:
     classes = open_level(class_map_path(pyramid), _overview_level(pyramid)[0], "r")[0]
-    return _encoded(np.array(CLASS_RGB, np.uint8)[classes], "png")
+    return encoded(np.array(CLASS_RGB, np.uint8)[classes], "png")
 
 
 def crops(
@@ -124,7 +181,7 @@ def crops(
         return [
             Crop(
                 box,
-                _encoded(to_eight_bits(reader.read(box), full)),
+                encoded(to_eight_bits(reader.read(box), full)),
                 nuclei(counted, box),
                 nuclei(left_out, box),
             )

@@ -14,7 +14,7 @@ from ki67dask.locations import Location
 from ki67dask.registration.transform import CONFIDENT, Transform
 from ki67dask.report import registration_pictures as pictures
 from ki67dask.report.html import render
-from ki67dask.report.pictures import _encoded
+from ki67dask.report.pictures import encoded
 from ki67dask.report.registration_pictures import Rgb
 
 _MAP_PX = 400  # The maps are smooth, and are enlarged to fit the picture.
@@ -68,7 +68,7 @@ def _slide(
         used = section["number"] == chosen or section.get("registered")  # as fragments of one
         drawn.append(section | place | {"chosen": used})
     size = {"width": width, "height": height, "radius": round(radius, 1)}
-    return size | {"image": _encoded(rgb), "sections": drawn}
+    return size | {"image": encoded(rgb), "sections": drawn}
 
 
 def _figures(views: Views) -> dict[str, Any]:
@@ -77,10 +77,10 @@ def _figures(views: Views) -> dict[str, Any]:
         return {}
     figures = {
         "box": box,
-        "overlay": _encoded(pictures.overlay(fixed, warped)),
-        "checkerboard": _encoded(pictures.checkerboard(fixed, warped)),
+        "overlay": encoded(pictures.overlay(fixed, warped)),
+        "checkerboard": encoded(pictures.checkerboard(fixed, warped)),
         "details": [
-            {"box": place, "images": [*map(_encoded, (*pair, pictures.overlay(*pair)))]}
+            {"box": place, "images": [*map(encoded, (*pair, pictures.overlay(*pair)))]}
             for place, *pair in views.details
         ],
     }
@@ -98,7 +98,7 @@ def _maps(transform: Transform, fixed: Rgb, box: Box) -> dict[str, Any]:
     top = max(1.0, float(np.ceil(most)))
     return {
         "deformation": {
-            "image": _encoded(pictures.tinted(fixed, bend / top, inside, cv2.COLORMAP_SUMMER)),
+            "image": encoded(pictures.tinted(fixed, bend / top, inside, cv2.COLORMAP_SUMMER)),
             "legend": pictures.legend(cv2.COLORMAP_SUMMER),
             "lines": [_svg_points(line) for line in pictures.bent_grid(transform, box)],
             "median": np.median(bend[inside]),
@@ -107,7 +107,7 @@ def _maps(transform: Transform, fixed: Rgb, box: Box) -> dict[str, Any]:
             "unit": "µm" if mpp else "px",
         },
         "confidence": {
-            "image": _encoded(pictures.tinted(fixed, confidence, inside, cv2.COLORMAP_CIVIDIS)),
+            "image": encoded(pictures.tinted(fixed, confidence, inside, cv2.COLORMAP_CIVIDIS)),
             "legend": pictures.legend(cv2.COLORMAP_CIVIDIS),
         },
     }

@@ -4,15 +4,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from ki67dask.scoring.grades import GUIDELINES, stored
 from ki67dask.scoring.index import Count
 from ki67dask.tables import MISSING
 
 COLUMNS = (
     *("patient", "slides", "slides_counted", "mean_ki67_percent"),
     *("positive", "negative", "pooled_ki67_percent", "mean_pixel_percent", "message"),
+    *("highest_hotspot_percent", "highest_grade"),
 )
 # Slides with one of these for a patient are not one person's.
-_NOBODY = {*MISSING, "unknown", "?"}
+NOBODY = {*MISSING, "unknown", "?"}
 
 Row = Mapping[str, Any]
 
@@ -24,7 +26,7 @@ def patient_rows(slides: Iterable[Row]) -> list[dict[str, Any]]:
     """
     groups: dict[str, list[Row]] = {}
     for slide in slides:
-        if slide["patient"].casefold() not in _NOBODY:
+        if slide["patient"].casefold() not in NOBODY:
             groups.setdefault(slide["patient"].casefold(), []).append(slide)
     return [dict.fromkeys(COLUMNS) | _figures(group) for group in groups.values()]
 
@@ -44,14 +46,20 @@ def _figures(slides: Sequence[Row]) -> dict[str, Any]:
     if counts:
         pooled = Count(sum(c.positive for c in counts), sum(c.negative for c in counts))
         row |= {
-            "mean_ki67_percent": round(fmean(100 * c.positive / c.total for c in counts), 3),
+            "mean_ki67_percent": stored(fmean(100 * c.positive / c.total for c in counts)),
             "positive": pooled.positive,
             "negative": pooled.negative,
-            "pooled_ki67_percent": round(100 * pooled.positive / pooled.total, 3),
+            "pooled_ki67_percent": stored(100 * pooled.positive / pooled.total),
         }
     if ratios:
         row["mean_pixel_percent"] = round(fmean(ratios), 3)
+    spots = [s["hotspot_percent"] for s in scored if s.get("hotspot_percent") is not None]
+    row["highest_hotspot_percent"] = max(spots, default=None)
+    if graded := [slide for slide in scored if slide.get("grade")]:
+        names = GUIDELINES[graded[0]["guideline"]].names
+        row["highest_grade"] = max((slide["grade"] for slide in graded), key=names.index)
     notes = {
+        "No grade for {}.": [s for s in results if s.get("guideline") and not s["grade"]],
         "No index for {}.": [slide for slide in slides if slide["positive"] is None],
         "Left out, as the same image as another: {}.": [
             s for s in results if s is not once[s["wanted"]]

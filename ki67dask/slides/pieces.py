@@ -59,29 +59,13 @@ def tissue_pieces(tissue: Tissue, pyramid: Pyramid) -> list[TissuePiece]:
 
 def _cores(whole: Mask, tissue: Mask, cell_um: float) -> Iterator[tuple[tuple[int, int], Mask]]:
     """`whole` cut into its cores if it is mostly discs, else as it is; each with its corner."""
-    solid = _without_lumens(tissue)
-    depth = cv2.distanceTransform(solid.view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
-    radius = float(depth.max())
-    middles, count = ndimage.label(depth > 0.6 * radius)
-    if count < 2 or not CORE_RADIUS_UM[0] <= radius * cell_um <= CORE_RADIUS_UM[1]:
+    # A hole may be a lumen in a core, or the gap between cores, which on small ones is as round.
+    for solid in (_without_lumens(tissue), tissue):
+        if (seeds := _core_middles(solid, cell_um)) is not None:
+            break
+    else:
         yield (0, 0), whole
         return
-    discs, seeds = np.zeros(whole.shape, np.uint8), np.zeros(whole.shape, np.int32)
-    peaks = ndimage.maximum_position(depth, middles, range(1, count + 1))
-    count = 0
-    for row, column in sorted(peaks, key=lambda peak: -depth[peak]):
-        if not discs[row, column]:
-            count, size = count + 1, float(depth[row, column])
-            cv2.circle(discs, (int(column), int(row)), math.ceil(1.15 * size), 1, cv2.FILLED)
-            cv2.circle(seeds, (int(column), int(row)), int(0.8 * size), count, cv2.FILLED)
-    if count < 2 or discs[solid].mean() < 0.8:
-        yield (0, 0), whole
-        return
-    # A torn core has no deep middle, and must not be shared out among its neighbours.
-    rest, _ = ndimage.label(solid & (discs == 0))
-    for label in np.flatnonzero(np.bincount(rest.ravel())[1:] > 0.5 * radius**2) + 1:
-        count += 1
-        seeds[rest == label] = count
     nearest = ndimage.distance_transform_edt(
         seeds == 0, return_distances=False, return_indices=True
     )
@@ -89,6 +73,33 @@ def _cores(whole: Mask, tissue: Mask, cell_um: float) -> Iterator[tuple[tuple[in
     for label, at in enumerate(ndimage.find_objects(cores), 1):
         if at:
             yield (at[1].start, at[0].start), cores[at] == label
+
+
+def _core_middles(solid: Mask, cell_um: float) -> NDArray[np.int32] | None:
+    """A label in each core, if discs of like size explain both the area and the outer edge."""
+    depth = cv2.distanceTransform(solid.view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+    radius = float(depth.max())
+    middles, count = ndimage.label(depth > 0.6 * radius)
+    if count < 2 or not CORE_RADIUS_UM[0] <= radius * cell_um <= CORE_RADIUS_UM[1]:
+        return None
+    discs, seeds = np.zeros(solid.shape, np.uint8), np.zeros(solid.shape, np.int32)
+    peaks = ndimage.maximum_position(depth, middles, range(1, count + 1))
+    count = 0
+    for row, column in sorted(peaks, key=lambda peak: -depth[peak]):
+        if not discs[row, column]:
+            count, size = count + 1, float(depth[row, column])
+            cv2.circle(discs, (int(column), int(row)), math.ceil(1.15 * size), 1, cv2.FILLED)
+            cv2.circle(seeds, (int(column), int(row)), int(0.8 * size), count, cv2.FILLED)
+    edges, _ = cv2.findContours(solid.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
+    x, y = np.concatenate(edges)[:, 0].T
+    if count < 2 or min(discs[solid].mean(), discs[y, x].mean()) < 0.78:
+        return None
+    # A torn core has no deep middle, and must not be shared out among its neighbours.
+    rest, _ = ndimage.label(solid & (discs == 0))
+    for label in np.flatnonzero(np.bincount(rest.ravel())[1:] > 0.5 * radius**2) + 1:
+        count += 1
+        seeds[rest == label] = count
+    return seeds
 
 
 def _without_lumens(tissue: Mask) -> Mask:

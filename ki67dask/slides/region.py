@@ -20,6 +20,7 @@ from ki67dask.locations import Location
 MAX_VERTICES = 2_000_000
 MAX_BYTES = 200 * 10**6
 MALFORMED = (ValueError, LookupError, AttributeError, TypeError, shapely.errors.ShapelyError)
+OUR_CLASS = "ki67dask"  # starts the class of each annotation that we write
 _EVERYWHERE = shapely.box(-1e8, -1e8, 1e8, 1e8)
 
 
@@ -28,10 +29,13 @@ class Region:
     area: shapely.Geometry
     sha256: str
     classes: tuple[str, ...]  # of the annotations that it takes in
+    # Those annotations' areas by name, or else by class, less what is ignored.
+    named: tuple[tuple[str, shapely.Geometry], ...] = ()
 
     def in_pixels_of(self, scale: tuple[float, float]) -> Region:
-        """For an image whose pixels are (x, y) `scale` times as large."""
-        return replace(self, area=shapely.transform(self.area, lambda points: points / scale))
+        """For an image whose pixels are (x, y) `scale` times as large; without `named`."""
+        area = shapely.transform(self.area, lambda points: points / scale)
+        return replace(self, area=area, named=())
 
     def holds(self, x: NDArray[np.floating], y: NDArray[np.floating]) -> NDArray[np.bool_]:
         shapely.prepare(self.area)
@@ -107,10 +111,17 @@ def read_region(path: Location) -> Region:
 def region_of(features: list[dict[str, Any]], sha256: str, path: Location) -> Region:
     """As `read_region`, for features that are parsed already. `path` names them in errors."""
     kept, ignored, classes = [], [], set()
+    named: dict[str, list[shapely.Geometry]] = {}
     try:
         for feature in features:
             if is_detection(feature) or not feature["geometry"]:
                 continue
+            if class_of(feature).startswith(f"{OUR_CLASS} "):
+                raise UsageError(
+                    f"{path} holds results of ki67dask (classed '{class_of(feature)}'), which are "
+                    "not a region to count in. In QuPath, give those that you want counted "
+                    "another class, such as Tumor, delete the rest, and export it again."
+                )
             areas = [
                 part for part in shapely.get_parts(valid_shape(feature["geometry"])) if part.area
             ]
@@ -119,6 +130,9 @@ def region_of(features: list[dict[str, Any]], sha256: str, path: Location) -> Re
             elif areas:
                 kept += areas
                 classes.add(class_of(feature) or "unclassified")
+                name = str((feature.get("properties") or {}).get("name") or "").strip()
+                if name := name or class_of(feature):
+                    named.setdefault(name, []).extend(areas)
     except MALFORMED as error:
         raise not_geojson(path) from error
     if not kept and not ignored:
@@ -127,9 +141,12 @@ def region_of(features: list[dict[str, Any]], sha256: str, path: Location) -> Re
             "the polygon, brush or rectangle tool, and export it again."
         )
     area = shapely.union_all(kept) if kept else _EVERYWHERE
+    parts = {name: shapely.union_all(areas) for name, areas in named.items()}
     if ignored:
-        area = area.difference(shapely.union_all(ignored))
-    return Region(area, sha256, tuple(sorted(classes)))
+        holes = shapely.union_all(ignored)
+        area = area.difference(holes)
+        parts = {name: part.difference(holes) for name, part in parts.items()}
+    return Region(area, sha256, tuple(sorted(classes)), tuple(parts.items()))
 
 
 def not_geojson(path: Location) -> UsageError:

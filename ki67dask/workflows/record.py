@@ -37,8 +37,9 @@ def hash_of(*facts: Any) -> str:
 def settings_id(settings: Settings, model: Model) -> str:
     """Slides' figures can be compared and pooled if they have the same one."""
     method = settings.method, settings.dab_cutoff, settings.k, settings.colour_space
+    grading = settings.guideline, settings.hotspot_cells
     # The letter keeps a spreadsheet from reading it as a number.
-    return "s" + hash_of(method, model.sha256, versions()["ki67dask"])[:7]
+    return "s" + hash_of(method, grading, model.sha256, versions()["ki67dask"])[:7]
 
 
 def fingerprint(slide: Slide, region: Region | None, settings: Settings, model: Model) -> str:

@@ -13,6 +13,7 @@ from ki67dask.nuclei.graph import COARSEST_MPP, Detector
 from ki67dask.nuclei.levels import judge_levels
 from ki67dask.nuclei.model_file import Model
 from ki67dask.report.page import Evidence
+from ki67dask.scoring.grades import FEWEST_TO_GRADE
 from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.scoring.nuclei_table import write_nuclei
 from ki67dask.slides.glass import brightest_colour, lighting_fault
@@ -24,6 +25,7 @@ from ki67dask.stains.absorbance import StainClass, looks_like_h_and_e
 from ki67dask.stains.colours import colour_of
 from ki67dask.stains.graph import colour_histogram, map_classes
 from ki67dask.stains.palette import elbow, fit_palette
+from ki67dask.workflows.assessing import assess_slide, write_parts
 from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.store import PATCHES, PYRAMID, SlideScore
 
@@ -94,6 +96,10 @@ def examine(
         nuclei = detector.detect(pyramid, tissue, levels, pool, block_px=block_px)
         found.tally = write_nuclei(nuclei, folder, region=region, dab_cutoff=settings.dab_cutoff)
         found.devices = sorted(detector.devices_used)
+        if found.tally.count.total >= FEWEST_NUCLEI:
+            assess = partial(assess_slide, folder, settings)
+            (found.assessment,) = pool.run("Finding hot spots", assess, [found])
+            write_parts(folder, found)
     return found, ""
 
 
@@ -111,19 +117,18 @@ def summarise(blank: SlideScore, found: Evidence, refusal: str, settings: Settin
                 f"{FEWEST_NUCLEI}; check the tissue and the pixel size."
             )
             return replace(blank, status="no_score", message=message)
-        low, high = count.interval
-        score = replace(
-            score,
-            positive=count.positive,
-            negative=count.negative,
-            ki67_percent=_rounded(100 * count.positive / count.total),
-            ci_low=_rounded(low),
-            ci_high=_rounded(high),
-        )
+        assert found.assessment
+        score = replace(score, **found.assessment.whole.columns(), guideline=settings.guideline)
+        if settings.guideline and not score.grade:
+            message = (
+                f"A grade needs {FEWEST_TO_GRADE} nuclei, and there are {count.total} {where}."
+            )
+            score = replace(score, message=f"{message} {score.message}".strip())
     elif settings.method != "pixels":
         message = (
             f"Pixels of {blank.mpp:.3g} µm are too coarse to count nuclei (the limit is "
-            f"{COARSEST_MPP} µm), so there is only the pixel ratio."
+            f"{COARSEST_MPP} µm), so there is only the pixel ratio"
+            + (", which gives no grade." if settings.guideline else ".")
         )
         score = replace(score, message=f"{message} {score.message}".strip())
     if found.patches:
@@ -135,6 +140,7 @@ def summarise(blank: SlideScore, found: Evidence, refusal: str, settings: Settin
                 brown_of_tissue_percent=_rounded(100 * positive / tissue),
             )
         message = f"Too few pixels {where} are stained blue or brown for a pixel ratio."
+        message = f"{score.message} {message}".strip() if found.tally else message
         return replace(score, message=message, status="scored" if found.tally else "no_score")
     return score
 

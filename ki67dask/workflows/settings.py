@@ -13,6 +13,7 @@ CHOICES = {
     "device": ("auto", "cpu", "gpu"),
     "precision": ("auto", "float32"),
 }
+_OF_NUCLEI = ("model", "dab_cutoff", "guideline", "hotspot_cells")
 CLASS_NAMES = ("background", "negative", "positive")
 
 
@@ -33,6 +34,8 @@ class Settings:
     device : Where the network runs. "auto" takes GPU workers if there are any.
     precision : "auto" is half precision where that is fast.
     keep_pyramids : Keep each slide's working pyramid, which is otherwise removed as it finishes.
+    guideline : "net" gives the WHO grade by Ki67, and "breast" the Working Group's category.
+    hotspot_cells : The nuclei in a hot spot.
     """
 
     method: Literal["both", "nuclei", "pixels"] = "both"
@@ -47,10 +50,18 @@ class Settings:
     device: Literal["auto", "cpu", "gpu"] = "auto"
     precision: Literal["auto", "float32"] = "auto"
     keep_pyramids: bool = False
+    guideline: Literal["net", "breast"] | None = None
+    hotspot_cells: int = 2000
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
             _require(getattr(self, name) in choices, name, f"one of {', '.join(choices)}")
+        _require(self.guideline in (None, "net", "breast"), "guideline", "net or breast")
+        _require(
+            isinstance(self.hotspot_cells, int) and 500 <= self.hotspot_cells <= 10_000,
+            "hotspot_cells",
+            "a whole number from 500 to 10000",
+        )
         _require(2 <= self.k <= 32, "k", "from 2 to 32")
         _require(1 <= self.block_px <= 16_384, "block_px", "from 1 to 16384")
         _require(
@@ -68,9 +79,10 @@ class Settings:
             "assign",
             f"a cluster from 1 to {self.k}, with one of {', '.join(CLASS_NAMES)}",
         )
-        unused = {"nuclei": ("assign", "elbow"), "pixels": ("model", "dab_cutoff"), "both": ()}
+        unused = {"nuclei": ("assign", "elbow"), "pixels": _OF_NUCLEI, "both": ()}
         for name in unused[self.method]:
-            _require(not getattr(self, name), name, f"left out with --method {self.method}")
+            unset = (getattr(self, name) or None) in (None, getattr(Settings, name, None))
+            _require(unset, name, f"left out with --method {self.method}")
 
     @property
     def may_use_gpu(self) -> bool:

@@ -1,0 +1,202 @@
+"""A slide's figures from its nuclei: for the whole, and for each piece and named region."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import shapely
+from numpy.typing import NDArray
+
+from ki67dask.scoring.grades import FEWEST_TO_GRADE, GUIDELINES, Grade, stored
+from ki67dask.scoring.hot_spots import Spot, find_spots
+from ki67dask.scoring.index import FEWEST_NUCLEI, Count
+from ki67dask.slides.pieces import TissuePiece
+
+HOT_SPOTS = 5
+FIGURE_COLUMNS = (
+    *("positive", "negative", "ki67_percent", "ci_low", "ci_high"),
+    *("hotspot_percent", "hotspot_positive", "hotspot_cells", "hotspot_ci_low", "hotspot_ci_high"),
+    *("grade", "grade_spans"),
+)
+
+
+@dataclass(frozen=True)
+class Rules:
+    mpp: tuple[float, float]  # of the source
+    hotspot_cells: int
+    guideline: str | None
+
+
+@dataclass(frozen=True)
+class HotSpot:
+    count: Count
+    outline: shapely.Geometry  # in the source's pixels
+    pieces: tuple[int, ...]  # that its nuclei are on
+
+
+@dataclass(frozen=True)
+class Figures:
+    count: Count
+    hot_spots: tuple[HotSpot, ...]  # best first
+    grade: Grade | None
+
+    def columns(self) -> dict[str, Any]:
+        """Under the names that the tables give them."""
+        row: dict[str, Any] = dict.fromkeys(FIGURE_COLUMNS)
+        row |= {"positive": self.count.positive, "negative": self.count.negative}
+        if self.count.total >= FEWEST_NUCLEI:
+            row |= zip(("ki67_percent", "ci_low", "ci_high"), _percents(self.count), strict=True)
+        if self.hot_spots:
+            best = self.hot_spots[0].count
+            names = "hotspot_percent", "hotspot_ci_low", "hotspot_ci_high"
+            row |= zip(names, _percents(best), strict=True)
+            row |= {"hotspot_positive": best.positive, "hotspot_cells": best.total}
+        if self.grade:
+            row |= {"grade": self.grade.name, "grade_spans": self.grade.spans}
+        return row
+
+
+def _percents(count: Count) -> list[float]:
+    return [stored(value) for value in (100 * count.positive / count.total, *count.interval)]
+
+
+@dataclass(frozen=True)
+class Part:
+    kind: str  # "piece" or "region"
+    name: str
+    outline: shapely.Geometry
+    area_mm2: float
+    figures: Figures
+
+
+@dataclass(frozen=True)
+class Assessment:
+    whole: Figures
+    parts: tuple[Part, ...]
+    with_apart: Figures  # what `whole` would be with the pieces that were set apart
+
+    @property
+    def grade_depends_on_apart(self) -> bool:
+        one, other = self.whole.grade, self.with_apart.grade
+        return bool(one and other and one.name != other.name)
+
+
+def assess(
+    table: pa.Table,
+    pieces: Sequence[TissuePiece],
+    regions: Mapping[str, shapely.Geometry],
+    rules: Rules,
+    *,
+    apart: Collection[int] = (),
+) -> Assessment:
+    """Score the nuclei in `table` (x, y, label), whose order does not matter.
+
+    The pieces whose numbers are in `apart` get their own figures, and count in no others.
+    """
+    nuclei = _Nuclei.of(table, pieces)
+    outlines = {piece.number: piece.outline for piece in pieces}
+    everything, in_pieces = _measure(nuclei, outlines, rules, HOT_SPOTS)
+    parts = []
+    for piece in pieces:
+        if piece.number in in_pieces:
+            figures = in_pieces[piece.number]
+        else:
+            near = nuclei.level_with(piece.outline)
+            figures = _measure(near.where(near.piece == piece.number), outlines, rules, 1)[0]
+        parts.append(Part("piece", f"Piece {piece.number}", piece.outline, piece.area_mm2, figures))
+    whole = everything
+    if apart:
+        nuclei = nuclei.where(~np.isin(nuclei.piece, list(apart)))
+        whole = _measure(nuclei, outlines, rules, HOT_SPOTS)[0]
+    for name, outline in regions.items():
+        near = nuclei.level_with(outline)
+        figures = _measure(near.where(near.inside(outline)), outlines, rules, 1)[0]
+        area_mm2 = outline.area * rules.mpp[0] * rules.mpp[1] / 1e6
+        parts.append(Part("region", name, outline, area_mm2, figures))
+    return Assessment(whole, tuple(parts), everything)
+
+
+@dataclass(frozen=True)
+class _Nuclei:
+    """From the top of the slide down."""
+
+    x: NDArray[np.float64]
+    y: NDArray[np.float64]
+    positive: NDArray[np.bool_]
+    piece: NDArray[np.int32]
+
+    @classmethod
+    def of(cls, table: pa.Table, pieces: Sequence[TissuePiece]) -> _Nuclei:
+        x, y = table["x"].to_numpy(), table["y"].to_numpy()
+        positive = pc.equal(table["label"], "positive").to_numpy()
+        nuclei = cls(x, y, positive, np.zeros(len(x), np.int32)).where(np.lexsort((positive, x, y)))
+        for piece in pieces:
+            near = nuclei.level_with(piece.outline)
+            near.piece[near.inside(piece.outline)] = piece.number
+        return nuclei
+
+    def where(self, rows: NDArray[np.bool_] | NDArray[np.intp] | slice) -> _Nuclei:
+        return _Nuclei(self.x[rows], self.y[rows], self.positive[rows], self.piece[rows])
+
+    def level_with(self, outline: shapely.Geometry) -> _Nuclei:
+        """A view of those from its top to its foot."""
+        _, top, _, foot = outline.bounds
+        return self.where(slice(self.y.searchsorted(top), self.y.searchsorted(foot, "right")))
+
+    def inside(self, outline: shapely.Geometry) -> NDArray[np.bool_]:
+        left, _, right, _ = outline.bounds
+        shapely.prepare(outline)
+        inside: NDArray[np.bool_] = (self.x >= left) & (self.x <= right)
+        rows = np.flatnonzero(inside)
+        inside[rows] = shapely.intersects_xy(outline, self.x[rows], self.y[rows])
+        return inside
+
+    @property
+    def count(self) -> Count:
+        positive = int(np.count_nonzero(self.positive))
+        return Count(positive, len(self.x) - positive)
+
+
+def _measure(
+    nuclei: _Nuclei, outlines: Mapping[int, shapely.Geometry], rules: Rules, top: int
+) -> tuple[Figures, dict[int, Figures]]:
+    """Their figures, and those of each piece that was searched for hot spots on the way."""
+
+    def hot_spot(members: _Nuclei, piece: int = 0) -> HotSpot:
+        hull = shapely.linestrings(members.x, members.y).convex_hull
+        # The margin keeps the outermost nuclei inside once coordinates are rounded.
+        outline = hull.buffer(0.02, join_style="mitre")
+        return HotSpot(
+            members.count,
+            outline.intersection(outlines[piece]) if piece else outline,
+            tuple(number for number in np.unique(members.piece).tolist() if number),
+        )
+
+    def figures(count: Count, hot_spots: list[HotSpot]) -> Figures:
+        grade = None
+        if rules.guideline and hot_spots:
+            guideline = GUIDELINES[rules.guideline]
+            grade = guideline.grade(hot_spots[0].count if guideline.by_hot_spot else count)
+        return Figures(count, tuple(hot_spots), grade)
+
+    def described(spot: Spot) -> HotSpot:
+        return hot_spot(nuclei.where(spot.members), spot.piece)
+
+    count = nuclei.count
+    if count.total <= rules.hotspot_cells:
+        return figures(count, [hot_spot(nuclei)] if count.total >= FEWEST_TO_GRADE else []), {}
+    xy = np.column_stack([nuclei.x * rules.mpp[0], nuclei.y * rules.mpp[1]])
+    spots, in_pieces = find_spots(
+        xy, nuclei.positive, nuclei.piece, cells=rules.hotspot_cells, top=top
+    )
+    totals = np.bincount(nuclei.piece)
+    positives = np.bincount(nuclei.piece[nuclei.positive], minlength=len(totals))
+    return figures(count, list(map(described, spots))), {
+        n: figures(Count(int(positives[n]), int(totals[n] - positives[n])), [described(spot)])
+        for n, spot in in_pieces.items()
+    }

@@ -1,0 +1,92 @@
+"""Write scored slides' nuclei and annotations for QuPath."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from uuid import uuid4
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ki67dask.errors import Ki67Error, UsageError
+from ki67dask.files import make_writable_folder, move, remove, sole_writer, staged
+from ki67dask.locations import AnyPath, Location, locate
+from ki67dask.report.qupath import collection
+from ki67dask.scoring.nuclei_table import COUNTED
+from ki67dask.workflows.store import ANNOTATIONS, EXPORT, RECORD, ResultStore, read_stamped
+
+
+def export(results: AnyPath, slides: str | Sequence[str] = ()) -> pd.DataFrame:
+    """Write `ki67dask-qupath.geojson` into the folder of each slide, or of those named.
+
+    Parameters
+    ----------
+    results : The output folder of `score`.
+    slides : Names, as in scores.csv.
+
+    Returns
+    -------
+    For each `slide` its `status` ("exported", "skipped" if it has no count of nuclei, or
+    "failed"), the `path` written, how many `nuclei` and `annotations` that holds, and a `message`.
+    """
+    out, names = locate(results), [slides] if isinstance(slides, str) else list(slides)
+    _chosen(ResultStore(out), names)
+    make_writable_folder(out)
+    rows = []
+    row: dict[str, object]
+    with sole_writer(out):
+        store = ResultStore(out)
+        for name, counted in _chosen(store, names).items():
+            row = {"status": "skipped", "message": "It has no count of nuclei; see scores.csv."}
+            try:
+                row = _export_slide(store.folder(name)) if counted else row
+            except (OSError, Ki67Error, pa.ArrowException) as error:
+                row = {"status": "failed", "message": f"It was not exported ({error})."}
+            rows.append({"slide": name} | row)
+    columns = ["slide", "status", "path", "nuclei", "annotations", "message"]
+    return pd.DataFrame(rows, columns=columns).astype({"nuclei": "Int64", "annotations": "Int64"})
+
+
+def _chosen(store: ResultStore, names: list[str]) -> dict[str, bool]:
+    """Each slide to export, and whether it has a current count of nuclei."""
+    counted = {row["slide"]: row.get("ki67_percent") is not None for row in store.rows()}
+    if not counted:
+        raise UsageError(f"{store.out} holds no results; give the --out folder of `score`.")
+    if unknown := [name for name in names if name not in counted]:
+        raise UsageError(
+            f"{store.out} has no slide named {', '.join(map(repr, unknown))}; use the names in "
+            f"its scores.csv, such as {next(iter(counted))!r}."
+        )
+    return {name: counted[name] for name in names or counted}
+
+
+def _export_slide(folder: Location) -> dict[str, object]:
+    record = read_stamped(folder / RECORD)
+    if not record or not (folder / COUNTED).exists():
+        raise Ki67Error(f"files are missing from {folder}; score the slide again")
+    features, message = [], "It was scored by release 0.1.0; score it again for its hot spots."
+    if ANNOTATIONS in record["files"]:
+        if not (annotations := read_stamped(folder / ANNOTATIONS)):
+            raise Ki67Error(f"{folder / ANNOTATIONS} is not ours; move it away, and score again")
+        features, message = annotations["features"], ""
+    partial = folder / f".{EXPORT}.{uuid4().hex[:12]}.partial"
+    try:
+        with (
+            (folder / COUNTED).open("rb") as source,
+            staged(partial) as local,
+            local.open("w", encoding="utf-8") as file,
+        ):
+            nuclei = pq.ParquetFile(source)
+            file.writelines(collection(features, nuclei.iter_batches()))
+        remove(folder / EXPORT)
+        move(partial, folder / EXPORT)
+    finally:
+        with suppress(OSError):
+            remove(partial)
+    return {
+        "status": "exported",
+        "path": str(folder / EXPORT),
+        "nuclei": nuclei.metadata.num_rows,
+        "annotations": len(features),
+        "message": message,
+    }
