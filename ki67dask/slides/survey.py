@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
 
 import cv2
 import numpy as np
@@ -17,6 +19,14 @@ _GRAIN_PX = 4  # averaging over this takes out sensor noise, and keeps nuclei
 TEXTURED = 0.035  # a range of optical density that noise on bare glass stays below
 
 
+class Whitened(IntEnum):
+    """What most of a cell was, before it was turned to white."""
+
+    KEPT = 0
+    DARK = 1
+    PURE_BLACK = 2
+
+
 @dataclass
 class Survey:
     """What one pass over the pixels tells of a box. Sums are integers, so order does not matter."""
@@ -25,6 +35,8 @@ class Survey:
     mean: NDArray[np.uint8] = field(init=False)  # (y, x, 3), for each cell
     textured: NDArray[np.bool_] = field(init=False)
     brightest: NDArray[np.uint8] = field(init=False)  # the grey level of its brightest grain
+    clearest: NDArray[np.uint8] = field(init=False)  # (y, x, 3): the most of each channel
+    whitened: NDArray[np.uint8] = field(init=False)  # a `Whitened`
     # For each grey level: how many grains have it, and their summed red, green and blue.
     greys: NDArray[np.int64] = field(init=False)
     dim: int = 0  # counts of grains
@@ -36,12 +48,15 @@ class Survey:
         self.mean = np.full((*shape, 3), 255, np.uint8)
         self.textured = np.zeros(shape, bool)
         self.brightest = np.full(shape, 255, np.uint8)
+        self.clearest = self.mean.copy()
+        self.whitened = np.zeros(shape, np.uint8)
         self.greys = np.zeros((4, 256), np.int64)
 
     def add(self, other: Survey) -> None:
         at = other.box.coarser(CELL_PX).within(self.box.coarser(CELL_PX))
         self.mean[at], self.textured[at] = other.mean, other.textured
-        self.brightest[at] = other.brightest
+        self.brightest[at], self.clearest[at] = other.brightest, other.clearest
+        self.whitened[at] = other.whitened
         self.greys += other.greys
         self.dim += other.dim
         self.lit += other.lit
@@ -71,6 +86,7 @@ def survey_chunk(rgb: NDArray[np.uint8], box: Box) -> Survey:
     square = np.ones((step, step), np.uint8)
     darkest = cv2.erode(grey, square, anchor=(0, 0))[::step, ::step]
     survey.brightest[:] = cv2.dilate(grey, square, anchor=(0, 0))[::step, ::step]
+    survey.clearest[:] = cv2.dilate(grains, square, anchor=(0, 0))[::step, ::step]
     survey.textured[:] = survey.brightest > darkest * 10**TEXTURED
     for row, weights in enumerate((None, red[scanned], green[scanned], blue[scanned])):
         survey.greys[row] = np.bincount(grey[scanned], weights, 256)
@@ -78,3 +94,22 @@ def survey_chunk(rgb: NDArray[np.uint8], box: Box) -> Survey:
     survey.lit = int(np.count_nonzero((grey > 120) & scanned))
     survey.coloured = int(np.count_nonzero(most - least > 4))
     return survey
+
+
+def survey_whitened(rgb: NDArray[np.uint8], black: NDArray[np.bool_], box: Box) -> Survey:
+    """Turn `black` to white in `rgb`, and survey what is left."""
+    as_scanned = survey_chunk(rgb, box)
+    rgb[black] = 255
+    survey = survey_chunk(rgb, box)
+    # The lighting is judged as scanned, since a dark field's background is black.
+    survey.dim, survey.lit = as_scanned.dim, as_scanned.lit
+    kind = np.where(as_scanned.mean.max(axis=2) <= BLACK, Whitened.PURE_BLACK, Whitened.DARK)
+    survey.whitened[:] = kind * (cell_means(black.view(np.uint8) * np.uint8(255)) > 127)
+    return survey
+
+
+def cell_means(image: NDArray[Any], side_px: int = CELL_PX) -> NDArray[Any]:
+    """The mean of each square of a (y, x) image, which is 0 past its far edges."""
+    height, width = image.shape
+    padded = cv2.copyMakeBorder(image, 0, -height % side_px, 0, -width % side_px, 0)
+    return cv2.resize(padded, None, None, 1 / side_px, 1 / side_px, cv2.INTER_AREA)

@@ -22,7 +22,7 @@ from ki67dask.slides.header import Pixels
 from ki67dask.slides.ome_zarr import CHUNK_PX
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pyramid import Pyramid
-from ki67dask.slides.survey import Survey, survey_chunk
+from ki67dask.slides.survey import Survey, survey_chunk, survey_whitened
 from ki67dask.slides.unscanned import unscanned
 
 ANALYSIS_MPP = 0.5
@@ -164,12 +164,10 @@ def _read_slide(
             for chunk in resampling.to_working(piece).tiles(CHUNK_PX):
                 source = resampling.to_source(chunk).clipped(piece)
                 rgb = _working_pixels(pixels[source.within(piece)], chunk, full)
-                part = survey_chunk(rgb, chunk)
-                if (black := unscanned(rgb)) is not None:
-                    rgb[black] = 255
-                    # The lighting is judged as scanned, since a dark field's background is black.
-                    part, as_scanned = survey_chunk(rgb, chunk), part
-                    part.dim, part.lit = as_scanned.dim, as_scanned.lit
+                if (black := unscanned(rgb)) is None:
+                    part = survey_chunk(rgb, chunk)
+                else:
+                    part = survey_whitened(rgb, black, chunk)
                 survey.add(part)
                 if not part.bare:
                     array[:, *chunk.slices] = np.stack(cv2.split(rgb))

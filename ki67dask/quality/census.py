@@ -1,0 +1,41 @@
+"""Positive and negative cells, summed in small squares."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+NUCLEUS_UM2 = 50.0  # stained pixels stand for cells at this rate
+
+
+@dataclass(frozen=True)
+class Census:
+    counts: NDArray[np.floating]  # (2, rows, columns): negative, positive
+    square_px: tuple[float, float]  # width and height, in the source's pixels
+
+    def add(self, nuclei: NDArray[np.void]) -> None:
+        rows, columns = (
+            (nuclei[axis] // side).astype(int).clip(0, size - 1)
+            for axis, side, size in zip(
+                "yx", self.square_px[::-1], self.counts.shape[1:], strict=True
+            )
+        )
+        np.add.at(self.counts, (nuclei["positive"].astype(int), rows, columns), 1)
+
+    def inside(self, area: shapely.Geometry) -> NDArray[np.floating]:
+        """The (2, n) counts of the squares whose middles are in `area`."""
+        x0, y0, x1, y1 = (np.array(area.bounds) // (2 * self.square_px)).astype(int).clip(0)
+        counts = self.counts[:, y0 : y1 + 1, x0 : x1 + 1]
+        rows, columns = np.nonzero(counts.any(axis=0))
+        x, y = (x0 + columns + 0.5) * self.square_px[0], (y0 + rows + 0.5) * self.square_px[1]
+        shapely.prepare(area)
+        return np.asarray(counts[:, rows, columns][:, shapely.intersects_xy(area, x, y)])
+
+    def coarser(self, factor: int) -> Census:
+        counts = self.counts
+        for axis in (1, 2):
+            counts = np.add.reduceat(counts, np.arange(0, counts.shape[axis], factor), axis)
+        return Census(counts, (factor * self.square_px[0], factor * self.square_px[1]))

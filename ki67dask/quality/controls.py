@@ -1,0 +1,123 @@
+"""An on-slide control: tissue that lies apart from the rest, with a far higher index."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
+
+from ki67dask.quality.census import Census
+from ki67dask.slides.pieces import TissuePiece
+
+FEWEST_CELLS = 100  # in a piece that is compared
+MOST_PIECES = 4  # in a control; a group of more is part of a microarray
+LEAST_INDEX, LEAST_LEAD, LEAST_ODDS = 0.2, 0.15, 4.0
+# The gap is at least this share of the larger side's width, within these bounds.
+GAP_SHARE, GAP_UM = 0.15, (100.0, 1500.0)
+FAR_UM = 2000.0
+LARGEST = 6.0  # times the rest's area; a larger piece is a control only if it has follicles
+_FOLLICLE_UM = 200.0
+
+
+@dataclass(frozen=True)
+class Control:
+    pieces: tuple[int, ...]  # their numbers
+    area: shapely.Geometry  # in the source's pixels
+    area_mm2: float
+    larger: bool  # than the rest of the tissue
+    left_out: bool  # False if it is so much larger that it is more likely the specimen
+
+
+def find_control(pieces: Sequence[TissuePiece], census: Census, *, mpp: float) -> Control | None:
+    """`mpp` is that of the source, in whose pixels the outlines and the census are."""
+    if len(pieces) < 2:
+        return None
+    half = max(census.square_px) / 2
+    hulls = [piece.outline.simplify(half / 2) for piece in pieces]
+    counts = np.array([census.inside(hull.buffer(half, 2)).sum(axis=1) for hull in hulls])
+    cellular = np.flatnonzero(counts.sum(axis=1) >= FEWEST_CELLS)
+    if len(cellular) < 2:
+        return None
+    counts, shapes = counts[cellular], np.array(hulls)[cellular]
+    sizes = np.array([pieces[index].area_mm2 for index in cellular.tolist()])
+    # Cutting a link of the shortest tree that joins the pieces parts them into two groups.
+    links = minimum_spanning_tree(shapely.distance(shapes[:, None], shapes) * mpp + 1).toarray()
+    for flat in np.argsort(-links, axis=None, kind="stable")[: min(MOST_PIECES, len(sizes) - 1)]:
+        others = links.copy()
+        gap, others.flat[flat] = links.flat[flat], 0
+        side = connected_components(others, directed=False)[1] == 0
+        for hot in (side, ~side):
+            if hot.sum() > MOST_PIECES or not _far_higher(counts[hot], counts[~hot]):
+                continue
+            if not _apart(gap, others.max(), shapes, sizes, hot):
+                continue
+            chosen = _with_crumbs(pieces, hulls, cellular[hot], cellular[~hot], gap / mpp / 2)
+            area = shapely.union_all([piece.outline for piece in chosen])
+            ratio = sizes[hot].sum() / sizes[~hot].sum()
+            follicles = census.coarser(max(1, round(_FOLLICLE_UM / mpp / (2 * half))))
+            return Control(
+                tuple(piece.number for piece in chosen),
+                area,
+                sum(piece.area_mm2 for piece in chosen),
+                larger=bool(ratio > 1),
+                left_out=bool(ratio <= LARGEST or _has_follicles(follicles.inside(area))),
+            )
+    return None
+
+
+def _far_higher(hot: NDArray[np.floating], rest: NDArray[np.floating]) -> bool:
+    """Whether one group is far above every piece of the other, each as (pieces, 2) counts."""
+    own, cells = hot[:, 1].sum() / hot.sum(), rest.sum(axis=1)
+    # A standard error off, so that no small piece stands in the way by chance.
+    shares = rest[:, 1] / cells
+    other = max(
+        (shares - np.sqrt(shares * (1 - shares) / cells)).max(), rest[:, 1].sum() / cells.sum()
+    )
+    odds_apart = own * (1 - other) >= LEAST_ODDS * other * (1 - own)
+    return bool(own >= max(LEAST_INDEX, other + LEAST_LEAD) and odds_apart)
+
+
+def _apart(
+    gap_um: float,
+    widest_other_um: float,
+    shapes: NDArray[np.object_],
+    sizes: NDArray[np.floating],
+    hot: NDArray[np.bool_],
+) -> bool:
+    width_um = 1000 * math.sqrt(max(sizes[hot].sum(), sizes[~hot].sum()))
+    if gap_um < np.clip(GAP_SHARE * width_um, *GAP_UM):
+        return False
+    # Length over width, and width, from the circles round and within each piece's hull.
+    hulls = shapely.convex_hull(shapes)
+    widths = shapely.length(shapely.maximum_inscribed_circle(hulls))
+    slim = shapely.minimum_bounding_radius(hulls) / widths > 3
+    largest = np.flatnonzero(hot)[sizes[hot].argmax()]
+    alike = ~hot & (slim == slim[largest]) & (np.abs(np.log(widths / widths[largest])) < 0.4)
+    if slim[largest] and alike.any():  # cores from one needle
+        return False
+    return bool(gap_um >= 1.5 * widest_other_um or (gap_um >= FAR_UM and not alike.any()))
+
+
+def _with_crumbs(
+    pieces: Sequence[TissuePiece],
+    hulls: Sequence[shapely.Geometry],
+    hot: NDArray[np.intp],
+    rest: NDArray[np.intp],
+    within_px: float,
+) -> list[TissuePiece]:
+    own = shapely.union_all([hulls[index] for index in hot])
+    return [
+        piece
+        for index, piece in enumerate(pieces)
+        if index not in rest and own.distance(hulls[index]) < within_px
+    ]
+
+
+def _has_follicles(counts: NDArray[np.floating]) -> bool:
+    """Tonsil has germinal centres that are nearly all positive, in tissue that is mostly not."""
+    cells = counts.sum(axis=0)
+    shares = counts[1, cells >= 30] / cells[cells >= 30]
+    return len(shares) >= 10 and (shares > 0.65).mean() > 0.05 and (shares < 0.25).mean() > 0.25

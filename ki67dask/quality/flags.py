@@ -1,0 +1,126 @@
+"""What a pathologist should look at before trusting a score, and where it is."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from ki67dask.quality.areas import FIELD_CELLS, FIELD_PX, Mask, any_of, outline, summed, to_cells
+from ki67dask.quality.artefacts import BLUR, PEN, PIGMENT, Artefacts
+from ki67dask.quality.census import Census
+from ki67dask.quality.pattern import AMOUNT, STAINED, WINDOW, find_stray_dab
+
+# Shares of the tissue. Any scan has a speck of dust, which is left out without a flag.
+NOTABLE, NOTABLY_SOFT, TOO_SPOILT = 0.001, 0.01, 0.8
+STRAY_FLAGGED, STRAY_REFUSED = 0.2, 0.5  # shares of the DAB
+STRAY_COVER, STRAY_MM2 = 0.02, 0.25
+CROWDED_UM2 = 200.0  # of DAB to a positive nucleus; with less, a sheet is made of nuclei
+LEAST_RATIO = 3.0  # percent; a blush that gives a lower pixel ratio has done no harm
+# Points beyond the count's interval; or, by the second, as many times higher as the third.
+APART, APART_WHEN_LOW, TIMES = 25.0, 8.0, 4.0
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: str  # blur, pen, pigment, non_nuclear, control or disagreement
+    message: str
+    place: shapely.Geometry  # in the source's pixels
+    refuses: bool = False  # the slide gets no score
+
+
+def area_text(mm2: float) -> str:
+    return (
+        f"{mm2:,.0f} mm²"
+        if mm2 >= 10
+        else f"{np.format_float_positional(mm2, 2, False, False, '-')} mm²"
+    )
+
+
+def artefact_flags(found: Artefacts, inside: Mask) -> list[Flag]:
+    """`inside` is the cells of the survey that the score is about."""
+    kinds = found.kinds * inside
+    pen, pigment, lost, soft = kinds == PEN, kinds == PIGMENT, kinds == BLUR, found.soft & inside
+    # Ink may lie on glass, so it is no part of the tissue.
+    tissue = np.count_nonzero((found.clean.mask & inside) | pigment | lost)
+
+    def area(mask: Mask) -> str:
+        return area_text(np.count_nonzero(mask) * found.cell_mm2)
+
+    flags = []
+    if lost.sum() > TOO_SPOILT * tissue:
+        message = (
+            f"The tissue is out of focus ({area(lost)}), which hides pale nuclei; scan it again."
+        )
+        flags.append(Flag("blur", message, outline(lost | soft, found.cell_px), refuses=True))
+    elif lost.sum() > NOTABLE * tissue or soft.sum() > NOTABLY_SOFT * tissue:
+        parts = [f"{area(lost)} is out of focus, and is left out."] * bool(lost.any())
+        parts += [f"{area(soft)} is slightly blurred, and is counted."] * bool(soft.any())
+        flags.append(Flag("blur", " ".join(parts), outline(lost | soft, found.cell_px)))
+    if pen.any():
+        message = f"{area(pen)} is marked with pen or ink, and is left out."
+        flags.append(Flag("pen", message, outline(pen, found.cell_px)))
+    if pigment.sum() > NOTABLE * tissue:
+        message = f"{area(pigment)} holds black pigment, such as carbon, and is left out."
+        flags.append(Flag("pigment", message, outline(pigment, found.cell_px)))
+    return flags
+
+
+def stray_dab_flags(
+    found: Artefacts, inside: Mask, nuclei: Census | None, pixel_percent: float | None
+) -> list[Flag]:
+    """`nuclei`, if they were counted, are in the squares of `found.pattern`."""
+    mpp, tissue = found.pyramid.mean_mpp, found.clean.mask & inside
+    pattern = found.pattern * any_of(tissue, FIELD_CELLS)
+    kinds = find_stray_dab(pattern, mpp=mpp)
+    if nuclei:
+        brown_um2 = summed(pattern[STAINED], WINDOW) * (FIELD_PX * mpp) ** 2
+        crowded = summed(nuclei.counts[1], WINDOW) * CROWDED_UM2 > brown_um2
+        # The network is not misled by a blush, but the pixel ratio is.
+        stray = kinds.outlining | (kinds.sheets & ~crowded)
+    else:
+        harmful = (pixel_percent or 0) >= LEAST_RATIO
+        stray = kinds.outlining | kinds.sheets | (kinds.faint & harmful)
+    cells = to_cells(stray, tissue.shape) & tissue
+    if not cells.any():
+        return []
+    share, cover = pattern[AMOUNT][stray].sum() / pattern[AMOUNT].sum(), cells.sum() / tissue.sum()
+    mm2, place = cells.sum() * found.cell_mm2, outline(cells, found.cell_px)
+    said = f"{share:.0%} of the DAB lies where it is not in the shape of nuclei ({area_text(mm2)})"
+    if share > STRAY_REFUSED and cover >= STRAY_COVER:
+        remedy = (
+            "check that this is the Ki67 slide, or draw a --roi round tissue with a nuclear stain"
+        )
+        return [Flag("non_nuclear", f"{said}; {remedy}.", place, refuses=True)]
+    if (share > STRAY_FLAGGED and stray.sum() >= 6) or mm2 >= STRAY_MM2:
+        return [Flag("non_nuclear", f"{said}, and may be counted as positive.", place)]
+    return []
+
+
+def disagree(low: float, high: float, pixel_percent: float) -> bool:
+    """Whether a pixel ratio is far from the interval of a count, all in percent."""
+    nearest = min(max(pixel_percent, low), high)
+    less, more = sorted((nearest, pixel_percent))
+    return more - less > APART or (more - less > APART_WHEN_LOW and more > TIMES * less)
+
+
+def disagreement_flag(nuclei: Census, pixels: Census) -> Flag:
+    """For two censuses on one grid. Its place is where they differ most, the slide's way."""
+
+    def share(counts: NDArray[np.floating]) -> NDArray[np.floating]:
+        return np.asarray(counts[1] / counts.sum(axis=0).clip(1e-9))
+
+    counted, stained = (100 * share(one.counts.sum(axis=(1, 2))) for one in (nuclei, pixels))
+    lead = (share(pixels.counts) - share(nuclei.counts)) * np.sign(stained - counted)
+    weight = lead * pixels.counts.sum(axis=0)
+    leading = weight[weight > 0] if (weight > 0).any() else weight
+    place = weight >= np.median(leading)
+    cause = (
+        "DAB outside nuclei, or negative nuclei too pale for the pixel ratio"
+        if stained > counted
+        else "false positive nuclei, or stroma and lymphocytes that dilute the pixel ratio"
+    )
+    message = (
+        f"The count gives {counted:.1f}% and the pixel ratio {stained:.1f}%; look for {cause}."
+    )
+    return Flag("disagreement", message, outline(place, pixels.square_px))

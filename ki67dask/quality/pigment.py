@@ -1,0 +1,86 @@
+"""Carbon and formalin pigment. Strong DAB can be as black, but thins to brown at its edge."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ki67dask.optics import Rgb
+from ki67dask.quality.areas import Mask, grown, reaching, summed
+from ki67dask.slides.survey import CELL_PX
+
+DARK, BLACK = 90, 45  # the brightest channel, on glass of 245
+GRAIN_UM = 3.5  # no nucleus is so narrow
+COARSEST_MPP = 1.1  # beyond this, a nucleus is a grain
+DEPOSIT_UM2 = 30.0  # of grains within 40 µm; less is the dust that any slide has
+LUMPS_UM2 = 150.0  # on the whole slide
+# The first three are colourless. An oval is a lump with the outline of a nucleus.
+GRAINS, LUMPS, OVALS, ANY_BLACK, ANY_DARK = KINDS = range(5)
+
+
+def measure_black(rgb: NDArray[np.uint8], white: Rgb, *, mpp: float) -> NDArray[np.uint8]:
+    """How many pixels of each cell are of each of the `KINDS`, as (5, y, x)."""
+    rows, columns = (-(-size // CELL_PX) for size in rgb.shape[:2])
+    counts = np.zeros((len(KINDS), rows, columns), np.uint8)
+    gain = np.float32(245) / np.array(white, np.float32)
+    dark = cv2.inRange(rgb, (0, 0, 0), tuple((DARK / gain).tolist()))
+    if not cv2.countNonZero(dark):
+        return counts
+    count, labels = cv2.connectedComponents(dark, ltype=cv2.CV_16U)
+    rimmed = cv2.dilate(labels, np.ones((3, 3), np.uint8)).ravel()
+    at = np.flatnonzero(rimmed > 0)
+    spot, inner = rimmed[at].astype(np.intp), dark.ravel()[at] > 0
+    pixels = rgb.reshape(-1, 3).take(at, axis=0)
+    red, green, blue = (pixels[:, channel] * gain[channel] for channel in range(3))
+    most, least = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
+    brown = np.bincount(spot, (red > blue + 10) & (most < 190), count)
+    colourless = brown < 0.04 * np.bincount(spot, None, count)
+
+    def tally(kind: int, places: NDArray[np.intp]) -> None:
+        y, x = np.divmod(places.astype(np.int32), np.int32(rgb.shape[1]))
+        cells = np.bincount(y // CELL_PX * columns + x // CELL_PX, None, rows * columns)
+        counts[kind] = cells.clip(0, 255).reshape(rows, columns)
+
+    tally(ANY_DARK, at[inner])
+    tally(ANY_BLACK, at[inner & (most < BLACK)])
+    own = np.flatnonzero(inner & colourless[spot])
+    at, spot, most = at[own], spot[own], most[own]
+    area = np.bincount(spot, None, count)
+
+    def mean(values: NDArray[np.generic]) -> NDArray[np.float64]:
+        return np.asarray(np.bincount(spot, np.asarray(values, float), count) / area.clip(1))
+
+    chroma = mean(most - least[own])
+    colourless &= (chroma < 14) & (mean(red[own] - blue[own]) < 4) & (mean(most < 60) > 0.2)
+    if not colourless.any():
+        return counts
+    lump = colourless & (mean(most) < BLACK) & (chroma < 7) & (brown < 0.015 * area)
+    lump &= area > max(8, 8 / mpp**2)
+    y, x = (axis - mean(axis)[spot] for axis in np.divmod(at, rgb.shape[1]))
+    ellipse = 4 * np.pi * np.sqrt(np.abs(mean(x * x) * mean(y * y) - mean(x * y) ** 2))
+    oval = lump & (area > 0.92 * ellipse) & (area * mpp**2 < 400)
+    tally(LUMPS, at[(lump & ~oval)[spot]])
+    tally(OVALS, at[oval[spot]])
+    if mpp <= COARSEST_MPP:
+        # A grain is far darker than what lies close on both sides of it.
+        square = np.ones((max(3, int(GRAIN_UM / mpp) | 1),) * 2, np.uint8)
+        depth = cv2.morphologyEx(cv2.extractChannel(rgb, 0), cv2.MORPH_BLACKHAT, square)
+        granular = mean(depth.ravel()[at] * gain[0] > 70) > np.where(oval, 0.6, 0.2)
+        tally(GRAINS, at[(colourless & granular)[spot]])
+    return counts
+
+
+def find_pigment(black: NDArray[np.uint8], masses: Mask, *, mpp: float) -> Mask:
+    """The cells with pigment. `masses` are those that were whitened, and are no pen."""
+    grains, lumps, ovals = black[:ANY_BLACK] > 0
+    enough = np.maximum(DEPOSIT_UM2 / mpp**2, 0.2 * summed(black[ANY_DARK], 5))
+    seeds = grains & (summed(black[GRAINS], 5) >= enough) & (summed(grains, 5) >= 4)
+    # Where DAB itself turns black, some nuclei lack the brown edge. To take those for pigment
+    # would lower the index, so lumps must be a good part of the slide's black, and ovals most.
+    totals, least = black.sum(axis=(1, 2)), LUMPS_UM2 / mpp**2
+    if totals[LUMPS] >= max(least, 0.1 * totals[ANY_BLACK]):
+        seeds |= lumps
+    if totals[LUMPS] + totals[OVALS] >= max(least, 0.75 * totals[ANY_BLACK]):
+        seeds |= lumps | ovals
+    found = ((grains | lumps | ovals) & grown(seeds, 2)) | reaching(masses, grown(seeds, 2))
+    # Grains that touch a brown nucleus take its colour, and lie among the others.
+    return np.asarray(found | (grown(found) & (black[ANY_BLACK] > 0)) | (summed(found) >= 5))
