@@ -8,8 +8,9 @@ from ki67dask.registration.matching import NODE_PX, REACH_PX, node_means, pooled
 
 _WINDOW_NODES = 3.0
 _PIXELS_ALIKE = 10
+_FITTED = 0.035  # the correlation that fitting coarser detail gives to unrelated tissue
 _SUREST = 4.0  # in log odds: no one scale of detail decides alone
-_PRIOR = 1.0  # Featureless tissue between well-matched parts is usually in place.
+_PRIOR = 0.8  # Featureless tissue between well-matched parts is usually in place.
 
 
 def likeness(fixed: Plane, moving: Plane) -> Plane:
@@ -28,10 +29,11 @@ def local_evidence(measured: Plane, inside: NDArray[np.bool_]) -> tuple[Plane, f
     product, power = np.moveaxis(pooled(measured, _WINDOW_NODES), -1, 0)
     usual = float(np.median((product / (power + 1e-3))[inside])) if inside.any() else 0.0
     samples = 4 * np.pi * (_WINDOW_NODES * NODE_PX) ** 2 / _PIXELS_ALIKE
-    # In place, it would correlate at least half as well as is usual; out of place, not at all.
-    least = max(usual, 0) / 2
+    # In place, it would correlate nearly as well as is usual; out of place, only by the fit.
+    least = max(0.8 * usual, _FITTED)
     weight = samples / (np.median(power[inside]) + 1e-3) if inside.any() else 0
-    return (weight * least * (product - least / 2 * power)).clip(-_SUREST, _SUREST), usual
+    log_odds = weight * (least - _FITTED) * (product - (least + _FITTED) / 2 * power)
+    return log_odds.clip(-_SUREST, _SUREST), usual
 
 
 def confidence_of(log_odds: Plane) -> Plane:

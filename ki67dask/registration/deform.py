@@ -12,6 +12,7 @@ from ki67dask.geometry import Box
 from ki67dask.registration.density import (
     BOLD,
     PATTERN_REACH_PX,
+    Band,
     Density,
     Plane,
     blurred,
@@ -24,7 +25,6 @@ from ki67dask.registration.pieces import Piece
 
 BLOCK_NODES = 160
 _HALO_NODES = (PATTERN_REACH_PX + REACH_PX) // NODE_PX + 1
-_SPREAD_NODES = 1.1  # how far a node's pull reaches
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Pairing:
 
 
 def measure(
-    kernel: Callable[[Plane, Plane], Plane], pairing: Pairing, field: Field, pool: Pool
+    kernel: Callable[[Plane, Plane], Plane], band: Band, pairing: Pairing, field: Field, pool: Pool
 ) -> Plane:
     """For each node, `kernel` of the fixed pattern and of the moving one, `REACH_PX` larger."""
     inside = field.mask(pairing.own, rim=2)
@@ -50,7 +50,7 @@ def measure(
     blocks = [box for box in tiles if inside[box.slices].any()] or tiles[:1]
     jobs = [(box, field.origin, field.part(box.grown(_HALO_NODES + 1))) for box in blocks]
     parts = (pool if len(jobs) > 1 else Pool()).map(
-        "Matching blocks", partial(_match_block, kernel, pairing), jobs
+        "Matching blocks", partial(_match_block, kernel, band, pairing), jobs
     )
     whole = np.zeros(0, np.float32)
     for box, part in zip(blocks, parts, strict=True):
@@ -62,14 +62,15 @@ def measure(
 
 def _match_block(
     kernel: Callable[[Plane, Plane], Plane],
+    band: Band,
     pairing: Pairing,
     job: tuple[Box, NDArray[np.float64], Field],
 ) -> Plane:
     nodes, origin, field = job
     box, wide = nodes.finer(NODE_PX), nodes.grown(_HALO_NODES).finer(NODE_PX)
     points = grid_points(origin, field.px, wide)
-    fixed = pattern(pairing.fixed.sample(points, field.px), BOLD)[box.within(wide)]
-    moving = pattern(pairing.moving.sample(field(points), field.px * field.scale), BOLD)
+    fixed = pattern(pairing.fixed.sample(points, field.px), band)[box.within(wide)]
+    moving = pattern(pairing.moving.sample(field(points), field.px * field.scale), band)
     fixed *= pairing.own.mask(origin, field.px, box, rim=2)
     return kernel(fixed, moving[box.grown(REACH_PX).within(wide)])
 
@@ -89,20 +90,21 @@ def fit_affine(pairing: Pairing, start: Field, px: float) -> Field:
         total[:] += 1.5 * solve @ pulls.reshape(-1, 2)
         return np.asarray(basis @ total, np.float32).reshape(pulls.shape)
 
-    best_shifts(measure(agreement, pairing, field, Pool()), as_affine)
+    best_shifts(measure(agreement, BOLD, pairing, field, Pool()), as_affine)
     linear = px * total[:2].T
     change = np.column_stack([np.eye(2) + linear, px * total[2] - linear @ centre])
     return Field.plain(start.affine @ np.vstack([change, (0, 0, 1)]))
 
 
-def deform(pairing: Pairing, start: Field, px: float, pool: Pool) -> Field:
+def deform(pairing: Pairing, start: Field, px: float, pool: Pool, *, stiffness: float) -> Field:
     """`start`, moved smoothly by up to `REACH_PX` pixels of `px` to where the patterns agree."""
     field = start.on(pairing.own, px)
     inside = field.mask(pairing.own)[..., None]
-    share = blurred(inside, _SPREAD_NODES)[..., None] + 0.05
+    spread = 0.7 * stiffness  # how far a node's pull reaches, in nodes
+    share = blurred(inside, spread)[..., None] + 0.05
 
     def smoothly(shifts: Plane, pulls: Plane) -> Plane:
-        return blurred(shifts + 1.2 * blurred(pulls * inside, _SPREAD_NODES) / share, 0.7)
+        return blurred(shifts + 1.2 * blurred(pulls * inside, spread) / share, 0.5 * stiffness**0.7)
 
-    change = px * best_shifts(measure(agreement, pairing, field, pool), smoothly)
+    change = px * best_shifts(measure(agreement, BOLD, pairing, field, pool), smoothly)
     return replace(field, shifts=change + field.at(field.shifts, field.nodes + change)).unfolded()

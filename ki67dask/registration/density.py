@@ -18,6 +18,7 @@ from ki67dask.slides.ome_zarr import level_bounds
 from ki67dask.slides.pyramid import Pyramid
 
 Plane = NDArray[np.float32]
+Rectangle = tuple[float, float, float, float, float]  # x and y of the centre, sides, degrees
 OVERVIEW_PX = 2048
 PATTERN_REACH_PX = 30
 # Haematoxylin, which both sections have, absorbs red. Eosin and DAB absorb little of it.
@@ -32,7 +33,7 @@ class Band(NamedTuple):
     faint: float
 
 
-BOLD = Band(0.5, 1.9, 0.17)  # Walls and gaps, which last through a block, place a section best.
+BOLD = Band(0.45, 1.7, 0.17)  # Walls and gaps, which last through a block, place a section best.
 EVEN = Band(0.6, 2.5, 0.04)  # All texture, however pale, says which specimen it is.
 
 
@@ -43,6 +44,7 @@ class Density:
     pyramid: Pyramid
     white: Rgb
     usual: float = 1.0  # the optical density of this slide's tissue
+    cut_outs: tuple[Rectangle, ...] = ()  # fields that were cut from a scan and pasted on glass
     token: str = field(default_factory=lambda: uuid4().hex)  # The path may hold another later.
 
     @property
@@ -57,7 +59,7 @@ class Density:
     def sample(self, points: NDArray[np.floating], px: float) -> Plane:
         """Stain at (rows, columns, 2) points that lie `px` apart; tissue is about 1 above glass.
 
-        Beyond the image it is NaN, since a cut through tissue is no edge that the other slide has.
+        It is NaN beyond the image and round a cut-out, whose straight edges are not the tissue's.
         """
         level, box, where = self._reach(points, px)
         if box.empty:
@@ -65,6 +67,9 @@ class Density:
         small = level >= self.overview_level
         plane = _whole_level(self, level)[box.slices] if small else self.read(box, level)
         stain = _resampled(plane, where, px / 2**level, np.nan) / self.usual
+        for rectangle in self.cut_outs:
+            outside = _distance_outside(rectangle, points) / px
+            stain[(outside > -1) & (outside < 6)] = np.nan
         # The root keeps DAB, pigment and folds from outweighing the tissue's gaps.
         return np.asarray(2.5 * (stain + 0.05) ** 0.2, np.float32)
 
@@ -95,6 +100,12 @@ class Density:
 @lru_cache(maxsize=12)
 def _whole_level(density: Density, level: int) -> Plane:
     return density.read(level_bounds(density.pyramid.bounds)[level], level)
+
+
+def _distance_outside(rectangle: Rectangle, points: NDArray[np.floating]) -> NDArray[np.floating]:
+    x, y, width, height, degrees = rectangle
+    turned = cv2.transform(points - (x, y), cv2.getRotationMatrix2D((0, 0), degrees, 1))
+    return np.asarray(np.maximum(abs(turned[..., 0]) - width / 2, abs(turned[..., 1]) - height / 2))
 
 
 def _resampled(image: NDArray[Any], where: Plane, apart: float, outside: Any) -> NDArray[Any]:

@@ -56,6 +56,16 @@ class Field:
     def __call__(self, points: NDArray[np.floating]) -> NDArray[np.float64]:
         return np.asarray(cv2.transform(points + self.at(self.shifts, points), self.affine), float)
 
+    @property
+    def inverse_affine(self) -> NDArray[np.float64]:
+        return np.asarray(cv2.invertAffineTransform(self.affine), float)
+
+    def inverse(self, points: NDArray[np.floating]) -> NDArray[np.float64]:
+        wanted = found = np.asarray(cv2.transform(points, self.inverse_affine), float)
+        for _ in range(30):
+            found = wanted - self.at(self.shifts, found)
+        return found
+
     def mask(self, piece: Piece, rim: int = 0) -> Plane:
         return piece.mask(self.origin, self.step, self.box, rim)
 
@@ -74,7 +84,7 @@ class Field:
 
     def through(self, targets: NDArray[np.floating]) -> Field:
         """With the shifts that take each node to its target, as far as that does not fold."""
-        back = cv2.transform(targets, cv2.invertAffineTransform(self.affine))
+        back = cv2.transform(targets, self.inverse_affine)
         return replace(self, shifts=np.asarray(back - self.nodes, np.float32)).unfolded()
 
     def unfolded(self) -> Field:

@@ -9,22 +9,18 @@ from itertools import product
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from ki67dask.cluster.pool import Pool
-from ki67dask.registration.confidence import confidence_of, likeness, local_evidence
-from ki67dask.registration.deform import Pairing, deform, measure
+from ki67dask.registration.confidence import confidence_of
+from ki67dask.registration.deform import Pairing
 from ki67dask.registration.density import Density, Plane
 from ki67dask.registration.field import Field
 from ki67dask.registration.identity import Match, best_match, lands_on
-from ki67dask.registration.matching import NODE_PX
 from ki67dask.registration.pieces import Piece, joined
+from ki67dask.registration.refine import pixel_range, refine
 from ki67dask.registration.search import SCALE_STEP
 
-MOST_NODES = 640**2
 _MOST_SEARCHED = 6  # pieces of each slide
-_FIRST_PX = 160  # across the section, where the deformation starts
-_ALIKE_FROM = 0.03  # the correlation below which finer detail is of different cells
 Job = tuple[Pairing, Sequence[float]]
 
 
@@ -110,7 +106,7 @@ def fit(matches: Sequence[Match], fixed: Side, moving: Side, pool: Pool) -> Fit:
     """Refine the first of `matches`, with the fragments that lie with it on both slides."""
     match = matches[0]
     pairing, field = _with_fragments(matches, fixed, moving)
-    field, log_odds = _refine(pairing, field, pool if match.belief > 0.1 else None)
+    field, log_odds = refine(pairing, field, pool, rough=match.belief < 0.5)
     there = field(field.nodes)
     confidence = match.belief * confidence_of(log_odds)
     confidence *= lands_on(pairing.other, there, field.step * field.scale)
@@ -162,7 +158,7 @@ def _with_fragments(matches: Sequence[Match], fixed: Side, moving: Side) -> tupl
     pairing = replace(main.pairing, own=own, other=everything)
     if len(posed) == 1:
         return pairing, main.field
-    field = main.field.on(own, _coarsest_px(pairing, main.field))
+    field = main.field.on(own, pixel_range(pairing, main.field)[0])
     away = [
         cv2.distanceTransform((field.mask(m.pairing.own) == 0).view(np.uint8), 2, 3) for m in posed
     ]
@@ -177,34 +173,3 @@ def _lies_with(match: Match, main: Match) -> bool:
     apart = np.linalg.norm(match.field(outline) - main.field(outline), axis=-1).mean()
     near = apart < 0.3 * main.field.scale * main.pairing.own.size
     return bool(near and np.linalg.norm(turn - np.eye(2), 2) < 0.35)
-
-
-def _finest_px(pairing: Pairing, field: Field) -> float:
-    extent: NDArray[np.float64] = np.ptp(pairing.own.corners, axis=0)
-    return max(pairing.finest_px(field), math.sqrt(extent.prod() / MOST_NODES) / NODE_PX)
-
-
-def _coarsest_px(pairing: Pairing, field: Field) -> float:
-    return max(pairing.own.size / _FIRST_PX, _finest_px(pairing, field))
-
-
-def _refine(pairing: Pairing, field: Field, pool: Pool | None) -> tuple[Field, Plane]:
-    """Deform, an octave of detail at a time, for as long as the sections share that detail.
-
-    Each octave first tests the fit so far. With no `pool`, only the first is done.
-    """
-    coarsest, finest = _coarsest_px(pairing, field), _finest_px(pairing, field)
-    octaves = math.ceil(math.log2(coarsest / finest) - 0.2) if pool else 0
-    steps = np.geomspace(coarsest, finest, 2 * octaves + 1).tolist() if octaves else [coarsest]
-    tests, pool = [], pool or Pool()
-    for number, px in enumerate([1.4 * coarsest, *steps]):
-        if number % 2 == 0:
-            tested = field.on(pairing.own, steps[number])
-            measured = measure(likeness, pairing, tested, pool)
-            log_odds, usual = local_evidence(measured, tested.mask(pairing.own) > 0)
-            if usual < _ALIKE_FROM and number > 2:
-                break
-            tests.append((tested, log_odds))
-        if number % 2 or pairing.own.size / px < 1000:
-            field = deform(pairing, field, px, pool)
-    return field, np.sum([tested.at(log_odds, field.nodes) for tested, log_odds in tests], 0)

@@ -82,7 +82,9 @@ def _try(whole: Pairing, pose: Pose, *, free: bool) -> Match:
 
     for across in (SIZE_PX, SIZE_PX, 100) * free:
         field = fit_affine(pairing, field, px(across))
-    bent = deform(pairing, deform(pairing, field, px(80), Pool()), px(110), Pool())
+    bent = field
+    for across in (80, 110):
+        bent = deform(pairing, bent, px(across), Pool(), stiffness=1.6)
     found = (
         pose.score,
         _evidence(pairing, field, px(100)),
@@ -94,8 +96,7 @@ def _try(whole: Pairing, pose: Pose, *, free: bool) -> Match:
 
 def shared_part(pairing: Pairing, field: Field) -> Piece:
     """The fixed piece, as far as it lies on or near the moving one."""
-    back = cv2.invertAffineTransform(field.affine)
-    points = cv2.transform(np.concatenate(pairing.other.outlines)[None], back)[0]
+    points = cv2.transform(np.concatenate(pairing.other.outlines)[None], field.inverse_affine)[0]
     reach = shapely.multipoints(points).convex_hull.buffer(0.15 * pairing.other.size / field.scale)
     parts = [shapely.Polygon(outline).buffer(0) & reach for outline in pairing.own.outlines]
     outlines = tuple(

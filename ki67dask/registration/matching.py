@@ -10,7 +10,7 @@ from ki67dask.registration.density import Plane
 
 NODE_PX = 6  # a node stands for a square of this side
 REACH_PX = 4
-_SHARPNESS = 9.0  # the log odds of a shift, for each unit of agreement
+_SHARPNESS = 11.0  # the log odds of a shift, for each unit of agreement
 _OFFSETS = np.arange(-REACH_PX, REACH_PX + 1, dtype=np.float32)
 
 
@@ -44,7 +44,7 @@ def best_shifts(volume: Plane, smooth: Callable[[Plane, Plane], Plane]) -> Plane
     Each node pulls towards its best shifts near the current one, by as much as they stand out,
     and "near" narrows round by round. `smooth` is given the shifts and the pulls.
     """
-    odds = pooled(volume, 0.4)
+    odds = pooled(volume, 0.5)
     odds += 0.55 * pooled(volume, 2.5)
     odds -= odds.max(axis=(2, 3), keepdims=True)
     np.exp(np.multiply(odds, _SHARPNESS, out=odds), out=odds)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ki67dask.geometry import Box
-from ki67dask.registration.density import Density, Plane, blurred
+from ki67dask.registration.density import Density, Plane, Rectangle, blurred
 
 MOST_PIECES = 24
 # Optical densities. Shading on glass is smooth and faint, and the palest tissue has texture.
@@ -95,4 +95,14 @@ def find_pieces(density: Density) -> tuple[Density, list[Piece]]:
     outlines.sort(key=lambda outline: outline[:, along].min() + outline[:, along].max())
     usual = float(np.quantile(smooth[tissue > 0], 0.7))
     pieces = [Piece((number,), (outline,)) for number, outline in enumerate(outlines, 1)]
-    return replace(density, usual=usual), pieces
+    cut_outs = tuple(filter(None, (_cut_out(outline, px) for outline in outlines)))
+    return replace(density, usual=usual, cut_outs=cut_outs), pieces
+
+
+def _cut_out(outline: NDArray[np.float32], px: int) -> Rectangle | None:
+    """Its rectangle, less the rim that blurring added, if a piece is one. A core is too long."""
+    (x, y), (width, height), degrees = cv2.minAreaRect(outline)
+    filled = cv2.contourArea(cv2.convexHull(outline)) / (width * height)
+    if filled < 0.97 or max(width, height) > 4 * min(width, height):
+        return None
+    return x, y, width - 8 * px, height - 8 * px, degrees

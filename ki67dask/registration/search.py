@@ -32,9 +32,7 @@ def search(pairing: Pairing, scale: float) -> list[Pose]:
     if other.size >= scale * own.size:
         return _place(fixed, own, moving, other, scale)
     return [
-        Pose(
-            Field.plain(np.asarray(cv2.invertAffineTransform(pose.field.affine), float)), pose.score
-        )
+        Pose(Field.plain(pose.field.inverse_affine), pose.score)
         for pose in _place(moving, other, fixed, own, 1 / scale)
     ]
 

@@ -209,8 +209,8 @@ def _record(
             )
     if found and len(fixed.pieces) > len(used := found.pairing.own.numbers):
         notes.append(
-            f"Of the {len(fixed.pieces)} pieces on {names[0]}, the transform holds for "
-            f"{', '.join(map(str, sorted(used)))} only."
+            f"Of the {len(fixed.pieces)} pieces on {names[0]}, the transform holds only "
+            f"for number{'s' * (len(used) > 1)} {', '.join(map(str, sorted(used)))}."
         )
     return {
         "status": "failed" if fault else "ok",
