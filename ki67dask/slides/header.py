@@ -47,7 +47,7 @@ class Reader(Protocol):
         """Those that hold the pixels."""
 
     def read(self, box: Box) -> Pixels:
-        """The full-resolution pixels of a box inside the image."""
+        """The pixels of a box inside the level that was opened: by default, the finest."""
 
     def close(self) -> None: ...
 

@@ -103,6 +103,13 @@ class Slide:
             else:
                 reader.close()
 
+    def open_level(self, level: int) -> "_CheckedReader":
+        """A reader of one of `header.levels`, in that level's pixels, for the caller to close.
+
+        The scanner made the lower levels, so they are for looking at, and never for measuring.
+        """
+        return _CheckedReader(self.path, _open_reader(self.path, level))
+
     def pieces(self, unit: tuple[int, int]) -> list[list[Box]]:
         """Cut the slide, at multiples of (width, height) `unit`, into the boxes each task reads.
 
@@ -136,6 +143,9 @@ class _CheckedReader:
     def read(self, box: Box) -> Pixels:
         with _failing_as_damage(self.path, f"{place(box)} cannot be decoded"):
             return self.reader.read(box)
+
+    def close(self) -> None:
+        self.reader.close()
 
 
 def open_slide(path: AnyPath, *, mpp: float | None = None) -> Slide:
@@ -179,7 +189,7 @@ def is_zarr(path: Location) -> bool:
     return path.is_dir() and any((path / name).is_file() for name in ZARR_FILES)
 
 
-def _open_reader(path: Location) -> Reader:
+def _open_reader(path: Location, level: int = 0) -> Reader:
     # Back ends are imported as they are needed: wsidicom alone takes most of a second.
     with _failing_as_damage(path, "its header cannot be read"):
         is_file = path.is_file()
@@ -187,7 +197,7 @@ def _open_reader(path: Location) -> Reader:
         if is_dir and is_zarr(path):
             from ki67dask.slides.readers.ngff import NgffReader
 
-            return NgffReader(path)
+            return NgffReader(path, level)
         if is_dir and path.suffix.lower() == ".zarr":
             raise damaged(path, "its Zarr metadata is missing, as in a half-written store")
         start = first_bytes(path, 132) if is_file else b""
@@ -199,29 +209,29 @@ def _open_reader(path: Location) -> Reader:
             levels = series_of(path)
             from ki67dask.slides.readers.dicom import DicomReader
 
-            return DicomReader(levels)
-        return _open_file(path, start)
+            return DicomReader(levels, level)
+        return _open_file(path, start, level)
 
 
-def _open_file(path: Location, start: bytes) -> Reader:
+def _open_file(path: Location, start: bytes, level: int) -> Reader:
     from ki67dask.slides.readers import picture, tiff, vendor
 
     if not isinstance(path, Path):
         if path.suffix.lower() in _OPENSLIDE_ONLY:
             raise only_local(path, f"in the {path.suffix[1:].upper()} format")
     elif vendor.vendor_of(path) not in (None, "aperio", "generic-tiff"):
-        return vendor.VendorReader(path)
+        return vendor.VendorReader(path, level)
     if preview := _PREVIEWS.get(path.suffix.lower()):
         raise SlideError(f"{path} is only a preview: {preview}.")
     if start.startswith(tiff.MAGIC):
-        reader = tiff.TiffReader(path)
+        reader = tiff.TiffReader(path, level)
         if not reader.aperio_ycbcr:
             return reader
         with closing(reader):  # These tiles do not say that they are YCbCr; OpenSlide knows.
             reader.check_whole()
         if not isinstance(path, Path):
             raise only_local(path, "in Aperio's YCbCr JPEG 2000")
-        return vendor.VendorReader(path)
+        return vendor.VendorReader(path, level)
     if start.startswith(tuple(picture.KINDS)):
         return picture.PictureReader(path)
     raise SlideError(

@@ -20,7 +20,9 @@ _REDUCED = (
 
 
 class DicomReader:
-    def __init__(self, levels: list[Instance]) -> None:
+    def __init__(self, levels: list[Instance], level: int = 0) -> None:
+        size = list(dict.fromkeys(file.size for file in levels))[level]
+        levels = levels[[file.size for file in levels].index(size) :]
         self._base = base = levels[0]
         # One level may be split over several files.
         parts = [file for file in levels if file.size == base.size or _same_scale(file, base)]

@@ -19,7 +19,7 @@ from ki67dask.slides.readers.samples import NOT_THE_SLIDE, read_channels
 
 
 class NgffReader:
-    def __init__(self, path: Location) -> None:
+    def __init__(self, path: Location, level: int = 0) -> None:
         self._path = path
         group = open_group(path, "r")
         stamp = check_stamp(path, dict(group.attrs))
@@ -32,7 +32,7 @@ class NgffReader:
             raise SlideError(f"{path} is Zarr but not an OME-Zarr image; give an image's store.")
         scales = ome["multiscales"][0]
         levels: list[Any] = [group[dataset["path"]] for dataset in scales["datasets"]]
-        self._array = array = levels[0]
+        self._array = array = levels[level]
         self._axes = [
             "c" if axis.get("type") == "channel" else axis["name"].lower()
             for axis in scales["axes"]
@@ -47,7 +47,7 @@ class NgffReader:
         self.header = Header(
             reader="zarr",
             format="ome-zarr",
-            levels=tuple((level.shape[x], level.shape[y]) for level in levels),
+            levels=tuple((one.shape[x], one.shape[y]) for one in levels),
             segment=(array.chunks[x], array.chunks[y]),
             stated=_stated_size(scales, (x, y), vouched=bool(stamp)),
             colour=stamp.get("colour", colour),

@@ -26,7 +26,7 @@ from ki67dask.slides.header import (
     place,
     several_images,
 )
-from ki67dask.slides.readers.samples import check_jpeg, over_white, read_channels
+from ki67dask.slides.readers.samples import NOT_THE_SLIDE, check_jpeg, over_white, read_channels
 from ki67dask.slides.readers.tiff_metadata import (
     channel_names,
     choose_series,
@@ -41,8 +41,8 @@ _LARGE_SEGMENT_PX = 4096**2
 
 
 class TiffReader:
-    def __init__(self, path: Location) -> None:
-        self.files, self._path = [path], path
+    def __init__(self, path: Location, level: int = 0) -> None:
+        self.files, self._path, self._level = [path], path, level
         self._stream: Any = path.open("rb")  # tiffslide takes "::" or "*" in a name for a URL
         self._large: dict[tuple[int, int], NDArray[Any]] = {}
         try:
@@ -59,7 +59,9 @@ class TiffReader:
             raise only_local(self._path, f"in {vendor}'s format")
         index = choose_series(self._path, file)
         series = file.series[index]
-        self._key = key = series.keyframe
+        self._key = key = series.levels[self._level].keyframe
+        if self._level and NOT_THE_SLIDE.search(key.description[:80]):
+            raise several_images(self._path, "a label or overview among its levels")
         if any(
             size > 1 and axis not in "YXSC"
             for axis, size in zip(series.axes, series.shape, strict=True)
@@ -67,7 +69,7 @@ class TiffReader:
             raise several_images(self._path, "a stack of images")
         if key.photometric not in _COLOURED + _GREY:
             raise SlideError(f"{self._path} is neither RGB nor grey; save it as an RGB TIFF.")
-        self._pages = list(series.pages)
+        self._pages = list(series.levels[self._level].pages)
         if any(page is None or page.parent is not file for page in self._pages):
             raise damaged(self._path, "some of its planes are missing or in other files")
         self._bounds = Box(0, 0, key.imagewidth, key.imagelength)

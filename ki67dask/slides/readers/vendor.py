@@ -5,6 +5,7 @@ import sys
 from functools import lru_cache
 from pathlib import Path
 
+import cv2
 import numpy as np
 import openslide
 
@@ -31,10 +32,11 @@ def _crashes_openslide(path: Path, mtime_ns: int) -> bool:
 
 
 class VendorReader:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, level: int = 0) -> None:
         if _crashes_openslide(path, path.stat().st_mtime_ns):
             raise damaged(path, "it crashes OpenSlide")
         self._slide = openslide.OpenSlide(path)
+        self._level, self._factor = level, self._slide.level_downsamples[level]
         known = self._slide.properties
         vendor = known["openslide.vendor"]
         parts = sorted(path.with_suffix("").iterdir()) if vendor == "mirax" else []
@@ -61,8 +63,13 @@ class VendorReader:
     def read(self, box: Box) -> Pixels:
         pixels = np.empty((*box.shape, 3), np.uint8)
         for part in box.tiles(_READ_PX):
-            corner = (self._x + part.x0, self._y + part.y0)
-            rgba = np.asarray(self._slide.read_region(corner, 0, (part.width, part.height)))
+            # The header's levels are at whole factors, which the file's may not be.
+            full, size = part.finer(round(self._factor)), (part.width, part.height)
+            corner = (self._x + full.x0, self._y + full.y0)
+            stored = (round(full.width / self._factor), round(full.height / self._factor))
+            rgba = np.asarray(self._slide.read_region(corner, self._level, stored))
+            if stored != size:
+                rgba = cv2.resize(rgba, size, interpolation=cv2.INTER_AREA)
             pixels[part.within(box)] = over_white(rgba[..., :3], rgba[..., 3])
         return pixels
 
