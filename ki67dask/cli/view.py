@@ -1,0 +1,34 @@
+from contextlib import suppress
+from typing import Annotated
+
+from typer import Argument, Option
+
+import ki67dask
+
+
+def view(
+    folder: Annotated[str, Argument(metavar="DIR", help="What `score` wrote.")],
+    slides: Annotated[
+        list[str] | None,
+        Option(
+            metavar="INPUT",
+            help="A slide, folder or manifest in which to find slides that have moved. "
+            "May be given more than once.",
+        ),
+    ] = None,
+    port: Annotated[
+        int, Option(metavar="N", min=0, max=65535, help="On 127.0.0.1; 0 is any that is free.")
+    ] = 0,
+    browser: Annotated[bool, Option(help="Open the page in the default browser.")] = True,
+) -> None:
+    """Look at scored slides and their nuclei in the browser, and draw regions. Ctrl-C ends it.
+
+    Example: ki67dask view results
+    """
+    with (
+        suppress(KeyboardInterrupt),
+        ki67dask.view(folder, slides=slides or (), port=port, browser=browser) as viewer,
+    ):
+        print(f"Viewer: {viewer.url}", flush=True)
+        print("Press Ctrl-C to stop it.", flush=True)
+        viewer.wait()

@@ -1,0 +1,1 @@
+"""The deep-zoom viewer: its layers, its server and its page."""

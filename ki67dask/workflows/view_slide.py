@@ -1,0 +1,230 @@
+"""One slide's results, opened for the viewer: what the page is told, its tiles and its counts."""
+
+import json
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pandas as pd
+import simplejpeg
+
+from ki67dask.errors import Ki67Error, SlideError, UsageError
+from ki67dask.geometry import Box
+from ki67dask.listing import Stamp, stamp_of
+from ki67dask.locations import Location
+from ki67dask.report.page import THUMBNAIL
+from ki67dask.report.viewer import layers
+from ki67dask.report.viewer.layers import HeatMap
+from ki67dask.report.viewer.nuclei import Nuclei, any_left_out, read_nuclei
+from ki67dask.scoring.index import FEWEST_NUCLEI
+from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT
+from ki67dask.slides.deep_zoom import TILE_PX, DeepZoom, Tile, top_zoom
+from ki67dask.slides.pyramid import open_pyramid
+from ki67dask.slides.region import read_features, region_of
+from ki67dask.workflows.sources import Sources
+from ki67dask.workflows.store import CLASSES, PATCHES, RECORD, STATUS, read_stamped
+
+T = TypeVar("T")
+ANNOTATIONS = "annotations.geojson"
+_HEAT_UM = (100, 250)
+_WORTH_WAITING_S = 0.4  # for the real overview, in place of a preview
+
+
+def current_record(folder: Location, row: dict[str, Any]) -> dict[str, Any] | None:
+    """None if the folder's results are not those of `row`, as after a run that failed."""
+    record = read_stamped(folder / RECORD)
+    current = record and record["fingerprint"] == row["wanted"]
+    return record if current and row["status"] in ("scored", "no_score") else None
+
+
+class ShownSlide:
+    """Any thread may use it. What is slow to read is read when it is first needed."""
+
+    def __init__(self, folder: Location, row: dict[str, Any], sources: Sources) -> None:
+        self._folder, self._row = folder, row
+        self._record = record = current_record(folder, row) or {}
+        self._facts = facts = record.get("slide", {})
+        self._made: dict[str, Any] = {}
+        self._locks: dict[str, threading.Lock] = {}
+        self._notices: list[str] = []
+        self.image: DeepZoom | None = None
+        self._watched = [folder / RECORD] if record else []
+        likeness = (read_stamped(folder / STATUS) or {}).get("contents")
+        if likeness:
+            try:
+                slide, caution = sources.find(row["slide"], likeness, facts.get("file", ""))
+                self.image = DeepZoom(slide, self._thumbnail())
+                self._facts = facts or slide.describe()
+                self._notices += [caution] if caution else []
+                self._watched += [slide.path] if slide.path.is_file() else []
+            except Ki67Error as error:
+                self._notices.append(str(error))
+        self._bounds = Box(0, 0, self._facts.get("width", 0), self._facts.get("height", 0))
+        self._stamps, self._checked = self._stamps_now(), time.monotonic()
+        self._files = {name for name in record.get("files", ()) if (folder / name).exists()}
+        if lost := sorted(set(record.get("files", ())) - self._files):
+            self._notices.append(f"{', '.join(lost)} is missing from the results; score it again.")
+        self._has_nuclei = {COUNTED, LEFT_OUT} <= self._files
+        if self.image and self._has_nuclei:  # Millions take a second or two.
+            threading.Thread(target=self._read_ahead, daemon=True).start()
+
+    def _read_ahead(self) -> None:
+        with suppress(Ki67Error):  # The request that needs them is told.
+            _ = self._nuclei
+
+    def close(self) -> None:
+        if self.image:
+            self.image.close()
+
+    def is_current(self, *, age_s: float) -> bool:
+        """Whether the results and the slide's file were as they were opened, `age_s` ago."""
+        if self._checked < time.monotonic() - age_s:
+            if self._stamps_now() != self._stamps:
+                return False
+            self._checked = time.monotonic()
+        return True
+
+    def _stamps_now(self) -> list[Stamp | None]:
+        return [stamp_of(file) if file.exists() else None for file in self._watched]
+
+    def _thumbnail(self) -> Any:
+        try:
+            path = self._folder / THUMBNAIL
+            return simplejpeg.decode_jpeg(path.read_bytes()) if self._record else None
+        except (OSError, ValueError):
+            return None
+
+    def _once(self, name: str, make: Callable[[], T]) -> T:
+        with self._locks.setdefault(name, threading.Lock()):
+            try:
+                made: T = self._made[name] if name in self._made else make()
+            except (OSError, ValueError, LookupError, AttributeError) as error:
+                raise SlideError(
+                    f"The {name} of {self._folder} cannot be read; delete that folder's "
+                    f"{RECORD}, and score the slide again."
+                ) from error
+            self._made[name] = made
+        return made
+
+    @property
+    def _nuclei(self) -> Nuclei:
+        return self._once("nuclei", lambda: read_nuclei(self._folder, self._bounds))
+
+    def describe(self) -> dict[str, Any]:
+        if self.image:
+            self.image.wait(_WORTH_WAITING_S)
+        notices, features = list(self._notices), []
+        if ANNOTATIONS in self._files:
+            try:
+                features = read_features(self._folder / ANNOTATIONS)[0]
+            except UsageError:
+                notices.append(f"{ANNOTATIONS} cannot be read, so no outlines are shown.")
+        return self.progress() | {
+            "width": self._bounds.width,
+            "height": self._bounds.height,
+            "mpp": [self._facts.get("mpp_x"), self._facts.get("mpp_y")],
+            "tile_px": TILE_PX,
+            "zooms": [layers.FINEST_ZOOM, top_zoom(self._bounds)],
+            "layers": self._layers(),
+            "heat_maps": self._heat_maps(),
+            "features": features,
+            "roi": bool(self._record.get("region")),
+            "report": bool(self._record),
+            "notices": notices,
+        }
+
+    def progress(self) -> dict[str, Any]:
+        image = self.image
+        return {"progress": image.progress if image else 1, "fault": image and image.fault}
+
+    def _layers(self) -> list[str]:
+        left_out = self._has_nuclei and self._once(
+            "nuclei left out", lambda: any_left_out(self._folder)
+        )
+        return [
+            *["slide"] * bool(self.image),
+            *["nuclei"] * self._has_nuclei,
+            *["left-out"] * left_out,
+            *["classes"] * (CLASSES in self._files),
+            *self._heat_maps(),
+        ]
+
+    def _heat_maps(self) -> dict[str, str]:
+        """Their titles, by layer. A slide without a figure gets no map of that figure."""
+        titles = {}
+        if self._has_nuclei and self._row["ki67_percent"] is not None:
+            large = self._row["positive"] + self._row["negative"] > 50_000
+            for um in sorted(_HEAT_UM, reverse=large):
+                titles[f"heat-{um}"] = f"Ki67 index, {um} µm squares"
+        if PATCHES in self._files and self._row["pixel_percent"] is not None:
+            for px in self._record["settings"]["patch_px"]:
+                um = px * self._record["analysis_mpp"]
+                titles[f"patches-{px}"] = f"Pixel ratio, {um:.0f} µm squares"
+        return titles
+
+    def _heat_map(self, layer: str) -> HeatMap:
+        kind, side = layer.split("-")
+
+        def make() -> HeatMap:
+            if kind == "heat":
+                square = int(side) / self._facts["mpp_x"], int(side) / self._facts["mpp_y"]
+                return HeatMap.of_nuclei(self._nuclei, self._bounds, square)
+            with (self._folder / PATCHES).open("rb") as file:
+                table = pd.read_csv(file)
+            return HeatMap.of_patches(table[table.patch_px == int(side)], self._bounds)
+
+        return self._once(f"heat map {layer}", make)
+
+    def scale(self, layer: str) -> dict[str, Any] | None:
+        if layer not in self._heat_maps():
+            return None
+        return {"top": self._heat_map(layer).top, "colours": layers.VIRIDIS[::17].tolist()}
+
+    def tile(self, layer: str, tile: Tile) -> bytes | None:
+        """JPEG for the slide and PNG for the others; None if there is no such tile."""
+        bounds, finest = self._bounds, 0 if layer == "slide" else layers.FINEST_ZOOM
+        if (
+            layer not in self._layers()
+            or not finest <= tile.zoom <= top_zoom(bounds)
+            or tile.area.clipped(bounds).empty
+        ):
+            return None
+        if self.image and layer == "slide":
+            return self.image.jpeg(tile)
+        if layer == "classes":
+            classes = self._once("stain classes", lambda: open_pyramid(self._folder / CLASSES))
+            return layers.png(layers.classes_tile(classes, tile, bounds))
+        if layer in self._heat_maps():
+            return layers.png(self._heat_map(layer).tile(tile, bounds))
+        mpp, left_out = self._facts["mpp"], layer == "left-out"
+        return layers.png(layers.nuclei_tile(self._nuclei, tile, bounds, mpp, left_out=left_out))
+
+    def count(self, geojson: bytes) -> dict[str, Any]:
+        """What `score` gives with this FeatureCollection as its ROI."""
+        try:
+            region = region_of(json.loads(geojson)["features"], "", Path("drawing"))
+        except (UsageError, ValueError, LookupError, TypeError, RecursionError) as error:
+            raise UsageError("The drawing encloses no area; draw round some tissue.") from error
+        area_mm2 = None
+        if region.classes and self._facts.get("mpp"):
+            area_mm2 = region.area.area * self._facts["mpp"] ** 2 / 1e6
+        if not self._has_nuclei:
+            message = "No nuclei were counted on this slide, so the region has no index here."
+            return {"area_mm2": area_mm2, "message": message}
+        count, left_out = self._nuclei.count_in(region)
+        figures = {"area_mm2": area_mm2, "left_out": left_out}
+        if count.total < FEWEST_NUCLEI:
+            message = f"An index needs {FEWEST_NUCLEI} nuclei, and the region has {count.total}."
+            return figures | {"message": message}
+        low, high = count.interval
+        return figures | {
+            "positive": count.positive,
+            "negative": count.negative,
+            # As in scores.csv, so that the page rounds them as the report does.
+            "ki67_percent": round(100 * count.positive / count.total, 3),
+            "ci_low": round(low, 3),
+            "ci_high": round(high, 3),
+        }

@@ -1,0 +1,175 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import closing
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+
+import ki67dask
+from ki67dask import Box, UsageError
+from ki67dask.report.viewer.layers import NEGATIVE_STAIN, POSITIVE_STAIN
+from ki67dask.workflows.sources import SOURCES
+from tests.scenes import feature, ring, save
+
+
+def fetch(url, body=None, **headers):
+    parts = urlsplit(url)
+    with closing(HTTPConnection(parts.netloc)) as connection:
+        connection.request("POST" if body else "GET", parts.path, body, headers)
+        response = connection.getresponse()
+        return response.status, response.read(), response.headers
+
+
+def read(url, body=None):
+    return json.loads(fetch(url, body)[1])
+
+
+def first(viewer):
+    return viewer.url + read(viewer.url + "slides")["slides"][0]["id"]
+
+
+def drawing(*box):
+    return json.dumps({"features": [feature("Polygon", [ring(*box)])]})
+
+
+def pixels(url):
+    return cv2.cvtColor(
+        cv2.imdecode(np.frombuffer(fetch(url)[1], np.uint8), -1), cv2.COLOR_BGRA2RGBA
+    )
+
+
+def about(folder, **options):
+    with ki67dask.view(folder, browser=False, **options) as viewer:
+        return read(f"{first(viewer)}/about")
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "rebound.example"},
+        {"Host": "localhost.example"},
+        {"Origin": "http://other.example"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Sec-Fetch-Site": "same-site"},
+    ],
+)
+def test_another_page_can_neither_read_nor_post_even_with_the_secret(viewer, headers):
+    count = f"{first(viewer)}/count", drawing(0, 0, 500, 500)
+    for request in ([viewer.url + "slides"], count):
+        assert fetch(*request)[0] == 200
+        assert fetch(*request, **headers)[0] == 403
+
+
+def test_nothing_is_served_without_the_secret_or_outside_the_results(viewer):
+    root, slide = viewer.url.rsplit("/", 2)[0], first(viewer)
+    assert root.startswith("http://127.0.0.1:")
+    for path in ("/", "/slides", "/viewer.js", "/wrong/slides"):
+        assert fetch(root + path)[0] == 403
+    for path in ("../slides.csv", "%2e%2e/slides.csv", "../server.py", SOURCES, "scores.csv"):
+        assert fetch(viewer.url + path)[0] == fetch(f"{slide}/{path}")[0] == 404
+    for path in ("label/0/0/0", "slide/0/3/0", "slide/-1/0/0", "nuclei/9/0/0", "heat-1/0/0/0"):
+        assert fetch(f"{slide}/{path}")[0] == 404
+    for url in (viewer.url, f"{slide}/report.html", f"{slide}/slide/0/0/0"):
+        status, _, headers = fetch(url)
+        assert status == 200
+        assert "frame-ancestors 'none'" in headers["Content-Security-Policy"]
+        assert not any(name.startswith("Access-Control") for name in headers)
+
+
+def test_a_region_without_area_or_enough_nuclei_has_no_index(viewer):
+    url = f"{first(viewer)}/count"
+    for body in ("{", "[]", '{"features": [1]}', drawing(5, 5, 5, 90)):
+        assert "encloses no area" in read(url, body)["error"]
+    small = read(url, drawing(100, 100, 130, 130))
+    assert "needs 10 nuclei" in small["message"]
+    assert "ki67_percent" not in small
+
+
+def test_stain_classes_and_patches_lie_where_score_put_them(viewer, cohort):
+    classes = ki67dask.open_pyramid(cohort / "tumour" / "stain_classes.ome.zarr")
+    stored = classes.read(Box(512, 512, 1024, 777))[..., 0]
+    shown = pixels(f"{first(viewer)}/classes/0/1/1")
+    for number, colour in ((2, NEGATIVE_STAIN), (3, POSITIVE_STAIN)):
+        assert (stored == number).any()
+        np.testing.assert_array_equal((shown == (*colour, 255)).all(axis=2), stored == number)
+    patches = pd.read_csv(cohort / "tumour" / "patches.csv").query("patch_px == 224")
+    patches = patches[patches.enough_cover].sort_values("pixel_percent")
+    heat = pixels(f"{first(viewer)}/patches-224/2/0/0")
+    greens = heat[patches.y.astype(int) // 4 + 5, patches.x.astype(int) // 4 + 5, 1].tolist()
+    assert greens == sorted(greens)  # as viridis rises
+    assert greens[0] < greens[-1]
+
+
+def test_only_one_hidden_file_says_where_a_scored_slide_is(cohort):
+    files = [cohort / SOURCES, *filter(lambda p: p.is_file(), (cohort / "tumour").rglob("*"))]
+    assert [file.name for file in files if b"Jane-Doe" in file.read_bytes()] == [SOURCES]
+
+
+def test_a_moved_slide_is_found_by_its_likeness_and_a_changed_one_is_not_shown(
+    scene, score, tmp_path
+):
+    slide = save(tmp_path / "study" / "a.png", scene.rgb[:300, :400])
+    score(slide, mpp=0.5, out="study/out", method="nuclei")
+    study = (tmp_path / "study").rename(tmp_path / "renamed")
+    out, slide = study / "out", study / "a.png"
+    assert about(out)["layers"] == ["slide", "nuclei", "heat-100", "heat-250"]
+
+    with ki67dask.view(out, browser=False) as viewer:
+        url = first(viewer)
+        assert "slide" in read(f"{url}/about")["layers"]
+        shutil.copy(slide, tmp_path / "moved.png")
+        save(slide, scene.rgb[300:600, :400])
+        assert fetch(f"{url}/count", drawing(0, 0, 300, 300))[0] == 410
+        assert "has changed since it was scored" in read(f"{url}/about")["notices"][0]
+        assert fetch(f"{url}/slide/0/0/0")[0] == 404
+    slide.rename(study / "other.png")
+    assert "no longer at" in about(out)["notices"][0]
+    assert "None of the files" in about(out, slides=study)["notices"][0]
+    assert "slide" in about(out, slides=tmp_path)["layers"]
+
+
+def test_results_that_a_later_run_outdates_are_not_shown(scene, score, tmp_path):
+    slide = save(tmp_path / "a.png", scene.rgb[:300, :400])
+    score(slide, mpp=0.5, method="pixels")
+    with ki67dask.view(tmp_path / "out", browser=False) as viewer:
+        old = first(viewer)
+        assert read(f"{old}/about")["layers"] == ["slide", "classes", "patches-224", "patches-600"]
+        assert "No nuclei were counted" in read(f"{old}/count", drawing(0, 0, 99, 99))["message"]
+        save(slide, scene.rgb[300:600, :400])
+        assert score(slide).status == "failed"  # for its pixel size, which leaves the old files
+        assert fetch(f"{old}/about")[0] == 410
+        assert read(f"{first(viewer)}/about")["layers"] == ["slide"]
+        assert fetch(f"{first(viewer)}/report.html")[0] == 404
+
+
+def test_a_wrong_folder_or_a_port_in_use_is_explained(viewer, cohort, tmp_path):
+    for folder, options, message in [
+        (tmp_path / "absent", {}, "holds no results"),
+        (cohort / "tumour", {}, "one slide's folder"),
+        (cohort, {"slides": tmp_path / "absent"}, "no file or folder"),
+        (cohort, {"port": urlsplit(viewer.url).port}, "Cannot listen"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            ki67dask.view(folder, browser=False, **options)
+
+
+def test_the_command_prints_its_address_and_ends_cleanly_at_ctrl_c(cohort):
+    command = [sys.executable, "-m", "ki67dask", "view", cohort, "--no-browser"]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as run:
+        try:
+            assert fetch(run.stdout.readline().split()[-1])[0] == 200
+            run.send_signal(signal.SIGINT)
+            assert (run.communicate(timeout=60)[1], run.returncode) == ("", 0)
+        finally:
+            run.kill()
