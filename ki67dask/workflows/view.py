@@ -18,6 +18,7 @@ from ki67dask.workflows.planning import Inputs, locate_all
 from ki67dask.workflows.record import hash_of
 from ki67dask.workflows.sources import Sources
 from ki67dask.workflows.store import COLUMNS, STATUS, ResultStore
+from ki67dask.workflows.view_drawing import worded
 from ki67dask.workflows.view_slide import ShownSlide, current_record
 
 _OPEN_AT_ONCE = 3  # slides, each with its nuclei in memory
@@ -87,7 +88,7 @@ class _Results:
     def _list(self) -> list[dict[str, Any]]:
         self._rows = rows = {hash_of(row)[:20]: row for row in ResultStore(self._out).rows()}
         return [
-            {"id": key} | {name: row[name] for name in (*COLUMNS, "pictured")}
+            {"id": key} | worded({name: row[name] for name in (*COLUMNS, "pictured")})
             for key, row in rows.items()
         ]
 

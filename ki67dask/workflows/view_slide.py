@@ -1,11 +1,9 @@
 """One slide's results, opened for the viewer: what the page is told, its tiles and its counts."""
 
-import json
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -19,16 +17,15 @@ from ki67dask.report.page import THUMBNAIL
 from ki67dask.report.viewer import layers
 from ki67dask.report.viewer.layers import HeatMap
 from ki67dask.report.viewer.nuclei import Nuclei, any_left_out, read_nuclei
-from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT
 from ki67dask.slides.deep_zoom import TILE_PX, DeepZoom, Tile, top_zoom
 from ki67dask.slides.pyramid import open_pyramid
-from ki67dask.slides.region import read_features, region_of
+from ki67dask.slides.region import read_features
 from ki67dask.workflows.sources import Sources
-from ki67dask.workflows.store import CLASSES, PATCHES, RECORD, STATUS, read_stamped
+from ki67dask.workflows.store import ANNOTATIONS, CLASSES, PATCHES, RECORD, STATUS, read_stamped
+from ki67dask.workflows.view_drawing import count_drawing, worded
 
 T = TypeVar("T")
-ANNOTATIONS = "annotations.geojson"
 _HEAT_UM = (100, 250)
 _WORTH_WAITING_S = 0.4  # for the real overview, in place of a preview
 
@@ -38,6 +35,11 @@ def current_record(folder: Location, row: dict[str, Any]) -> dict[str, Any] | No
     record = read_stamped(folder / RECORD)
     current = record and record["fingerprint"] == row["wanted"]
     return record if current and row["status"] in ("scored", "no_score") else None
+
+
+def _with_figure(feature: dict[str, Any]) -> dict[str, Any]:
+    percent = feature["properties"]["measurements"].get("Ki67 %")
+    return feature | worded({"ki67_percent": percent})
 
 
 class ShownSlide:
@@ -67,9 +69,20 @@ class ShownSlide:
         self._files = {name for name in record.get("files", ()) if (folder / name).exists()}
         if lost := sorted(set(record.get("files", ())) - self._files):
             self._notices.append(f"{', '.join(lost)} is missing from the results; score it again.")
+        self._features = self._annotations()
         self._has_nuclei = {COUNTED, LEFT_OUT} <= self._files
         if self.image and self._has_nuclei:  # Millions take a second or two.
             threading.Thread(target=self._read_ahead, daemon=True).start()
+
+    def _annotations(self) -> list[dict[str, Any]]:
+        if ANNOTATIONS not in self._files:
+            return []
+        with suppress(UsageError):
+            features, sha256 = read_features(self._folder / ANNOTATIONS)
+            if sha256 == self._record["sha256"][ANNOTATIONS]:
+                return features
+        self._notices.append(f"{ANNOTATIONS} was changed after scoring, so it is not shown.")
+        return []
 
     def _read_ahead(self) -> None:
         with suppress(Ki67Error):  # The request that needs them is told.
@@ -116,12 +129,6 @@ class ShownSlide:
     def describe(self) -> dict[str, Any]:
         if self.image:
             self.image.wait(_WORTH_WAITING_S)
-        notices, features = list(self._notices), []
-        if ANNOTATIONS in self._files:
-            try:
-                features = read_features(self._folder / ANNOTATIONS)[0]
-            except UsageError:
-                notices.append(f"{ANNOTATIONS} cannot be read, so no outlines are shown.")
         return self.progress() | {
             "width": self._bounds.width,
             "height": self._bounds.height,
@@ -130,10 +137,10 @@ class ShownSlide:
             "zooms": [layers.FINEST_ZOOM, top_zoom(self._bounds)],
             "layers": self._layers(),
             "heat_maps": self._heat_maps(),
-            "features": features,
+            "features": list(map(_with_figure, self._features)),
             "roi": bool(self._record.get("region")),
             "report": bool(self._record),
-            "notices": notices,
+            "notices": self._notices,
         }
 
     def progress(self) -> dict[str, Any]:
@@ -203,28 +210,5 @@ class ShownSlide:
         return layers.png(layers.nuclei_tile(self._nuclei, tile, bounds, mpp, left_out=left_out))
 
     def count(self, geojson: bytes) -> dict[str, Any]:
-        """What `score` gives with this FeatureCollection as its ROI."""
-        try:
-            region = region_of(json.loads(geojson)["features"], "", Path("drawing"))
-        except (UsageError, ValueError, LookupError, TypeError, RecursionError) as error:
-            raise UsageError("The drawing encloses no area; draw round some tissue.") from error
-        area_mm2 = None
-        if region.classes and self._facts.get("mpp"):
-            area_mm2 = region.area.area * self._facts["mpp"] ** 2 / 1e6
-        if not self._has_nuclei:
-            message = "No nuclei were counted on this slide, so the region has no index here."
-            return {"area_mm2": area_mm2, "message": message}
-        count, left_out = self._nuclei.count_in(region)
-        figures = {"area_mm2": area_mm2, "left_out": left_out}
-        if count.total < FEWEST_NUCLEI:
-            message = f"An index needs {FEWEST_NUCLEI} nuclei, and the region has {count.total}."
-            return figures | {"message": message}
-        low, high = count.interval
-        return figures | {
-            "positive": count.positive,
-            "negative": count.negative,
-            # As in scores.csv, so that the page rounds them as the report does.
-            "ki67_percent": round(100 * count.positive / count.total, 3),
-            "ci_low": round(low, 3),
-            "ci_high": round(high, 3),
-        }
+        nuclei = self._nuclei if self._has_nuclei else None
+        return count_drawing(geojson, nuclei, self._bounds, self._record, self._features)

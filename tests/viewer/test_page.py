@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from ki67dask.report.viewer.layers import POSITIVE, POSITIVE_STAIN
+from ki67dask.scoring.grades import shown
 
 SETTLED = """async () => {
   const { viewer, frame } = await import("./stage.js");
@@ -121,13 +122,17 @@ def test_a_drawn_region_has_the_index_that_score_gives_for_it(page, cohort, scor
     row = score(cohort.parent / "tumour.svs", roi=saved, method="nuclei")
     counts = f"{row.positive:,.0f} positive, {row.negative:,.0f} negative"
     assert counts not in included
-    for text in (counts, f"{row.ki67_percent:.1f}%", f"{row.ci_low:.1f}–{row.ci_high:.1f}%"):
+    for text in (
+        counts,
+        f"{shown(row.ki67_percent)}%",
+        f"{shown(row.ci_low)}–{shown(row.ci_high)}%",
+    ):
         expect(figures).to_contain_text(text)
 
 
 def test_the_list_leads_to_hot_spots_reports_and_slides_without_a_score(page, cohort):
     row = pd.read_csv(cohort / "scores.csv").iloc[0]
-    expect(page.locator("#slides li").first).to_contain_text(f"{row.ki67_percent:.1f}%")
+    expect(page.locator("#slides li").first).to_contain_text(f"{shown(row.ki67_percent)}%")
     features = json.loads((cohort / "tumour" / "annotations.geojson").read_text())["features"]
     spot = next(one for one in features if one["properties"]["metadata"]["kind"] == "hotspot")
     corners = np.reshape(spot["geometry"]["coordinates"][0], (-1, 2))

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import closing
 from http.client import HTTPConnection
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import cv2
@@ -149,6 +150,20 @@ def test_results_that_a_later_run_outdates_are_not_shown(scene, score, tmp_path)
         assert fetch(f"{old}/about")[0] == 410
         assert read(f"{first(viewer)}/about")["layers"] == ["slide"]
         assert fetch(f"{first(viewer)}/report.html")[0] == 404
+
+
+def test_results_of_release_0_1_0_open_once_their_slide_is_given():
+    released = Path(__file__).parents[1] / "released" / "0.1.0"
+    results = released / "results"
+    assert "do not say where rendered.jpg is" in about(results)["notices"][0]
+    row = pd.read_csv(results / "scores.csv").iloc[0]
+    with ki67dask.view(results, slides=released / "manifest.csv", browser=False) as viewer:
+        url = first(viewer)
+        layers = read(f"{url}/about")["layers"]
+        assert {"slide", "nuclei", "left-out", "classes", "heat-100", "patches-224"} <= set(layers)
+        assert all(pixels(f"{url}/{layer}/0/0/0")[..., 3].any() for layer in layers)
+        count = read(f"{url}/count", (released / "region.geojson").read_bytes())
+        assert (count["positive"], count["negative"]) == (row.positive, row.negative)
 
 
 def test_a_wrong_folder_or_a_port_in_use_is_explained(viewer, cohort, tmp_path):

@@ -2,7 +2,7 @@
 
 import { outlineOf, showOutlines } from "./outlines.js";
 import { frame, jumpTo, viewer } from "./stage.js";
-import { ask, byId, count, element, fill, indexOf, quiet } from "./words.js";
+import { ask, byId, count, element, fill, indexOf, notice, quiet } from "./words.js";
 
 const CLASSES = {
   include: { name: "Region*", color: [0, 90, 148] },
@@ -18,7 +18,7 @@ let press = null;
 
 const shapes = () => drawing?.states.at(-1) ?? [];
 const titleOf = ({ kind, number }) => `${kind === "include" ? "Include" : "Exclude"} ${number}`;
-const runsRegion = () => slide.features.find(({ properties }) => properties?.metadata?.kind === "roi");
+const runsRegion = () => slide.features.find(({ properties }) => properties.metadata.kind === "roi");
 
 function geojson() {
   const features = shapes().map((shape) => ({
@@ -48,11 +48,13 @@ async function recount() {
   const figures = await ask(`${slide.id}/count`, geojson()).catch(({ message }) => ({ message }));
   if (own !== shapes() || shown !== slide) return;
   const notes = [
-    figures.area_mm2 && `${Number(figures.area_mm2.toPrecision(3))} mm² drawn.`,
-    own.every(({ kind }) => kind === "exclude") && "All of the slide but what is excluded.",
+    own.every(({ kind }) => kind === "exclude")
+      ? "All of the slide but what is excluded."
+      : figures.area_mm2 && `${Number(figures.area_mm2.toPrecision(3))} mm².`,
     figures.left_out && `${count(figures.left_out)} flagged nuclei in it stay left out.`,
   ];
-  fill(panel, figures.message ?? indexOf(figures, "in the drawn region"), quiet(notes.filter(Boolean).join(" "), "div"));
+  fill(panel, figures.message ?? indexOf(figures, "in the drawn region"), quiet(notes.filter(Boolean).join(" "), "div"),
+    figures.caution && notice(figures.caution));
 }
 
 function refresh() {

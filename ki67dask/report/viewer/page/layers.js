@@ -96,14 +96,11 @@ function heatLegend() {
   return [choice, scale];
 }
 
-function placeOf({ geometry, properties }) {
-  const { name, metadata, measurements: figures } = properties ?? {};
-  const kind = metadata?.kind;
-  if (!geometry || !Object.hasOwn(STYLES, kind)) return [];
-  const index = figures?.["Ki67 %"];
-  const known = Number.isFinite(index);
-  const label = kind !== "roi" && (known ? `${name} · ${percent(index)}` : name);
-  const figure = known && `${percent(index)} of ${count(figures.Positive + figures.Negative)}`;
+function placeOf({ geometry, properties, ki67_percent: index }) {
+  const { name, metadata, measurements: figures } = properties;
+  const { kind } = metadata;
+  const label = kind !== "roi" && (index ? `${name} · ${percent(index)}` : name);
+  const figure = index && `${percent(index)} of ${count(figures.Positive + figures.Negative)}`;
   const outline = outlineOf(geometry, kind, label);
   return outline.summit ? { ...outline, name, figure, message: metadata.message } : [];
 }

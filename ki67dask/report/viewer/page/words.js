@@ -13,13 +13,9 @@ export const quiet = (text, tag = "p") => element(tag, { className: "quiet" }, t
 export const notice = (...text) => element("p", { className: "notice" }, ...text);
 export const count = (number) => number.toLocaleString("en");
 
-// Halves go to the even digit, as they do in the report.
-const tenths = new Intl.NumberFormat("en", {
-  minimumFractionDigits: 1, maximumFractionDigits: 1, roundingMode: "halfEven",
-});
-export const decimal = (number) => (Number.isInteger(number * 4) ? tenths.format(number) : number.toFixed(1));
-export const percent = (number) => `${decimal(number)}%`;
-export const interval = (low, high) => `${decimal(low)}–${percent(high)}`;
+// The server rounds percentages, as the report does.
+export const percent = (rounded) => `${rounded}%`;
+export const interval = (low, high) => `${low}–${high}%`;
 
 export function indexOf(figures, title) {
   return [

@@ -1,0 +1,62 @@
+"""What `score` would give with a drawing as its ROI, from the nuclei that it has stored."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import shapely
+
+from ki67dask.errors import UsageError
+from ki67dask.geometry import Box
+from ki67dask.report.viewer.nuclei import Nuclei
+from ki67dask.scoring.assessment import Figures
+from ki67dask.scoring.grades import shown
+from ki67dask.scoring.index import FEWEST_NUCLEI
+from ki67dask.slides.region import region_of, valid_shape
+
+_PERCENTS = ("percent", "ci_low", "ci_high")
+# Whether these deny a region its score is judged from pixels, which only `score` reads.
+_DENYING = {"non_nuclear": "DAB that is not nuclear", "blur": "blur"}
+
+
+def worded(figures: dict[str, Any]) -> dict[str, Any]:
+    """With percentages as the report writes them."""
+    return {
+        name: shown(value) if name.endswith(_PERCENTS) and value is not None else value
+        for name, value in figures.items()
+    }
+
+
+def count_drawing(
+    geojson: bytes,
+    nuclei: Nuclei | None,
+    bounds: Box,
+    record: dict[str, Any],
+    annotations: list[dict[str, Any]],
+) -> dict[str, Any]:
+    """The index with its counts and interval, or a `message` that says why there is none."""
+    try:
+        region = region_of(json.loads(geojson)["features"], "", Path("drawing"))
+    except (UsageError, ValueError, LookupError, TypeError, RecursionError) as error:
+        raise UsageError("The drawing encloses no area; draw round some tissue.") from error
+    if nuclei is None:
+        return {"message": "No nuclei were counted on this slide, so a region has no index here."}
+    area = region.area.intersection(shapely.box(0, 0, bounds.width, bounds.height))
+    count, left_out = nuclei.count_in(region)
+    facts = {"area_mm2": area.area * record["slide"]["mpp"] ** 2 / 1e6, "left_out": left_out}
+    if count.total < FEWEST_NUCLEI:
+        message = f"An index needs {FEWEST_NUCLEI} nuclei, and the region has {count.total}."
+        return facts | {"message": message}
+    for feature in annotations:
+        flag = feature["properties"]["metadata"].get("flag")
+        if flag == "non_nuclear" or (flag == "blur" and left_out):
+            share = valid_shape(feature["geometry"]).intersection(area).area / area.area
+            if share > (0.5 if record["score"]["status"] == "scored" else 0):
+                message = (
+                    f"The region takes in {_DENYING[flag]}. Exclude what is flagged, or save the "
+                    "region and let score judge whether it can have an index."
+                )
+                return facts | {"message": message}
+            if share:
+                facts["caution"] = f"It takes in {_DENYING[flag]}, for which score may refuse it."
+    return facts | worded(Figures(count, (), None).columns())
