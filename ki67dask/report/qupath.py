@@ -35,7 +35,7 @@ def annotation(
         measurements = {"Positive": count.positive, "Negative": count.negative}
         if count.total >= FEWEST_NUCLEI:
             measurements["Ki67 %"] = stored(100 * count.positive / count.total)
-    # QuPath takes no collection of mixed shapes, which clipping can leave.
+    # QuPath keeps two decimals, and reads no GeometryCollection, which clipping can leave.
     areas = [part for part in shapely.get_parts(shapely.set_precision(outline, 0.01)) if part.area]
     area = areas[0] if len(areas) == 1 else shapely.union_all([shapely.Polygon(), *areas])
     return {

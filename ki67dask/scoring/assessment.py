@@ -72,6 +72,7 @@ class Part:
     outline: shapely.Geometry
     area_mm2: float
     figures: Figures
+    apart: bool = False  # kept out of the slide's figures
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,8 @@ def assess(
         else:
             near = nuclei.level_with(piece.outline)
             figures = _measure(near.where(near.piece == piece.number), outlines, rules, 1)[0]
-        parts.append(Part("piece", f"Piece {piece.number}", piece.outline, piece.area_mm2, figures))
+        name, is_apart = f"Piece {piece.number}", piece.number in apart
+        parts.append(Part("piece", name, piece.outline, piece.area_mm2, figures, is_apart))
     whole = everything
     if apart:
         nuclei = nuclei.where(~np.isin(nuclei.piece, list(apart)))

@@ -14,7 +14,7 @@ from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.survey import CELL_PX
 from ki67dask.slides.tissue import Tissue
 
-GAP_UM = 80  # Tissue that is nearer than this is one piece, unless it is round cores.
+GAP_UM = 50  # Tissue that is nearer than this is one piece, unless it is round cores.
 SMALLEST_MM2 = 0.01  # about 50 cells
 CORE_RADIUS_UM = (100, 2600)
 

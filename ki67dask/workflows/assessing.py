@@ -8,6 +8,7 @@ from ki67dask.locations import Location
 from ki67dask.report import qupath
 from ki67dask.report.page import Evidence
 from ki67dask.scoring.assessment import FIGURE_COLUMNS, Assessment, Rules, assess
+from ki67dask.scoring.grades import FEWEST_TO_GRADE, GUIDELINES
 from ki67dask.scoring.nuclei_table import COUNTED
 from ki67dask.slides.pieces import tissue_pieces
 from ki67dask.tables import csv_text
@@ -26,6 +27,21 @@ def assess_slide(folder: Location, settings: Settings, found: Evidence) -> Asses
     named = found.region.named if found.region else ()
     regions = {name: area for name, drawn in named if (area := _on_slide(drawn, found)).area}
     return assess(table, tissue_pieces(found.tissue, found.pyramid), regions, rules)
+
+
+def grade_note(assessment: Assessment, guideline: str, where: str) -> str:
+    """Why there is no grade, or that a piece too small for a hot spot of its own grades higher."""
+    whole, rule = assessment.whole, GUIDELINES[guideline]
+    if not whole.grade:
+        return f"A grade needs {FEWEST_TO_GRADE} nuclei, and there are {whole.count.total} {where}."
+    above = rule.names[rule.names.index(whole.grade.name) + 1 :] if rule.by_hot_spot else ()
+    higher = [
+        f"{part.name} ({grade.name})"
+        for part in assessment.parts
+        if (grade := part.figures.grade) and grade.name in above and not part.apart
+    ]
+    more = f", and {len(higher) - 3} more" * (len(higher) > 3)
+    return f"Higher when graded alone: {', '.join(higher[:3])}{more}." if higher else ""
 
 
 def write_parts(folder: Location, found: Evidence) -> None:

@@ -13,7 +13,6 @@ from ki67dask.nuclei.graph import COARSEST_MPP, Detector
 from ki67dask.nuclei.levels import judge_levels
 from ki67dask.nuclei.model_file import Model
 from ki67dask.report.page import Evidence
-from ki67dask.scoring.grades import FEWEST_TO_GRADE
 from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.scoring.nuclei_table import write_nuclei
 from ki67dask.slides.glass import brightest_colour, lighting_fault
@@ -25,7 +24,7 @@ from ki67dask.stains.absorbance import StainClass, looks_like_h_and_e
 from ki67dask.stains.colours import colour_of
 from ki67dask.stains.graph import colour_histogram, map_classes
 from ki67dask.stains.palette import elbow, fit_palette
-from ki67dask.workflows.assessing import assess_slide, write_parts
+from ki67dask.workflows.assessing import assess_slide, grade_note, write_parts
 from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.store import PATCHES, PYRAMID, SlideScore
 
@@ -119,11 +118,9 @@ def summarise(blank: SlideScore, found: Evidence, refusal: str, settings: Settin
             return replace(blank, status="no_score", message=message)
         assert found.assessment
         score = replace(score, **found.assessment.whole.columns(), guideline=settings.guideline)
-        if settings.guideline and not score.grade:
-            message = (
-                f"A grade needs {FEWEST_TO_GRADE} nuclei, and there are {count.total} {where}."
-            )
-            score = replace(score, message=f"{message} {score.message}".strip())
+        if settings.guideline:
+            note = grade_note(found.assessment, settings.guideline, where)
+            score = replace(score, message=f"{note} {score.message}".strip())
     elif settings.method != "pixels":
         message = (
             f"Pixels of {blank.mpp:.3g} µm are too coarse to count nuclei (the limit is "

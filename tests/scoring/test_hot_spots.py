@@ -7,6 +7,7 @@ from ki67dask.scoring.assessment import Rules, assess
 from ki67dask.scoring.hot_spots import find_spots
 from ki67dask.scoring.index import Count
 from ki67dask.slides.pieces import TissuePiece
+from ki67dask.workflows.assessing import grade_note
 
 NET = Rules((1.0, 1.0), 2000, "net")
 
@@ -73,7 +74,8 @@ def test_a_planted_hot_spot_is_found_and_graded_in_any_order_of_rows():
     best, second, *_ = whole.hot_spots
     assert (whole.grade.name, len(whole.hot_spots)) == ("G3", 5)
     assert best.outline.centroid.distance(shapely.Point(700, 1300)) < 15
-    assert best.count.positive == pytest.approx(positive[planted].sum(), abs=5)
+    around = (np.argsort(np.linalg.norm(xy - centre, axis=1))[:2000] for centre in xy[planted[:30]])
+    assert best.count.positive == max(positive[rows].sum() for rows in around)
     assert second.count.percent < 3
     inside = np.array([shapely.intersects_xy(spot.outline, xy) for spot in whole.hot_spots])
     assert (inside.sum(axis=1).tolist(), inside.sum(axis=0).max()) == ([2000] * 5, 1)
@@ -89,9 +91,11 @@ def test_a_hot_spot_keeps_to_its_piece_but_a_small_hot_fragment_is_not_passed_ov
     facing = np.abs(xy[:, 0] - 550) < 150
     spots = assess(table(xy, facing), pieces, {}, NET).whole.hot_spots
     assert sorted(spot.pieces for spot in spots) == [(1,), (2,)]
-    xy, positive, pieces = squares((2500, 0), (1200, 600))
-    best = assess(table(xy, positive), pieces, {}, NET).whole.hot_spots[0]
-    assert (best.count, best.pieces) == (Count(600, 1400), (1, 2))
+    xy, positive, pieces = squares((2500, 0), (1200, 300))
+    found = assess(table(xy, positive), pieces, {}, NET)
+    best = found.whole.hot_spots[0]
+    assert (best.count, best.pieces, found.whole.grade.name) == (Count(300, 1700), (1, 2), "G2")
+    assert grade_note(found, "net", "") == "Higher when graded alone: Piece 2 (G3)."
 
 
 def test_pieces_and_regions_are_scored_apart_and_a_piece_can_be_kept_out_of_the_whole():

@@ -55,5 +55,5 @@ def test_each_core_of_a_microarray_is_a_piece_even_where_they_touch(radius, pitc
 def test_a_needle_biopsy_with_a_waist_and_a_crack_is_one_piece():
     mask = np.zeros((200, 900), np.uint8)
     mask[50:150, 20:880] = 1
-    mask[50:110, 300:340] = mask[:, 600:607] = 0
+    mask[50:110, 300:340] = mask[:, 600:605] = 0
     assert len(pieces_of(mask)) == 1
