@@ -102,10 +102,11 @@ def _describe(row: "SlideRegions") -> str:
     if row.difference is not None:
         interval = f"{row.ci_low:+.3f} to {row.ci_high:+.3f}"
         parts.append(f"Tumour less normal: {row.difference:+.3f} OD ({interval}).")
-    parts.append(f"{VERDICTS[row.verdict]}." if row.verdict else row.message)
+    if row.verdict:
+        parts.append(f"{VERDICTS[row.verdict]}.")
     if row.f_score is not None:
         parts.append(
             f"F-score {row.f_score:.3f}, accuracy {row.accuracy:.3f} (F-score at the mean density "
             f"{row.mean_f_score or 0:.3f}, by an SVM {row.svm_f_score or 0:.3f})."
         )
-    return f"{row.slide}: {' '.join(parts)}"
+    return f"{row.slide}: {' '.join([*parts, row.message])}".rstrip()

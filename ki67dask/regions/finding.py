@@ -1,15 +1,15 @@
 """From the windows' counts to the two regions and their marker."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
 from ki67dask.regions.expression import Comparison, compare, inner_windows, region_stains, shading
-from ki67dask.regions.segmentation import Mask
-from ki67dask.regions.split import tumour_threshold
-from ki67dask.regions.windows import Grid, Layer, nuclear_density
+from ki67dask.regions.segmentation import Mask, grown
+from ki67dask.regions.split import find_tumour
+from ki67dask.regions.windows import Grid, Layer, blank_windows, nuclear_density, thin_brown
 
 
 @dataclass(frozen=True)
@@ -29,22 +29,28 @@ class Regions:
 
 
 def find_regions(counts: NDArray[np.int64], grid: Grid, inside: Mask) -> Regions:
-    density = np.where(inside, nuclear_density(counts), np.nan).round(4)
+    blank = blank_windows(counts, grid)
+    density = np.where(inside & ~blank, nuclear_density(counts), np.nan).round(4)
     tissue = np.isfinite(density)
     cover = counts[Layer.TISSUE] / np.maximum(counts[Layer.ALL], 1)
     whole = tissue & (cover >= 0.8) & (grid.fullness >= 0.5)
+    # Dim glass passes for tissue in the windows that it shares with tissue.
+    whole &= ~grown(blank & (cover >= 0.8), 1)
     distinct = counts[Layer.DISTINCT] / np.maximum(counts[Layer.TISSUE], 1)
-    cut = tumour_threshold(np.where(whole, density, np.nan), distinct)
-    tumour, normal = (density > cut, density <= cut) if cut else np.zeros((2, *grid.shape), bool)
+    dense = find_tumour(density, whole, distinct)
+    tumour, normal = np.zeros((2, *grid.shape), bool) if dense is None else (dense, tissue & ~dense)
     stains = np.where(tissue, region_stains(counts, [tumour, normal]), np.nan)
     usable = whole & np.isfinite(stains[0])
     inner = inner_windows(tumour, normal, usable), inner_windows(normal, tumour, usable)
-    marker = stains[0] - shading(stains, *inner)
     brown = counts[Layer.BROWN] / np.maximum(counts[Layer.STAINED] - counts[Layer.NUCLEI], 1)
+    marker = stains[0] - shading(stains, *inner)
+    comparison = compare(marker, *inner)
+    if comparison and (other := compare(np.fmax(marker, thin_brown(counts)), *inner)):
+        low, high = min(comparison.low, other.low), max(comparison.high, other.high)
+        comparison = replace(comparison, low=low, high=high)
+    compared = inner[0] | inner[1]
     return Regions(
-        *(grid, inside, density, whole, tumour, normal, marker, brown),
-        compared=inner[0] | inner[1],
-        comparison=compare(marker, *inner),
+        grid, inside, density, whole, tumour, normal, marker, brown, compared, comparison
     )
 
 

@@ -15,6 +15,7 @@ SMALLEST_WINDOW_PX = 8
 CLOSING_PX = 49  # a narrower gap is part of the tissue, as a sinusoid or an alveolus is
 MARGINS_PX = (3, 2, 1)  # round nuclei and gaps, whose blur dilutes the cytoplasm's stain
 _PARTS_PER_OD = 1000
+_BLANK_PX = 96
 
 
 class Layer(IntEnum):
@@ -30,8 +31,9 @@ class Layer(IntEnum):
     NUCLEI = 3
     BROWN = 4
     DISTINCT = 5
-    RIM = 6  # round the nuclei
-    CLEAR_RIM = 7
+    BROWN_PEAKS = 6  # a sum of DAB
+    RIM = 7  # round the nuclei
+    CLEAR_RIM = 8
     CYTOPLASM = CLEAR_RIM + 3
 
 
@@ -103,11 +105,11 @@ def layers_of(found: Segmented, coarse_tissue: Mask) -> list[NDArray[Any]]:
     banks = cv2.morphologyEx(found.dab, cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8))
     other = nuclei | ~stained | (found.dab < 0.7 * banks - 0.03)
     cytoplasm = [~grown(other, margin) for margin in MARGINS_PX]
-    rim = grown(nuclei, 5) & ~grown(nuclei, 3)
-    clear = rim & found.gaps
+    rim = grown(nuclei, 5) & ~grown(nuclei, 3) & tissue
+    clear, brown = rim & found.gaps, found.brown & stained
     return [
-        *(np.ones_like(tissue), tissue, stained, nuclei, found.brown & stained),
-        *(found.distinct & stained, rim),
+        *(np.ones_like(tissue), tissue, stained, nuclei, brown, found.distinct & stained),
+        *(brown * cv2.dilate(stains[0], np.ones((3, 3), np.uint8)), rim),
         *(part for mask in (clear, *cytoplasm) for part in (mask, *(s * mask for s in stains))),
     ]
 
@@ -116,6 +118,14 @@ def window_sums(layer: NDArray[Any], x: NDArray[np.intp], y: NDArray[np.intp]) -
     """Sums of whole numbers between the cuts. They add up the same in any order."""
     table = cv2.integral(layer.view(np.uint8) if layer.dtype == bool else layer, sdepth=cv2.CV_64F)
     return np.diff(np.diff(table[np.ix_(y, x)], axis=0), axis=1).astype(np.int64)
+
+
+def blank_windows(counts: NDArray[np.int64], grid: Grid) -> Mask:
+    """Glass under a bubble or in dim light is not clear, but over a wide area nothing shows."""
+    whole = counts[Layer.ALL]
+    blank = (counts[Layer.DISTINCT] <= 0.002 * whole) & (counts[Layer.BROWN] <= 0.1 * whole)
+    square = np.ones((max(3, round(_BLANK_PX / grid.window_px)) | 1,) * 2, np.uint8)
+    return np.asarray(cv2.morphologyEx(blank.view(np.uint8), cv2.MORPH_OPEN, square) > 0)
 
 
 def nuclear_density(counts: NDArray[np.int64]) -> NDArray[np.float64]:
@@ -128,7 +138,22 @@ def nuclear_density(counts: NDArray[np.int64]) -> NDArray[np.float64]:
 def cytoplasm_stains(counts: NDArray[np.int64], margin: int) -> NDArray[np.float64]:
     """Each window's mean DAB and haematoxylin at `MARGINS_PX[margin]`; NaN for few pixels."""
     # Where nuclei seem to float in a gap, their cytoplasm is as clear as glass, and it counts.
-    floating = counts[Layer.CLEAR_RIM] > 0.6 * counts[Layer.RIM]
-    sums = counts[Layer.CYTOPLASM + 3 * margin :][:3] + floating * counts[Layer.CLEAR_RIM :][:3]
+    clear = _floating(counts) * counts[Layer.CLEAR_RIM :][:3]
+    sums = counts[Layer.CYTOPLASM + 3 * margin :][:3] + clear
     enough = sums[0] > 0.01 * counts[Layer.ALL]
     return np.where(enough, sums[1:] / _PARTS_PER_OD / np.maximum(sums[0], 1), np.nan)
+
+
+def thin_brown(counts: NDArray[np.int64]) -> NDArray[np.float64]:
+    """The DAB of brown strands between gaps, such as alveolar walls; NaN in other windows.
+
+    There, what `cytoplasm_stains` takes for clear cytoplasm may be air.
+    """
+    brown = counts[Layer.BROWN]
+    thin = _floating(counts) & (brown > 0.1 * counts[Layer.STAINED])
+    thin &= counts[Layer.CYTOPLASM] < 0.1 * brown
+    return np.where(thin, counts[Layer.BROWN_PEAKS] / _PARTS_PER_OD / np.maximum(brown, 1), np.nan)
+
+
+def _floating(counts: NDArray[np.int64]) -> Mask:
+    return np.asarray(counts[Layer.CLEAR_RIM] > 0.6 * counts[Layer.RIM])

@@ -11,6 +11,9 @@ from ki67dask.regions.finding import Regions
 from ki67dask.regions.segmentation import Mask, Segmenter
 from ki67dask.regions.split import FEWEST_WINDOWS, LEAST_DENSE
 
+_MOST_NUCLEAR = 0.6
+_MERGED = "The dense region is so dark that its nuclei may not be told from their cytoplasm."
+
 
 @dataclass(frozen=True)
 class SlideRegions:
@@ -68,7 +71,8 @@ def summarise(
         figures[f"{name}_brown_percent"] = round(100 * float(found.brown[region].mean()), 2)
     if marked is not None:
         figures |= evaluate(found.density, found.tumour, marked)
-    row = replace(blank, **figures)
+    merged = figures["tumour_density"] > _MOST_NUCLEAR
+    row = replace(blank, **figures, message=_MERGED * merged)
     if segmenter.nuclear_dab:
         why = "the brown is in nuclei, which the comparison leaves out; count them with `score`"
     elif not (marker := found.comparison):
@@ -78,8 +82,8 @@ def summarise(
         row = replace(row, difference=marker.difference, ci_low=marker.low, ci_high=marker.high)
         if verdict := marker.verdict(threshold):
             return replace(row, verdict=verdict)
-        why = "the interval is too wide for this threshold; give a larger field"
-    return replace(row, message=f"No verdict: {why}.")
+        why = "the interval is too wide to tell at this threshold"
+    return replace(row, message=f"No verdict: {why}. {row.message}".strip())
 
 
 def _why_not_two(found: Regions) -> str:

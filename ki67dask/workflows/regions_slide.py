@@ -39,6 +39,7 @@ from ki67dask.workflows.score_slide import NOT_BRIGHTFIELD
 from ki67dask.workflows.store import PYRAMID, place_results
 
 WINDOWS, OUTLINE = "windows.csv", "tumour.geojson"
+COARSEST_MPP = 6
 _GLASS = "No tissue was found, only glass; check that this is the right scan."
 
 
@@ -112,6 +113,8 @@ def _measure(
     slide, resampling = job.slide, Resampling((CHUNK_PX, CHUNK_PX))
     if slide.header.colour != "rgb":
         return NOT_BRIGHTFIELD[slide.header.colour]
+    if slide.mpp and max(slide.mpp) > COARSEST_MPP:
+        return f"Pixels of over {COARSEST_MPP} µm are too coarse to show nuclei; give a finer scan."
     if slide.mpp:
         finest = min(ANALYSIS_MPP, min(slide.mpp) * job.grid.window_px / SMALLEST_WINDOW_PX)
         resampling = Resampling.for_pixel_size(slide.mpp, finest)
