@@ -21,6 +21,8 @@ _LISTED = 1000  # problems
 # What starts as a formula does, except a negative number and a score such as "-" or "++".
 _FORMULA = re.compile(r"(?!(-\d+([.,]\d+)?|[-+]+)\Z)[-+=@\t\r]")
 _EITHER_WAY = r"-?[1-9]\d{0,2}[.,]\d{3}"
+_LENGTH_UNIT = r"[(\[]\s*([µμumnc]m|micro\w+)\s*[)\]]"
+_PERCENT = r'([^"\\%]|"[^"]*"|\\.)*%'  # A quoted or escaped sign is only a label.
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—")
 
 
@@ -81,26 +83,42 @@ def read_table(
     optional: Sequence[str] = (),
     *,
     problems: list[tuple[int, str]] | None = None,
+    pixels: Sequence[str] = (),
+    percent: tuple[str, str] | None = None,
 ) -> list[Row]:
     """The rows under the first line that names all `required` columns. Every cell stays text.
 
     Rows that cannot be read are refused, or added to `problems` for the caller to refuse.
+
+    Parameters
+    ----------
+    pixels : Columns that are refused if their header gives a unit of length.
+    percent : A column of percentages, and a pattern for its other names. A workbook's cells are
+        then read as it shows them, where 0.12 may be 12%.
     """
     found: list[Row] | None = None
     known = {*required, *optional}
-    for lines, open_quote in _readings(path):
+    for lines, open_quote in _readings(path, percents=bool(percent)):
         headers = [[_column_name(cell) for cell in line] for line in lines[:_TITLE_ROWS]]
+        if percent:
+            headers = [_renamed(names, *percent) for names in headers]
         start = next((n for n, names in enumerate(headers) if set(required) <= set(names)), None)
         if start is None:
             continue
         for name in (*required, *optional):
             if headers[start].count(name) > 1:
                 raise UsageError(f"{path} has two columns named {name}; remove one.")
+        for name, title in zip(headers[start], lines[start], strict=True):
+            if name in pixels and re.search(_LENGTH_UNIT, title, re.IGNORECASE):
+                raise UsageError(
+                    f"{path} has the column {title}; give coordinates in pixels of the slide's "
+                    "full resolution."
+                )
         own: list[tuple[int, str]] = []
         faults = own if problems is None else problems
         if open_quote:
             faults.append((open_quote, 'a cell starts with " and does not end with one'))
-        rows = _rows(lines, start, known, faults)
+        rows = _rows(lines, start, headers[start], known, faults)
         refuse_rows(path, own)
         if path.suffix.lower() != ".xlsx":
             return rows
@@ -115,7 +133,7 @@ def read_table(
     return found
 
 
-def _readings(path: Location) -> Iterable[tuple[list[list[str]], int | None]]:
+def _readings(path: Location, *, percents: bool) -> Iterable[tuple[list[list[str]], int | None]]:
     """The file's cells with each separator in turn, or a workbook's sheet by sheet.
 
     With them comes the row, if any, in which a stray quote swallows the lines below.
@@ -124,7 +142,7 @@ def _readings(path: Location) -> Iterable[tuple[list[list[str]], int | None]]:
         if path.stat().st_size > MAX_BYTES:
             raise UsageError(f"{path} is past the limit of {MAX_BYTES // 10**6} MB; split it.")
         if path.suffix.lower() == ".xlsx":
-            yield from ((sheet, None) for sheet in _sheets(path))
+            yield from ((sheet, None) for sheet in _sheets(path, percents=percents))
             return
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -151,10 +169,16 @@ def _readings(path: Location) -> Iterable[tuple[list[list[str]], int | None]]:
             yield lines, row
 
 
-def _sheets(path: Location) -> list[list[list[str]]]:
+def _sheets(path: Location, *, percents: bool) -> list[list[list[str]]]:
     import openpyxl
 
     def shown(cell: Any) -> str:
+        if (
+            percents
+            and isinstance(cell.value, int | float)
+            and re.match(_PERCENT, cell.number_format)
+        ):
+            return f"{100 * cell.value:.12g}%"
         if isinstance(cell.value, int) and re.fullmatch("0+", cell.number_format):
             return str(cell.value).zfill(len(cell.number_format))  # 7 shown as 007
         if isinstance(cell.value, datetime):
@@ -187,14 +211,22 @@ def _clean(cell: str) -> str:
 
 
 def _column_name(cell: str) -> str:
-    """`MPP (µm)` is `mpp`."""
-    return re.sub(r"\s*[(\[].*[)\]]$", "", unicodedata.normalize("NFC", _clean(cell))).lower()
+    """`MPP (µm)` is `mpp`, and `Fixed X` is `fixed_x`."""
+    name = re.sub(r"\s*[(\[].*[)\]]$", "", unicodedata.normalize("NFC", _clean(cell)))
+    return "_".join(name.lower().split())
+
+
+def _renamed(names: list[str], name: str, others: str) -> list[str]:
+    return names if name in names else [name if re.fullmatch(others, n) else n for n in names]
 
 
 def _rows(
-    lines: list[list[str]], start: int, known: set[str], problems: list[tuple[int, str]]
+    lines: list[list[str]],
+    start: int,
+    header: list[str],
+    known: set[str],
+    problems: list[tuple[int, str]],
 ) -> list[Row]:
-    header = [_column_name(cell) for cell in lines[start]]
     width = max(index for index, cell in enumerate(lines[start]) if _clean(cell)) + 1
     others: dict[str, int] = {}
     for index, title in enumerate(map(_clean, lines[start])):

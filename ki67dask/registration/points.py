@@ -1,6 +1,5 @@
 """Tables of points and of landmarks, in full-resolution pixels."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -19,7 +18,6 @@ LANDMARK_COLUMNS = ("fixed_x", "fixed_y", "moving_x", "moving_y")
 MAX_LANDMARKS = 1000
 MAX_COORDINATE_PX = 10 * MAX_SIDE_PX
 _THINNEST = 0.02  # of landmarks' spread across their line, over that along it
-_LENGTH_UNIT = r"\s*[(\[]\s*([µμunmc]m|micro\w+)\s*[)\]]"
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +76,7 @@ def read_landmarks(path: Location) -> tuple[Points, Points]:
 
 
 def _coordinates(path: Location, columns: Sequence[str]) -> tuple[Points, list[tables.Row]]:
-    rows = tables.read_table(path, columns)
-    _refuse_lengths(path, columns)
+    rows = tables.read_table(path, columns, pixels=columns)
     marks = tables.decimal_marks(row.text(column) for row in rows for column in columns)
     values, problems = [], []
     for row in rows:
@@ -91,15 +88,3 @@ def _coordinates(path: Location, columns: Sequence[str]) -> tuple[Points, list[t
             problems.append((row.number, str(error)))
     tables.refuse_rows(path, problems)
     return np.array(values, float).reshape(-1, len(columns)), rows
-
-
-def _refuse_lengths(path: Location, columns: Sequence[str]) -> None:
-    """A table's reader takes `X (µm)` for `x`, and its numbers would pass for pixels."""
-    pattern = re.compile(rf"\b({'|'.join(columns)}){_LENGTH_UNIT}", re.IGNORECASE)
-    lines, _ = next(iter(tables._readings(path)))
-    for line in lines[: tables._TITLE_ROWS]:
-        if found := pattern.search(",".join(line)):
-            raise UsageError(
-                f"{path} has the column {found[0]}; give coordinates in pixels of the slide's "
-                "full resolution."
-            )

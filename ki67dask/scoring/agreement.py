@@ -1,0 +1,84 @@
+"""How well two raters' percentages agree."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import stats
+
+from ki67dask.scoring.grades import Guideline
+
+FEWEST_SLIDES = 3
+
+
+def icc(ratings: ArrayLike) -> tuple[float, float, float] | None:
+    """ICC(2,1) of (subjects, raters) and its 95% interval; None if no rater tells them apart.
+
+    Shrout and Fleiss (1979): two-way random effects, absolute agreement, one rater.
+    """
+    table = np.asarray(ratings, float)
+    n, k = table.shape
+    if not np.ptp(table, axis=0).any():
+        return None
+    if not np.ptp(table, axis=1).any():
+        return 1.0, 1.0, 1.0
+    subjects, raters = k * table.mean(axis=1).var(ddof=1), n * table.mean(axis=0).var(ddof=1)
+    residuals = table - table.mean(axis=1, keepdims=True) - table.mean(axis=0) + table.mean()
+    error = np.sum(residuals**2) / ((n - 1) * (k - 1))
+    rest = k * raters + (k * n - k - n) * error
+    value = n * (subjects - error) / (rest + n * subjects)
+    # Satterthwaite's degrees of freedom, for the mix of the raters' and the error's mean squares.
+    a, b = k * value * raters, (n * (1 + (k - 1) * value) - k * value) * error
+    freedom = (a + b) ** 2 / (a**2 / (k - 1) + b**2 / ((n - 1) * (k - 1))) if a + b > 0 else 1
+    up, down = stats.f.ppf(0.975, n - 1, freedom), stats.f.ppf(0.975, freedom, n - 1)
+    low = n * (subjects / up - error) / (rest + n * subjects / up)
+    high = n * (subjects * down - error) / (rest + n * subjects * down)
+    return float(value), max(float(low), -1.0), float(high)
+
+
+def weighted_kappa(table: ArrayLike, *, power: int) -> float | None:
+    """Cohen's, with weights linear (1) or quadratic (2); None if all are in one category."""
+    counts = np.asarray(table, float)
+    ranks = np.arange(len(counts))
+    weights = np.abs(ranks[:, None] - ranks) ** power
+    by_chance = np.sum(weights * np.outer(counts.sum(axis=1), counts.sum(axis=0))) / counts.sum()
+    return float(1 - np.sum(weights * counts) / by_chance) if by_chance else None
+
+
+def compare(ours: NDArray[np.float64], manual: NDArray[np.float64]) -> dict[str, Any]:
+    """Differences are ours less the manual one, in percentage points."""
+    differences, n = ours - manual, len(ours)
+    bias, spread = float(differences.mean()), float(differences.std(ddof=1))
+    reach = float(stats.t.ppf(0.975, n - 1) * spread / np.sqrt(n))
+    value, low, high = icc(np.column_stack([ours, manual])) or (None, None, None)
+    return {
+        "n": n,
+        "icc": value,
+        "icc_low": low,
+        "icc_high": high,
+        "bias": bias,
+        "bias_low": bias - reach,
+        "bias_high": bias + reach,
+        "mean_absolute_error": float(np.abs(differences).mean()),
+        "limit_low": bias - 1.96 * spread,
+        "limit_high": bias + 1.96 * spread,
+    }
+
+
+def compare_categories(
+    ours: Sequence[float], manual: Sequence[float], guideline: Guideline
+) -> dict[str, Any]:
+    """`table` has a row for each manual category, and a column for each of ours."""
+    names = guideline.names
+    table = np.zeros((len(names),) * 2, int)
+    for pair in zip(manual, ours, strict=True):
+        table[tuple(names.index(guideline.name_at(percent)) for percent in pair)] += 1
+    return {
+        "rule": guideline.rule,
+        "names": names,
+        "table": table.tolist(),
+        "same": int(np.trace(table)),
+        "kappa_quadratic": weighted_kappa(table, power=2),
+        "kappa_linear": weighted_kappa(table, power=1),
+    }

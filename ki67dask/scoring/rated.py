@@ -1,0 +1,127 @@
+"""Our table of scores and a pathologist's, read as typed and joined by the slides' names."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ki67dask.errors import UsageError
+from ki67dask.locations import Location
+from ki67dask.slides.discovery import slide_name
+from ki67dask.tables import Row, read_table, refuse_rows
+
+PERCENT = "ki67_percent"
+_OTHER_NAMES = r"ki[-_]?67[-_]?(%|percent|percentage|index|score)?_?%?"
+_NOT_ONE_NUMBER = r"[<>≤≥~≈±/]|\d\s*%?\s*([-–—]|to)\s*\d"
+
+
+@dataclass(frozen=True)
+class Rating:
+    slide: str
+    percent: float | None
+    row: Row
+
+
+@dataclass(frozen=True)
+class Joined:
+    pairs: list[tuple[Rating, Rating]]  # ours, then the manual one
+    only_ours: list[Rating]
+    only_manual: list[Rating]
+
+
+def read_ours(path: Location, column: str) -> list[Rating]:
+    optional = ("status", "message", "folder", "patient", "settings_id")
+    return _ratings(
+        path, read_table(path, ("slide", column), optional, percent=(column, column)), column
+    )
+
+
+def read_manual(path: Location) -> list[Rating]:
+    rows = read_table(path, ("slide", PERCENT), percent=(PERCENT, _OTHER_NAMES))
+    ratings = _ratings(path, rows, PERCENT)
+    bare = [r for r in ratings if r.percent and "%" not in r.row.text(PERCENT)]
+    signed = [r for r in ratings if "%" in r.row.text(PERCENT)]
+    if signed and all((r.percent or 0) < 1 for r in bare):
+        doubt = "could be a fraction, since the other rows have a % sign; add one"
+        refuse_rows(path, [(r.row.number, f"{r.row.text(PERCENT)!r} {doubt}") for r in bare])
+    return ratings
+
+
+def _ratings(path: Location, rows: list[Row], column: str) -> list[Rating]:
+    ratings, problems = [], []
+    seen: dict[str, int] = {}
+    for row in rows:
+        # Our tables put a quote before a name that a spreadsheet would run.
+        name = re.sub(r"^'(?=[-+=@])", "", row.name("slide"))
+        try:
+            percent = _percent(row, column)
+            if not name and percent is not None:
+                raise ValueError("it names no slide; name it, or delete the row")
+            if name and seen.setdefault(name, row.number) != row.number:
+                raise ValueError(f"{name!r} is also in row {seen[name]}; keep one score a slide")
+            ratings += [Rating(name, percent, row)] * bool(name)
+        except ValueError as error:
+            problems.append((row.number, str(error)))
+    refuse_rows(path, problems)
+    return ratings
+
+
+def _percent(row: Row, column: str) -> float | None:
+    if not row.given(column):
+        return None
+    text = row.text(column)
+    if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+        raise ValueError(f"{text!r} is a date, which a spreadsheet makes of 5-10 or 1.5; retype it")
+    if re.search(_NOT_ONE_NUMBER, text):
+        raise ValueError(
+            f"{text!r} is a range or a bound, which cannot be compared; give one percentage, or "
+            "empty the cell to leave the slide out"
+        )
+    percent = row.decimal(column, unit="%|percent")
+    if not 0 <= percent <= 100:
+        raise ValueError(f"{text!r} is not from 0 to 100%")
+    return percent
+
+
+def check_not_fractions(path: Location, pairs: list[tuple[Rating, Rating]]) -> None:
+    """Numbers up to 1 are percentages in a low-grade cohort, and fractions in any other."""
+    values = [(ours.percent or 0, manual.percent or 0) for ours, manual in pairs]
+    bare = not any("%" in manual.row.text(PERCENT) for _, manual in pairs)
+    as_typed, scaled = (sum(abs(a - factor * b) for a, b in values) for factor in (1, 100))
+    unlikely = scaled < as_typed or as_typed > 3 * len(values)
+    if bare and 0 < max(b for _, b in values) <= 1 and unlikely:
+        raise UsageError(
+            f"No score in {path} is above 1, so they may be fractions; write 12 or 12% for twelve "
+            "percent, and 0.5% for half a percent."
+        )
+
+
+def join(ours: list[Rating], manual: list[Rating], path: Location) -> Joined:
+    """By name; failing that, but for letter case, a file's suffix, or a number's leading zeros."""
+    pairs: list[tuple[Rating, Rating]] = []
+    keys: list[Callable[[str], str]] = [str, str.casefold, _loosely]
+    for key in keys:
+        groups: dict[str, tuple[list[Rating], list[Rating]]] = defaultdict(lambda: ([], []))
+        for side, ratings in enumerate((ours, manual)):
+            for rating in ratings:
+                groups[key(rating.slide)][side].append(rating)
+        ours, manual = [], []
+        for own, theirs in groups.values():
+            if own and theirs and len(own + theirs) > 2:
+                names = ", ".join(repr(rating.slide) for rating in own + theirs)
+                raise UsageError(
+                    f"It is not clear which of {names} are one slide; write the names in {path} "
+                    "as scores.csv has them."
+                )
+            if own and theirs:
+                pairs.append((own[0], theirs[0]))
+            else:
+                ours += own
+                manual += theirs
+    return Joined(sorted(pairs, key=lambda pair: pair[0].row.number), ours, manual)
+
+
+def _loosely(name: str) -> str:
+    stem = slide_name(Path(name.replace("/", "_"))).casefold()
+    return stem.lstrip("0") if stem.isdecimal() else stem
