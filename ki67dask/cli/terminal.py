@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Column
 
+from ki67dask.quality.flags import area_text
 from ki67dask.scoring.grades import GUIDELINES, shown
 from ki67dask.workflows.running import Pace, Watcher
 from ki67dask.workflows.store import SlideScore
@@ -43,7 +44,10 @@ def describe(score: SlideScore) -> str:
     if score.pixel_percent is not None:
         parts.append(f"pixel ratio {score.pixel_percent:.1f}%")
     figures = "; ".join(parts) or score.status.replace("_", " ")
-    return printable(f"{score.slide}: {figures}. {score.message}".rstrip())
+    flags = f"Flags: {score.flags.replace(';', ',')}." if score.flags else ""
+    left_out = f"{area_text(score.left_out_mm2)} left out." if score.left_out_mm2 else ""
+    notes = filter(None, [f"{score.slide}: {figures}.", score.message, flags, left_out])
+    return printable(" ".join(notes))
 
 
 def describe_pace(pace: Pace) -> str:

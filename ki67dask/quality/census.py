@@ -34,6 +34,22 @@ class Census:
         shapely.prepare(area)
         return np.asarray(counts[:, rows, columns][:, shapely.intersects_xy(area, x, y)])
 
+    def on_grid_of(self, other: Census) -> Census:
+        """Each square's counts go to the other's square that holds its middle."""
+        rows, columns = (
+            ((np.arange(size) + 0.5) * own // side).astype(int).clip(0, last - 1)
+            for size, own, side, last in zip(
+                self.counts.shape[1:],
+                self.square_px[::-1],
+                other.square_px[::-1],
+                other.counts.shape[1:],
+                strict=True,
+            )
+        )
+        counts = np.zeros(other.counts.shape)
+        np.add.at(counts, (np.arange(2)[:, None, None], rows[:, None], columns), self.counts)
+        return Census(counts, other.square_px)
+
     def coarser(self, factor: int) -> Census:
         counts = self.counts
         for axis in (1, 2):

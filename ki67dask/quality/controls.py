@@ -27,6 +27,7 @@ class Control:
     pieces: tuple[int, ...]  # their numbers
     area: shapely.Geometry  # in the source's pixels
     area_mm2: float
+    percents: tuple[float, float]  # its own, and that of the rest
     larger: bool  # than the rest of the tissue
     left_out: bool  # False if it is so much larger that it is more likely the specimen
 
@@ -62,20 +63,23 @@ def find_control(pieces: Sequence[TissuePiece], census: Census, *, mpp: float) -
                 tuple(piece.number for piece in chosen),
                 area,
                 sum(piece.area_mm2 for piece in chosen),
+                (_percent(counts[hot]), _percent(counts[~hot])),
                 larger=bool(ratio > 1),
                 left_out=bool(ratio <= LARGEST or _has_follicles(follicles.inside(area))),
             )
     return None
 
 
+def _percent(counts: NDArray[np.floating]) -> float:
+    return float(100 * counts[:, 1].sum() / counts.sum())
+
+
 def _far_higher(hot: NDArray[np.floating], rest: NDArray[np.floating]) -> bool:
     """Whether one group is far above every piece of the other, each as (pieces, 2) counts."""
-    own, cells = hot[:, 1].sum() / hot.sum(), rest.sum(axis=1)
+    own, cells = _percent(hot) / 100, rest.sum(axis=1)
     # A standard error off, so that no small piece stands in the way by chance.
     shares = rest[:, 1] / cells
-    other = max(
-        (shares - np.sqrt(shares * (1 - shares) / cells)).max(), rest[:, 1].sum() / cells.sum()
-    )
+    other = max((shares - np.sqrt(shares * (1 - shares) / cells)).max(), _percent(rest) / 100)
     odds_apart = own * (1 - other) >= LEAST_ODDS * other * (1 - own)
     return bool(own >= max(LEAST_INDEX, other + LEAST_LEAD) and odds_apart)
 

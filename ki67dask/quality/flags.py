@@ -9,8 +9,17 @@ from numpy.typing import NDArray
 from ki67dask.quality.areas import FIELD_CELLS, FIELD_PX, Mask, any_of, outline, summed, to_cells
 from ki67dask.quality.artefacts import BLUR, PEN, PIGMENT, Artefacts
 from ki67dask.quality.census import Census
+from ki67dask.quality.controls import Control
 from ki67dask.quality.pattern import AMOUNT, STAINED, WINDOW, find_stray_dab
 
+TITLES = {
+    "blur": "Blur",
+    "pen": "Pen",
+    "pigment": "Pigment",
+    "non_nuclear": "DAB that is not nuclear",
+    "control": "Suspected control",
+    "disagreement": "Count and pixel ratio disagree",
+}
 # Shares of the tissue. Any scan has a speck of dust, which is left out without a flag.
 NOTABLE, NOTABLY_SOFT, TOO_SPOILT = 0.001, 0.01, 0.8
 STRAY_FLAGGED, STRAY_REFUSED = 0.2, 0.5  # shares of the DAB
@@ -23,10 +32,14 @@ APART, APART_WHEN_LOW, TIMES = 25.0, 8.0, 4.0
 
 @dataclass(frozen=True)
 class Flag:
-    name: str  # blur, pen, pigment, non_nuclear, control or disagreement
+    name: str  # a key of `TITLES`
     message: str
     place: shapely.Geometry  # in the source's pixels
     refuses: bool = False  # the slide gets no score
+
+    @property
+    def title(self) -> str:
+        return TITLES[self.name]
 
 
 def area_text(mm2: float) -> str:
@@ -97,6 +110,24 @@ def stray_dab_flags(
     return []
 
 
+def control_flag(control: Control, place: shapely.Geometry, *, in_roi: bool) -> Flag:
+    own, rest = control.percents
+    numbers = ", ".join(map(str, control.pieces))
+    name = f"piece {numbers}" if len(control.pieces) == 1 else f"pieces {numbers}"
+    if in_roi:
+        fate = "It is counted, since the --roi takes it in."
+    elif not control.left_out:
+        fate = "It is counted, since it is most of the tissue; draw a --roi to settle that."
+    else:
+        size = ", though it is the larger part of the tissue" * control.larger
+        fate = f"It is scored apart and left out{size}; draw a --roi to settle that."
+    message = (
+        f"What looks like a control ({name}, {area_text(control.area_mm2)}) lies apart, and is "
+        f"about {own:.0f}% positive against {rest:.0f}% in the rest. {fate}"
+    )
+    return Flag("control", message, place)
+
+
 def disagree(low: float, high: float, pixel_percent: float) -> bool:
     """Whether a pixel ratio is far from the interval of a count, all in percent."""
     nearest = min(max(pixel_percent, low), high)
@@ -104,13 +135,13 @@ def disagree(low: float, high: float, pixel_percent: float) -> bool:
     return more - less > APART or (more - less > APART_WHEN_LOW and more > TIMES * less)
 
 
-def disagreement_flag(nuclei: Census, pixels: Census) -> Flag:
-    """For two censuses on one grid. Its place is where they differ most, the slide's way."""
+def disagreement_flag(nuclei: Census, pixels: Census, counted: float, stained: float) -> Flag:
+    """For the two percentages. Its place is where they differ most, in the slide's direction."""
 
     def share(counts: NDArray[np.floating]) -> NDArray[np.floating]:
         return np.asarray(counts[1] / counts.sum(axis=0).clip(1e-9))
 
-    counted, stained = (100 * share(one.counts.sum(axis=(1, 2))) for one in (nuclei, pixels))
+    nuclei = nuclei.on_grid_of(pixels)
     lead = (share(pixels.counts) - share(nuclei.counts)) * np.sign(stained - counted)
     weight = lead * pixels.counts.sum(axis=0)
     leading = weight[weight > 0] if (weight > 0).any() else weight

@@ -59,7 +59,11 @@ def find_pen(survey: Survey, tissue: Tissue, *, mpp: float) -> Mask:
                 pen[at] |= own
     # Over dense tissue, a hue is lost here and there.
     pen |= grown(pen, 3) & (excess > 2 * FAINT) & possible
-    return grown(reaching(pen | black, pen))
+    pen = grown(reaching(pen | black, pen))
+    if pen.any():  # On glass, all that lies beside a stroke is its pale edge.
+        rest = tissue.mask & ~pen
+        pen |= rest & ~reaching(rest, ~grown(pen, 4)) & reaching(rest, grown(pen))
+    return pen
 
 
 def tissue_under(pen: Mask, tissue: Tissue) -> Tissue:

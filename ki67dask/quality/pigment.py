@@ -82,5 +82,5 @@ def find_pigment(black: NDArray[np.uint8], masses: Mask, *, mpp: float) -> Mask:
     if totals[LUMPS] + totals[OVALS] >= max(least, 0.75 * totals[ANY_BLACK]):
         seeds |= lumps | ovals
     found = ((grains | lumps | ovals) & grown(seeds, 2)) | reaching(masses, grown(seeds, 2))
-    # Grains that touch a brown nucleus take its colour, and lie among the others.
-    return np.asarray(found | (grown(found) & (black[ANY_BLACK] > 0)) | (summed(found) >= 5))
+    # Paler grains lie round a deposit. The margin is blind to colour, so it favours neither class.
+    return np.asarray(found | (summed(found) >= 2))

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ki67dask.quality.flags import area_text
 from ki67dask.report.html import render, source_of
 from ki67dask.report.page import REPORT, THUMBNAIL
 from ki67dask.scoring.grades import FEWEST_TO_GRADE, GUIDELINES, shown
@@ -32,6 +33,7 @@ def cohort_page(slides: Sequence[Row], patients: Sequence[Row], extras: Sequence
         spotted=any(slide["hotspot_percent"] is not None for slide in scored),
         guidelines=[GUIDELINES[g] for g in GUIDELINES if any(s["guideline"] == g for s in scored)],
         shown=shown,
+        area_text=area_text,
         statuses=Counter(slide["status"] for slide in slides),
         mixed=len(settings) > 1,
         figure="Ki67 index" if figure == "ki67_percent" else "Pixel ratio",
@@ -45,8 +47,9 @@ def cohort_page(slides: Sequence[Row], patients: Sequence[Row], extras: Sequence
 
 
 def _flags(slide: Row, usual_settings: str) -> list[str]:
+    quality = [name.replace("_", "-") for name in (slide["flags"] or "").split("; ") if name]
     if slide["status"] != "scored":
-        return [slide["status"].replace("_", " ")]
+        return [slide["status"].replace("_", " "), *quality]
     counted = slide["positive"] is not None
     raised = {
         "pixel ratio only": not counted,
@@ -54,4 +57,4 @@ def _flags(slide: Row, usual_settings: str) -> list[str]:
         and slide["positive"] + slide["negative"] < FEWEST_TO_GRADE,
         "other settings": slide["settings_id"] != usual_settings,
     }
-    return [flag for flag, holds in raised.items() if holds]
+    return quality + [flag for flag, holds in raised.items() if holds]

@@ -6,6 +6,8 @@ from typing import Any
 
 from ki67dask.files import replace_bytes, replace_text
 from ki67dask.locations import Location
+from ki67dask.quality.controls import Control
+from ki67dask.quality.flags import Flag, area_text
 from ki67dask.report.html import render
 from ki67dask.scoring import nuclei_table
 from ki67dask.scoring.assessment import Assessment
@@ -13,11 +15,12 @@ from ki67dask.scoring.grades import GUIDELINES, shown
 from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.scoring.nuclei_table import DAB_CUTOFFS, Tally
 from ki67dask.slides.opener import Slide
+from ki67dask.slides.pieces import TissuePiece
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import Region
 from ki67dask.slides.tissue import Tissue
 from ki67dask.stains.palette import Cluster
-from ki67dask.stains.patches import ENOUGH_COVER, PatchGrid
+from ki67dask.stains.patches import ENOUGH_COVER, FEWEST_STAINED_PX, PatchGrid
 
 REPORT = "report.html"
 THUMBNAIL = "thumbnail.jpg"
@@ -38,6 +41,23 @@ class Evidence:
     tally: Tally | None = None
     devices: list[str] = field(default_factory=list)
     assessment: Assessment | None = None
+    pieces: list[TissuePiece] = field(default_factory=list)
+    control: Control | None = None  # whatever the region
+    flags: list[Flag] = field(default_factory=list)
+    left_out_mm2: float | None = None  # for artefacts
+
+    @property
+    def refusal(self) -> str:
+        """The message of a flag that leaves the slide without a score."""
+        return next((flag.message for flag in self.flags if flag.refuses), "")
+
+    @property
+    def pixel_percent(self) -> float | None:
+        if not self.patches:
+            return None
+        _, negative, positive, _ = self.patches[0].counts.sum(axis=(1, 2)).tolist()
+        stained = negative + positive
+        return float(100 * positive / stained) if stained >= FEWEST_STAINED_PX else None
 
 
 def write_report(folder: Location, record: dict[str, Any], evidence: Evidence) -> None:
@@ -56,6 +76,7 @@ def write_report(folder: Location, record: dict[str, Any], evidence: Evidence) -
         guideline=GUIDELINES.get(record["settings"]["guideline"]),
         fewest_nuclei=FEWEST_NUCLEI,
         shown=shown,
+        area_text=area_text,
     )
     replace_text(folder / REPORT, page)
     if evidence.pyramid and evidence.tissue:
@@ -86,6 +107,9 @@ def _figures(folder: Location, record: dict[str, Any], evidence: Evidence) -> di
     figures["thumbnail"] = pictures.outlined(
         pyramid, tissue, evidence.region, figures.get("crops", []), evidence.assessment
     )
+    figures["flags"] = [
+        pictures.flagged(evidence.slide, pyramid, tissue, f.place) for f in evidence.flags
+    ]
     if evidence.assessment and (spots := evidence.assessment.whole.hot_spots):
         counted = folder / nuclei_table.COUNTED
         figures["hot_spot"] = pictures.hot_spot(pyramid, tissue, spots[0].outline, counted)

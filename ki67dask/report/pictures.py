@@ -31,6 +31,8 @@ CROPS = 6
 TISSUE_RGB = (0, 158, 115)
 HOT_SPOT_RGB = (230, 159, 0)
 REGION_RGB = (204, 0, 160)
+FLAG_RGB = (213, 94, 0)
+FLAG_PX, FLAG_UM = 560, 200
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,34 @@ def hot_spot(pyramid: Pyramid, tissue: Tissue, outline: shapely.Geometry, counte
         cv2.circle(view, centre, radius, (255, 225, 0), 2 if radius > 5 else 1, cv2.LINE_AA)
     cv2.polylines(view, list(map(placed, _rings(outline))), True, HOT_SPOT_RGB, 4, cv2.LINE_AA)
     return encoded(view)
+
+
+def flagged(
+    slide: Slide, pyramid: Pyramid, tissue: Tissue, place: shapely.Geometry
+) -> tuple[str, str, tuple[int, int]]:
+    """A flag's place on the slide; a field of the source in its largest part; and where that is."""
+    view, zoom = _overview(pyramid, tissue, FLAG_PX)
+    from_source, bounds = zoom / np.array(pyramid.scale), slide.bounds
+    parts = [part for part in shapely.get_parts(place) if part.area]
+    rings = [ring for part in parts for ring in _rings(part)]
+    x, y = map(round, max(parts, key=lambda part: part.area).point_on_surface().coords[0])
+    width, height = (min(round(FLAG_UM / mpp), 1024) for mpp in slide.require_mpp())
+    x0 = max(0, min(x - width // 2, bounds.width - width))
+    y0 = max(0, min(y - height // 2, bounds.height - height))
+    box = Box(x0, y0, x0 + width, y0 + height).clipped(bounds)
+    with slide.reading() as reader:
+        pixels = reader.read(box)
+    near = to_eight_bits(pixels, 255 if slide.header.dtype == "uint8" else full_scale(slide))
+    closer = FLAG_PX / max(box.shape)
+    near = np.asarray(cv2.resize(near, None, None, closer, closer, cv2.INTER_AREA), np.uint8)
+    for picture, corner, factor in ((view, (0, 0), from_source), (near, (x0, y0), closer)):
+        lines = [np.rint((ring - corner) * factor).astype(np.int32) for ring in rings]
+        cv2.polylines(picture, lines, True, (255, 255, 255), 4, cv2.LINE_AA)
+        cv2.polylines(picture, lines, True, FLAG_RGB, 2, cv2.LINE_AA)
+    corners = np.array([(box.x0, box.y0), (box.x1, box.y1)]) * from_source
+    first, last = corners.round().astype(int).tolist()
+    cv2.rectangle(view, first, last, (0, 0, 0), 2)
+    return encoded(view), encoded(near), (x, y)
 
 
 def recoloured(pyramid: Pyramid) -> str:

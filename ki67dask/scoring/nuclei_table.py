@@ -1,5 +1,6 @@
 """Write nuclei to Parquet as they are found, and keep the running counts."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -11,7 +12,6 @@ from numpy.typing import NDArray
 from ki67dask.files import staged
 from ki67dask.locations import Location
 from ki67dask.scoring.index import Count
-from ki67dask.slides.region import Region
 
 FORMAT_VERSION = 1
 COUNTED = "nuclei.parquet"
@@ -26,6 +26,7 @@ SCHEMA = pa.schema(
     },
     {"ki67dask.format_version": str(FORMAT_VERSION)},
 )
+_REASON = pa.field("reason", pa.string())
 DAB_CUTOFFS = np.arange(5, 101) / 100
 _SAMPLE = 64
 
@@ -33,38 +34,31 @@ _SAMPLE = 64
 @dataclass(frozen=True)
 class Tally:
     count: Count
-    left_out: int
+    left_out: Counter[str]  # by reason
     at_cutoffs: NDArray[np.int64]  # how many counted nuclei reach each of `DAB_CUTOFFS`
     sample: NDArray[np.float64]  # (n, 2) centres of counted nuclei, drawn without regard to class
 
 
 def write_nuclei(
-    parts: Iterable[NDArray[np.void]],
-    folder: Location,
-    *,
-    region: Region | None,
-    dab_cutoff: float | None,
+    parts: Iterable[tuple[NDArray[np.void], NDArray[np.str_]]], folder: Location
 ) -> Tally:
-    """Write the nuclei inside `region` to `COUNTED`, and the others to `LEFT_OUT`.
-
-    With a `dab_cutoff`, that and not the network decides which are positive.
-    """
-    positive = total = left_out = 0
+    """Write nuclei to `COUNTED`, or to `LEFT_OUT` if they come with a reason."""
+    positive = total = 0
+    left_out: Counter[str] = Counter()
     at_cutoffs, sample = np.zeros(len(DAB_CUTOFFS), np.int64), np.zeros((0, 2))
     with (
         staged(folder / COUNTED) as counted_file,
         staged(folder / LEFT_OUT) as others_file,
         pq.ParquetWriter(counted_file, SCHEMA) as counted,
-        pq.ParquetWriter(others_file, SCHEMA) as others,
+        pq.ParquetWriter(others_file, SCHEMA.append(_REASON)) as others,
     ):
-        for nuclei in parts:
-            if dab_cutoff is not None:
-                nuclei["positive"] = nuclei["dab_od"] >= np.float32(dab_cutoff)
-            if region:
-                inside = region.holds(nuclei["x"], nuclei["y"])
-                others.write_table(_table(nuclei[~inside]))
-                left_out += int(np.count_nonzero(~inside))
-                nuclei = nuclei[inside]
+        for found, reasons in parts:
+            out = reasons != ""
+            if out.any():
+                why = reasons[out].tolist()
+                others.write_table(_table(found[out]).append_column(_REASON, [why]))
+                left_out.update(why)
+            nuclei = found[~out]
             counted.write_table(_table(nuclei))
             positive, total = positive + int(nuclei["positive"].sum()), total + len(nuclei)
             below = np.searchsorted(np.sort(nuclei["dab_od"]), DAB_CUTOFFS.astype(np.float32))

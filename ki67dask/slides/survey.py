@@ -104,7 +104,8 @@ def survey_whitened(rgb: NDArray[np.uint8], black: NDArray[np.bool_], box: Box) 
     # The lighting is judged as scanned, since a dark field's background is black.
     survey.dim, survey.lit = as_scanned.dim, as_scanned.lit
     kind = np.where(as_scanned.mean.max(axis=2) <= BLACK, Whitened.PURE_BLACK, Whitened.DARK)
-    survey.whitened[:] = kind * (cell_means(black.view(np.uint8) * np.uint8(255)) > 127)
+    lead = cell_means(np.where(black, np.float32(1), np.float32(-1)))
+    survey.whitened[:] = kind * (lead > 0)
     return survey
 
 

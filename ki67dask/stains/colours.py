@@ -22,6 +22,10 @@ def bin_of(rgb: NDArray[np.uint8]) -> NDArray[np.int32]:
     return bins
 
 
+def count_colours(rgb: NDArray[np.uint8], mask: NDArray[np.bool_]) -> Histogram:
+    return np.bincount(bin_of(rgb)[mask], minlength=BINS)
+
+
 def colour_of(bins: NDArray[np.integer]) -> NDArray[np.floating]:
     """The (n, 3) RGB colours at the middle of bins."""
     return np.column_stack(np.unravel_index(bins, (LEVELS,) * 3)) * 4 + 1.5

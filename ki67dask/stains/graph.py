@@ -14,7 +14,7 @@ from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import Region
 from ki67dask.slides.tissue import Tissue
 from ki67dask.stains.absorbance import StainClass
-from ki67dask.stains.colours import BINS, Histogram, bin_of
+from ki67dask.stains.colours import BINS, Histogram, bin_of, count_colours
 from ki67dask.stains.palette import Palette
 from ki67dask.stains.patches import PatchGrid, cell_radius_px, cellular, count_patches
 
@@ -36,7 +36,7 @@ def colour_histogram(pyramid: Pyramid, tissue: Tissue, pool: Pool, *, block_px: 
 def _count_colours(pyramid: Pyramid, tissue: Tissue) -> tuple[NDArray[np.intp], Histogram]:
     histogram = np.zeros(BINS, np.int64)
     for box in tissue.blocks(_PART_PX):
-        histogram += np.bincount(bin_of(pyramid.read(box))[tissue.pixels(box)], minlength=BINS)
+        histogram += count_colours(pyramid.read(box), tissue.pixels(box))
     bins = np.flatnonzero(histogram)
     return bins, histogram[bins]
 

@@ -13,6 +13,7 @@ from ki67dask.geometry import Box
 from ki67dask.stains.absorbance import StainClass
 
 ENOUGH_COVER = 0.6
+FEWEST_STAINED_PX = 500  # for a ratio
 CELL_RADIUS_UM = 8.0
 # Tissue is cellular where nuclei take up this much of a square of one cell's width.
 CELLULAR_FROM = 0.1

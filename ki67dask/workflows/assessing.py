@@ -1,5 +1,9 @@
 """From a slide's counted nuclei to its hot spots and grades, and the files that hold them."""
 
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import shapely
 
@@ -9,29 +13,49 @@ from ki67dask.report import qupath
 from ki67dask.report.page import Evidence
 from ki67dask.scoring.assessment import FIGURE_COLUMNS, Assessment, Rules, assess
 from ki67dask.scoring.grades import FEWEST_TO_GRADE, GUIDELINES
-from ki67dask.scoring.nuclei_table import COUNTED
-from ki67dask.slides.pieces import tissue_pieces
+from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT
 from ki67dask.tables import csv_text
+from ki67dask.workflows.checking import unsettled_control
 from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.store import ANNOTATIONS, PARTS
 
-PART_COLUMNS = ("kind", "name", "x", "y", "area_mm2", *FIGURE_COLUMNS)
+PART_COLUMNS = ("kind", "name", "x", "y", "area_mm2", *FIGURE_COLUMNS, "control")
 
 
 def assess_slide(folder: Location, settings: Settings, found: Evidence) -> Assessment:
-    assert found.tissue
-    assert found.pyramid
-    with (folder / COUNTED).open("rb") as file:
-        table = pq.read_table(file, columns=["x", "y", "label"], read_dictionary=["label"])
+    table, control = _read(folder / COUNTED), unsettled_control(found)
+    if control and control.left_out:
+        others = _read(folder / LEFT_OUT, pc.field("reason") == "control")
+        if found.region:
+            others = others.filter(found.region.holds(*(others[axis].to_numpy() for axis in "xy")))
+        table = pa.concat_tables([table, others])
     rules = Rules(found.slide.require_mpp(), settings.hotspot_cells, settings.guideline)
     named = found.region.named if found.region else ()
     regions = {name: area for name, drawn in named if (area := _on_slide(drawn, found)).area}
-    return assess(table, tissue_pieces(found.tissue, found.pyramid), regions, rules)
+    figures = assess(table, found.pieces, regions, rules, apart=control.pieces if control else ())
+    if not control:
+        return figures
+    in_doubt = figures.grade_depends_on_apart and any(f.name == "control" for f in found.flags)
+    if not control.left_out:
+        parts = tuple(replace(part, apart=False) for part in figures.parts)
+        figures = replace(figures, whole=figures.with_apart, parts=parts)
+    return replace(figures, whole=replace(figures.whole, grade=None)) if in_doubt else figures
+
+
+def _read(path: Location, filters: pc.Expression | None = None) -> pa.Table:
+    with path.open("rb") as file:
+        columns = ["x", "y", "label"]
+        return pq.read_table(file, columns=columns, filters=filters, read_dictionary=["label"])
 
 
 def grade_note(assessment: Assessment, guideline: str, where: str) -> str:
     """Why there is no grade, or that a piece too small for a hot spot of its own grades higher."""
     whole, rule = assessment.whole, GUIDELINES[guideline]
+    if not whole.grade and whole.count.total >= FEWEST_TO_GRADE:
+        return (
+            "No grade, since it depends on whether the suspected control is counted; draw a --roi "
+            "round the tumour."
+        )
     if not whole.grade:
         return f"A grade needs {FEWEST_TO_GRADE} nuclei, and there are {whole.count.total} {where}."
     above = rule.names[rule.names.index(whole.grade.name) + 1 :] if rule.by_hot_spot else ()
@@ -45,17 +69,32 @@ def grade_note(assessment: Assessment, guideline: str, where: str) -> str:
 
 
 def write_parts(folder: Location, found: Evidence) -> None:
-    """The table of pieces and regions, and the annotations."""
     assert found.assessment
     rows = [
         {"kind": part.kind, "name": part.name, "area_mm2": round(part.area_mm2, 4)}
         | dict(zip("xy", map(round, part.outline.centroid.coords[0]), strict=True))
         | part.figures.columns()
+        | {"control": "left out" if part.apart else None}
         for part in found.assessment.parts
     ]
     replace_text(folder / PARTS, csv_text(PART_COLUMNS, rows))
-    counted = found.region and _on_slide(found.region.area, found)
-    features = qupath.annotations(found.assessment, counted)
+
+
+def write_annotations(folder: Location, found: Evidence) -> None:
+    features = []
+    if found.assessment:
+        counted = found.region and _on_slide(found.region.area, found)
+        features = qupath.annotations(found.assessment, counted)
+    features += [
+        qupath.annotation(
+            "flag",
+            f"Flag: {flag.title}",
+            _on_slide(flag.place, found),
+            flag=flag.name,
+            message=flag.message,
+        )
+        for flag in found.flags
+    ]
     replace_text(folder / ANNOTATIONS, "".join(qupath.collection(features)))
 
 

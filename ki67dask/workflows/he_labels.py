@@ -14,8 +14,7 @@ from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.tissue import Tissue
 from ki67dask.stains.absorbance import StainClass
 from ki67dask.stains.graph import class_map_path
-from ki67dask.stains.patches import PatchGrid, cell_radius_px, cellular
-from ki67dask.workflows.score_slide import FEWEST_STAINED_PX
+from ki67dask.stains.patches import FEWEST_STAINED_PX, PatchGrid, cell_radius_px, cellular
 
 # In order: a patch is put down to the first rule that it fails.
 RULES = {

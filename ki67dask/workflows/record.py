@@ -66,6 +66,7 @@ def make_record(
         "analysis_mpp": found.pyramid and found.pyramid.mean_mpp,
         "glass_rgb": found.tissue and found.tissue.white,
         "region": region and {"sha256": region.sha256, "classes": region.classes},
+        "flags": {flag.name: flag.message for flag in found.flags},
         "clusters": [asdict(cluster) for cluster in found.clusters],
         "settings": _stated(settings),
         "model": asdict(model) | {"file": model.path.name},

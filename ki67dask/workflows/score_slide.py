@@ -7,28 +7,37 @@ import numpy as np
 import pandas as pd
 
 from ki67dask.cluster.pool import Pool
-from ki67dask.files import replace_text
+from ki67dask.files import remove, replace_text
 from ki67dask.locations import Location
 from ki67dask.nuclei.graph import COARSEST_MPP, Detector
 from ki67dask.nuclei.levels import judge_levels
 from ki67dask.nuclei.model_file import Model
+from ki67dask.quality.artefacts import Artefacts
 from ki67dask.report.page import Evidence
 from ki67dask.scoring.index import FEWEST_NUCLEI
-from ki67dask.scoring.nuclei_table import write_nuclei
 from ki67dask.slides.glass import brightest_colour, lighting_fault
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.region import Region
 from ki67dask.slides.tissue import find_tissue
 from ki67dask.slides.working import write_working_pyramid
 from ki67dask.stains.absorbance import StainClass, looks_like_h_and_e
-from ki67dask.stains.colours import colour_of
-from ki67dask.stains.graph import colour_histogram, map_classes
+from ki67dask.stains.colours import Histogram, colour_of
+from ki67dask.stains.graph import class_map_path, map_classes
 from ki67dask.stains.palette import elbow, fit_palette
-from ki67dask.workflows.assessing import assess_slide, grade_note, write_parts
+from ki67dask.stains.patches import PatchGrid
+from ki67dask.workflows.assessing import assess_slide, grade_note, write_annotations, write_parts
+from ki67dask.workflows.checking import (
+    census_of_pixels,
+    counted_region,
+    inspect,
+    look_for_control,
+    raise_flags,
+)
+from ki67dask.workflows.counting import count_nuclei
 from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.store import PATCHES, PYRAMID, SlideScore
 
-FEWEST_STAINED_PX = 500
+_CENSUS_PATCH_PX = 224
 NOT_BRIGHTFIELD = {
     "fluorescence": "This image is dark, as in fluorescence; give a well-lit brightfield DAB scan.",
     "tinted": "No background is bright and clear enough to be glass; white-balance the image.",
@@ -44,7 +53,7 @@ def examine(
     folder: Location,
     pool: Pool,
 ) -> tuple[Evidence, str]:
-    """Run the methods, writing into `folder`. The text, if any, says why the slide has no score."""
+    """Run the methods, writing into `folder`. The text, if any, says why they could not run."""
     found, block_px = Evidence(slide, region), settings.whole_chunks_px
     if slide.header.colour != "rgb":
         return found, NOT_BRIGHTFIELD[slide.header.colour]
@@ -56,56 +65,87 @@ def examine(
         return found, NOT_BRIGHTFIELD[fault]
     if not tissue.mask.any():
         return found, "No tissue was found, only glass; check that this is the right scan."
+    if not (inspected := inspect(found, survey, pool, block_px=block_px)):
+        return found, "No tissue was found, only pen on glass; check that this is the right scan."
 
-    histogram = colour_histogram(pyramid, tissue, pool, block_px=block_px)
+    artefacts, histogram = inspected
     bins = np.flatnonzero(histogram)
     whites = tissue.white, brightest_colour(survey)
     if looks_like_h_and_e(colour_of(bins), histogram[bins], whites):
         return found, "The tissue is pink, as in H&E; give the section stained for Ki67 with DAB."
 
-    too_coarse = max(slide.require_mpp()) > COARSEST_MPP
+    too_coarse, census = max(slide.require_mpp()) > COARSEST_MPP, None
+    if settings.method != "pixels" and not too_coarse:
+        detector = Detector(model, settings.device, settings.precision)
+        levels = judge_levels(colour_of(bins), histogram[bins], tissue.white)
+        nuclei = detector.detect(pyramid, found.tissue, levels, pool, block_px=block_px)
+        cutoff = settings.dab_cutoff
+        census = count_nuclei(nuclei, found, artefacts, folder, pool, dab_cutoff=cutoff)
+        found.devices = sorted(detector.devices_used)
     if settings.method != "nuclei" or too_coarse:
-        assigned = {number: StainClass[name.upper()] for number, name in settings.assign.items()}
-        fit = partial(
-            fit_palette,
-            white=tissue.white,
-            k=settings.k,
-            space=settings.colour_space,
-            assigned=assigned,
-        )
-        (palette,) = pool.run("Clustering colours", fit, [histogram])
-        found.clusters = palette.clusters
-        if settings.elbow:
-            (found.elbow,) = pool.run("Finding the elbow", elbow, [histogram])
-        found.patches = map_classes(
+        _measure_pixels(found, artefacts, histogram, settings, pool)
+        table = pd.concat([grid.table(pyramid.scale) for grid in found.patches])
+        replace_text(folder / PATCHES, table.round(4).to_csv(index=False))
+
+    raise_flags(found, artefacts, census)
+    if found.tally and found.tally.count.total >= FEWEST_NUCLEI and not found.refusal:
+        assess = partial(assess_slide, folder, settings)
+        (found.assessment,) = pool.run("Finding hot spots", assess, [found])
+        write_parts(folder, found)
+    if found.assessment or found.flags:
+        write_annotations(folder, found)
+    return found, ""
+
+
+def _measure_pixels(
+    found: Evidence, artefacts: Artefacts, histogram: Histogram, settings: Settings, pool: Pool
+) -> None:
+    pyramid, tissue = artefacts.pyramid, artefacts.clean
+    assigned = {number: StainClass[name.upper()] for number, name in settings.assign.items()}
+    fit = partial(
+        fit_palette,
+        white=tissue.white,
+        k=settings.k,
+        space=settings.colour_space,
+        assigned=assigned,
+    )
+    (palette,) = pool.run("Clustering colours", fit, [histogram])
+    found.clusters = palette.clusters
+    if settings.elbow:
+        (found.elbow,) = pool.run("Finding the elbow", elbow, [histogram])
+
+    def count(sides: list[int]) -> dict[int, PatchGrid]:
+        region, sides = counted_region(found), list(dict.fromkeys(sides))
+        grids = map_classes(
             pyramid,
             tissue,
             palette,
             pool,
             region=region and region.in_pixels_of(pyramid.scale),
-            patch_px=list(dict.fromkeys(settings.patch_px)),
-            block_px=block_px,
+            patch_px=sides,
+            block_px=settings.whole_chunks_px,
         )
-        table = pd.concat([grid.table(pyramid.scale) for grid in found.patches])
-        replace_text(folder / PATCHES, table.round(4).to_csv(index=False))
+        return dict(zip(sides, grids, strict=True))
 
-    if settings.method != "pixels" and not too_coarse:
-        detector = Detector(model, settings.device, settings.precision)
-        levels = judge_levels(colour_of(bins), histogram[bins], tissue.white)
-        nuclei = detector.detect(pyramid, tissue, levels, pool, block_px=block_px)
-        found.tally = write_nuclei(nuclei, folder, region=region, dab_cutoff=settings.dab_cutoff)
-        found.devices = sorted(detector.devices_used)
-        if found.tally.count.total >= FEWEST_NUCLEI:
-            assess = partial(assess_slide, folder, settings)
-            (found.assessment,) = pool.run("Finding hot spots", assess, [found])
-            write_parts(folder, found)
-    return found, ""
+    wanted = list(dict.fromkeys(settings.patch_px))
+    if found.tally:
+        grids = count(wanted)
+    else:  # With no nuclei, the pixels must tell which piece is a control.
+        grids = count([*wanted, _CENSUS_PATCH_PX])
+        look_for_control(found, census_of_pixels(grids[_CENSUS_PATCH_PX], pyramid), pool)
+        if counted_region(found) is not found.region:
+            remove(class_map_path(pyramid))
+            grids = count(wanted)
+    found.patches = [grids[side] for side in wanted]
 
 
 def summarise(blank: SlideScore, found: Evidence, refusal: str, settings: Settings) -> SlideScore:
     """Fill in `blank`, which names the slide."""
     where = "in the region" if found.region else "on the slide"
-    if refusal:
+    left_out = None if found.left_out_mm2 is None else round(found.left_out_mm2, 6)
+    names = "; ".join(flag.name for flag in found.flags)
+    blank = replace(blank, flags=names or None, left_out_mm2=left_out)
+    if refusal := refusal or found.refusal:
         return replace(blank, status="no_score", message=refusal)
     score = replace(blank, status="scored", message=found.slide.header.caution)
     if found.tally:
@@ -129,11 +169,11 @@ def summarise(blank: SlideScore, found: Evidence, refusal: str, settings: Settin
         )
         score = replace(score, message=f"{message} {score.message}".strip())
     if found.patches:
-        tissue, negative, positive, _ = found.patches[0].counts.sum(axis=(1, 2)).tolist()
-        if negative + positive >= FEWEST_STAINED_PX:
+        if found.pixel_percent is not None:
+            tissue, _, positive, _ = found.patches[0].counts.sum(axis=(1, 2)).tolist()
             return replace(
                 score,
-                pixel_percent=_rounded(100 * positive / (negative + positive)),
+                pixel_percent=_rounded(found.pixel_percent),
                 brown_of_tissue_percent=_rounded(100 * positive / tissue),
             )
         message = f"Too few pixels {where} are stained blue or brown for a pixel ratio."

@@ -138,7 +138,7 @@ def test_a_joined_cluster_shows_stages_by_slide_and_gives_its_report(scene, clie
     )
     (span,) = client.cluster.scheduler.extensions["spans"].find_by_tags("watched")
     stages = {group.prefix.name for group in span.groups}
-    assert stages >= {"read_slide", "count_colours", "fit_palette", "run_network", "write_report"}
+    assert stages >= {"read_slide", "inspect_tissue", "fit_palette", "run_network", "write_report"}
     assert "run_network" in (tmp_path / "dask-2.html").read_text()
 
 
