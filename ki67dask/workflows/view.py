@@ -17,7 +17,7 @@ from ki67dask.slides.deep_zoom import Tile
 from ki67dask.workflows.planning import Inputs, locate_all
 from ki67dask.workflows.record import hash_of
 from ki67dask.workflows.sources import Sources
-from ki67dask.workflows.store import COLUMNS, STATUS, ResultStore
+from ki67dask.workflows.store import COLUMNS, STATUS, ResultStore, read_stamped
 from ki67dask.workflows.view_drawing import worded
 from ki67dask.workflows.view_slide import ShownSlide, current_record
 
@@ -140,9 +140,11 @@ class _Results:
                 slide.close()
                 slide = None
             if not slide:
-                if again and key not in (listed["id"] for listed in self._list()):
+                folder = self._out / row["folder"]
+                status = read_stamped(folder / STATUS)
+                if not status or status["wanted"] != row["wanted"]:
                     return None
-                slide = ShownSlide(self._out / row["folder"], row, self._sources)
+                slide = ShownSlide(folder, row, status["contents"], self._sources)
             self._shown[key] = slide
             if len(self._shown) > _OPEN_AT_ONCE:
                 self._shown.pop(next(iter(self._shown))).close()

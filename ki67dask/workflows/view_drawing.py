@@ -41,6 +41,12 @@ def count_drawing(
         raise UsageError("The drawing encloses no area; draw round some tissue.") from error
     if nuclei is None:
         return {"message": "No nuclei were counted on this slide, so a region has no index here."}
+    kinds = [feature["properties"]["metadata"]["kind"] for feature in annotations]
+    if not region.classes and (record["region"] or {}).get("classes") and kinds.count("piece") > 1:
+        # The run's region may have overruled the suspicion of a control, and this one would not.
+        return {
+            "message": "Include an area too, or start from the run's region, and exclude from that."
+        }
     area = region.area.intersection(shapely.box(0, 0, bounds.width, bounds.height))
     count, left_out = nuclei.count_in(region)
     facts = {"area_mm2": area.area * record["slide"]["mpp"] ** 2 / 1e6, "left_out": left_out}

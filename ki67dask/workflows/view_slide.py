@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -45,7 +46,9 @@ def _with_figure(feature: dict[str, Any]) -> dict[str, Any]:
 class ShownSlide:
     """Any thread may use it. What is slow to read is read when it is first needed."""
 
-    def __init__(self, folder: Location, row: dict[str, Any], sources: Sources) -> None:
+    def __init__(
+        self, folder: Location, row: dict[str, Any], likeness: str | None, sources: Sources
+    ) -> None:
         self._folder, self._row = folder, row
         self._record = record = current_record(folder, row) or {}
         self._facts = facts = record.get("slide", {})
@@ -53,15 +56,14 @@ class ShownSlide:
         self._locks: dict[str, threading.Lock] = {}
         self._notices: list[str] = []
         self.image: DeepZoom | None = None
-        self._watched = [folder / RECORD] if record else []
-        likeness = (read_stamped(folder / STATUS) or {}).get("contents")
+        self._watched = [folder / STATUS, folder / RECORD]
         if likeness:
             try:
                 slide, caution = sources.find(row["slide"], likeness, facts.get("file", ""))
                 self.image = DeepZoom(slide, self._thumbnail())
                 self._facts = facts or slide.describe()
                 self._notices += [caution] if caution else []
-                self._watched += [slide.path] if slide.path.is_file() else []
+                self._watched += [slide.path]
             except Ki67Error as error:
                 self._notices.append(str(error))
         self._bounds = Box(0, 0, self._facts.get("width", 0), self._facts.get("height", 0))
@@ -101,7 +103,13 @@ class ShownSlide:
         return True
 
     def _stamps_now(self) -> list[Stamp | None]:
-        return [stamp_of(file) if file.exists() else None for file in self._watched]
+        """A local folder has a time of its own, and one on an object store has none."""
+        return [
+            stamp_of(path)
+            if (path.exists() if isinstance(path, Path) else path.is_file())
+            else None
+            for path in self._watched
+        ]
 
     def _thumbnail(self) -> Any:
         try:

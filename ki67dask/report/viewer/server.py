@@ -91,7 +91,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         try:
             reply = self._reply()
-        except Ki67Error as error:
+        except (Ki67Error, OSError) as error:
             reply = Reply.refusal(HTTPStatus.UNPROCESSABLE_ENTITY, str(error))
         self.send_response(reply.status)
         own = {"Content-Type": reply.kind, "Content-Length": str(len(reply.content))}

@@ -71,7 +71,7 @@ function refresh() {
   )));
   byId("undo").hidden = drawing.states.length < 2;
   byId("save").hidden = !shapes().length;
-  byId("from-roi").hidden = shapes().length > 0 || !runsRegion();
+  byId("from-roi").hidden = shapes().some(({ kind }) => kind === "include") || !runsRegion();
   byId("saved").hidden = true;
   recount();
 }
@@ -179,7 +179,7 @@ export function openDrawing(about) {
   drawing = drawings.get(name);
   byId("draw-panel").hidden = !slide;
   byId("relation").textContent = slide?.roi
-    ? "This slide was scored inside a region. A drawing replaces that region, so nuclei left out by it count again if you draw round them."
+    ? "This slide was scored inside a region. A drawing replaces that region, so nuclei outside it count again if you draw round them. Flags were raised only inside it."
     : "";
   choose("move");
   refresh();
