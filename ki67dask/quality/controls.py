@@ -37,12 +37,15 @@ def find_control(pieces: Sequence[TissuePiece], census: Census, *, mpp: float) -
     if len(pieces) < 2:
         return None
     half = max(census.square_px) / 2
-    hulls = [piece.outline.simplify(half / 2) for piece in pieces]
-    counts = np.array([census.inside(hull.buffer(half, 2)).sum(axis=1) for hull in hulls])
+    outlines = [piece.outline.simplify(half / 2) for piece in pieces]
+    counts = np.array([census.inside(outline.buffer(half, 2)).sum(axis=1) for outline in outlines])
     cellular = np.flatnonzero(counts.sum(axis=1) >= FEWEST_CELLS)
     if len(cellular) < 2:
         return None
-    counts, shapes = counts[cellular], np.array(hulls)[cellular]
+    counts, shapes = counts[cellular], shapely.convex_hull(outlines)[cellular]
+    ranked = counts[np.argsort(-counts[:, 1] / counts.sum(axis=1), kind="stable")]
+    if not _far_higher(ranked[:1], ranked[min(MOST_PIECES, len(ranked) - 1) :]):
+        return None  # This spares a microarray the distances between all its cores.
     sizes = np.array([pieces[index].area_mm2 for index in cellular.tolist()])
     # Cutting a link of the shortest tree that joins the pieces parts them into two groups.
     links = minimum_spanning_tree(shapely.distance(shapes[:, None], shapes) * mpp + 1).toarray()
@@ -55,7 +58,7 @@ def find_control(pieces: Sequence[TissuePiece], census: Census, *, mpp: float) -
                 continue
             if not _apart(gap, others.max(), shapes, sizes, hot):
                 continue
-            chosen = _with_crumbs(pieces, hulls, cellular[hot], cellular[~hot], gap / mpp / 2)
+            chosen = _with_crumbs(pieces, outlines, cellular[hot], cellular[~hot], gap / mpp / 2)
             area = shapely.union_all([piece.outline for piece in chosen])
             ratio = sizes[hot].sum() / sizes[~hot].sum()
             follicles = census.coarser(max(1, round(_FOLLICLE_UM / mpp / (2 * half))))
@@ -95,9 +98,8 @@ def _apart(
     if gap_um < np.clip(GAP_SHARE * width_um, *GAP_UM):
         return False
     # Length over width, and width, from the circles round and within each piece's hull.
-    hulls = shapely.convex_hull(shapes)
-    widths = shapely.length(shapely.maximum_inscribed_circle(hulls))
-    slim = shapely.minimum_bounding_radius(hulls) / widths > 3
+    widths = shapely.length(shapely.maximum_inscribed_circle(shapes))
+    slim = shapely.minimum_bounding_radius(shapes) / widths > 3
     largest = np.flatnonzero(hot)[sizes[hot].argmax()]
     alike = ~hot & (slim == slim[largest]) & (np.abs(np.log(widths / widths[largest])) < 0.4)
     if slim[largest] and alike.any():  # cores from one needle
@@ -107,16 +109,16 @@ def _apart(
 
 def _with_crumbs(
     pieces: Sequence[TissuePiece],
-    hulls: Sequence[shapely.Geometry],
+    outlines: Sequence[shapely.Geometry],
     hot: NDArray[np.intp],
     rest: NDArray[np.intp],
     within_px: float,
 ) -> list[TissuePiece]:
-    own = shapely.union_all([hulls[index] for index in hot])
+    own = shapely.union_all([outlines[index] for index in hot])
     return [
         piece
         for index, piece in enumerate(pieces)
-        if index not in rest and own.distance(hulls[index]) < within_px
+        if index not in rest and own.distance(outlines[index]) < within_px
     ]
 
 

@@ -17,7 +17,7 @@ from ki67dask.slides.survey import CELL_PX, Survey, Whitened
 from ki67dask.slides.tissue import Tissue
 from ki67dask.slides.unscanned import DARK
 
-SHORTEST_UM = 100.0
+SHORTEST_UM, EDGE_UM = 100.0, 32.0
 # Optical densities, in hundredths, beyond the slide's usual ground.
 FAINT, STRONG = 14, 55
 BROAD_CELLS = 10  # from middle to edge
@@ -62,7 +62,11 @@ def find_pen(survey: Survey, tissue: Tissue, *, mpp: float) -> Mask:
     pen = grown(reaching(pen | black, pen))
     if pen.any():  # On glass, all that lies beside a stroke is its pale edge.
         rest = tissue.mask & ~pen
-        pen |= rest & ~reaching(rest, ~grown(pen, 4)) & reaching(rest, grown(pen))
+        pen |= (
+            rest
+            & ~reaching(rest, ~grown(pen, math.ceil(EDGE_UM / (CELL_PX * mpp))))
+            & reaching(rest, grown(pen))
+        )
     return pen
 
 

@@ -32,7 +32,8 @@ def measure_black(rgb: NDArray[np.uint8], white: Rgb, *, mpp: float) -> NDArray[
     pixels = rgb.reshape(-1, 3).take(at, axis=0)
     red, green, blue = (pixels[:, channel] * gain[channel] for channel in range(3))
     most, least = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
-    brown = np.bincount(spot, (red > blue + 10) & (most < 190), count)
+    warm = (red > blue + 10) & (most < 190)
+    brown = np.bincount(spot, warm, count)
     colourless = brown < 0.04 * np.bincount(spot, None, count)
 
     def tally(kind: int, places: NDArray[np.intp]) -> None:
@@ -42,6 +43,17 @@ def measure_black(rgb: NDArray[np.uint8], white: Rgb, *, mpp: float) -> NDArray[
 
     tally(ANY_DARK, at[inner])
     tally(ANY_BLACK, at[inner & (most < BLACK)])
+    # A grain is far darker than what lies close on both sides of it.
+    square = np.ones((max(3, int(GRAIN_UM / mpp) | 1),) * 2, np.uint8)
+    depth = cv2.morphologyEx(cv2.extractChannel(rgb, 0), cv2.MORPH_BLACKHAT, square)
+    thin = (depth.ravel()[at] * gain[0] > 70) & (mpp <= COARSEST_MPP)
+    # A heap that touches a brown nucleus is one spot with it, and is judged pixel by pixel.
+    near_brown = np.zeros_like(dark)
+    near_brown.ravel()[at[warm]] = 1
+    clear = cv2.dilate(near_brown, square).ravel()[at] == 0
+    loose = thin & clear & (most < BLACK) & (most < least + 10) & (red < blue + 4)
+    loose_at = at[loose & ~colourless[spot]]
+    tally(GRAINS, loose_at)
     own = np.flatnonzero(inner & colourless[spot])
     at, spot, most = at[own], spot[own], most[own]
     area = np.bincount(spot, None, count)
@@ -60,12 +72,8 @@ def measure_black(rgb: NDArray[np.uint8], white: Rgb, *, mpp: float) -> NDArray[
     oval = lump & (area > 0.92 * ellipse) & (area * mpp**2 < 400)
     tally(LUMPS, at[(lump & ~oval)[spot]])
     tally(OVALS, at[oval[spot]])
-    if mpp <= COARSEST_MPP:
-        # A grain is far darker than what lies close on both sides of it.
-        square = np.ones((max(3, int(GRAIN_UM / mpp) | 1),) * 2, np.uint8)
-        depth = cv2.morphologyEx(cv2.extractChannel(rgb, 0), cv2.MORPH_BLACKHAT, square)
-        granular = mean(depth.ravel()[at] * gain[0] > 70) > np.where(oval, 0.6, 0.2)
-        tally(GRAINS, at[(colourless & granular)[spot]])
+    granular = mean(thin[own]) > np.where(oval, 0.6, 0.2)
+    tally(GRAINS, np.concatenate([loose_at, at[(colourless & granular)[spot]]]))
     return counts
 
 

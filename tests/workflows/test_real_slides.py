@@ -17,6 +17,11 @@ def test_one_field_scores_alike_on_two_scanners(os_2):
     assert os_2.ki67_percent[0] == pytest.approx(os_2.ki67_percent[1], abs=2)
 
 
+def test_the_two_scans_raise_no_flag(os_2):
+    assert os_2["flags"].isna().all()
+    assert (os_2.left_out_mm2 == 0).all()
+
+
 @pytest.mark.parametrize("scan", [0, 1])
 @pytest.mark.parametrize("factor", [0.8, 1.2])
 def test_a_pixel_size_that_is_a_fifth_off_hardly_matters(scan, factor, os_2, data, score):

@@ -1,0 +1,37 @@
+from functools import cache
+from itertools import count
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+from PIL import Image
+
+import ki67dask
+from ki67dask.cluster.pool import Pool
+from ki67dask.nuclei.model_file import open_model
+from ki67dask.slides.region import read_region
+from ki67dask.workflows.score_slide import examine, summarise
+from ki67dask.workflows.store import SlideScore
+
+model = cache(open_model)
+
+
+@pytest.fixture
+def check(tmp_path):
+    """Score pixels in this process and without a report, by nuclei alone unless told otherwise."""
+    numbers = count()
+
+    def run(rgb, *, mpp=0.5, roi=None, method="nuclei", **settings):
+        folder = tmp_path / str(next(numbers))
+        folder.mkdir()
+        Image.fromarray(rgb).save(folder / "a.png", compress_level=0)
+        slide = ki67dask.open_slide(folder / "a.png", mpp=mpp)
+        chosen = ki67dask.Settings(method=method, **settings)
+        found, refusal = examine(slide, roi and read_region(roi), chosen, model(), folder, Pool())
+        return SimpleNamespace(
+            row=summarise(SlideScore("a", "", "failed", mpp=mpp), found, refusal, chosen),
+            places={flag.name: flag.place for flag in found.flags},
+            table=lambda name: pd.read_parquet(folder / f"{name}.parquet"),
+        )
+
+    return run

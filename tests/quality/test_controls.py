@@ -1,0 +1,131 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import shapely
+
+from ki67dask.quality.census import Census
+from ki67dask.quality.controls import find_control
+from ki67dask.slides.pieces import TissuePiece
+from ki67dask.synthetic.artefacts import INKS
+from tests.scenes import GLASS, feature, render, ring, save, save_geojson
+
+
+def control_among(*pieces):
+    """Each piece is (x, y, width, height) in mm, and its index: a share, or a function of x."""
+    counts, found = np.zeros((2, 200, 400)), []
+    for number, (x, y, width, height, share) in enumerate(pieces, 1):
+        x0, y0, x1, y1 = (round(10 * mm) for mm in (x, y, x + width, y + height))
+        shares = share(np.arange(x0, x1) / 10) if callable(share) else share
+        counts[0, y0:y1, x0:x1], counts[1, y0:y1, x0:x1] = 50 * (1 - shares), 50 * shares
+        outline = shapely.box(100 * x0, 100 * y0, 100 * x1, 100 * y1)
+        found.append(TissuePiece(number, outline, width * height))
+    control = find_control(found, Census(counts, (100, 100)), mpp=1)
+    return control and (control.pieces, control.left_out)
+
+
+def tonsil(x):
+    return np.where(x % 2 < 0.6, 0.85, 0.1)
+
+
+MICROARRAY = [(2.0 * (n % 5), 2.0 * (n // 5), 1, 1, 0.7 if n == 4 else 0.03) for n in range(15)]
+
+
+@pytest.mark.parametrize(
+    ("pieces", "expected"),
+    [
+        ([(0, 0, 8, 8, 0.02), (14, 0, 3, 3, 0.4)], ((2,), True)),
+        ([(0, 0, 5, 5, 0.4), (12, 0, 3, 3, 0.02)], ((1,), True)),
+        ([(0, 0, 8, 8, tonsil), (14, 0, 1, 3, 0.02)], ((1,), True)),
+        ([(0, 0, 15, 15, 0.5), (20, 0, 2, 2, 0.01)], ((1,), False)),
+        ([(0, 0, 8, 8, 0.02), (15, 0, 2, 2, 0.6), (15, 3, 2, 2, 0.01)], ((2, 3), True)),
+        ([(0, 0, 12, 1, 0.02), (0, 2, 12, 1, 0.03), (18, 0, 3, 3, 0.4)], ((3,), True)),
+        ([(0, 0, 6, 6, 0.02), (10, 0, 6, 6, 0.02), (20, 0, 2, 2, 0.4)], ((3,), True)),
+        ([(0, 0, 8, 8, 0.02), (8.5, 0, 2, 2, 0.5)], None),
+        ([(0, 0, 8, 8, 0.02), (14, 0, 3, 3, 0.12)], None),
+        ([(0, 0, 8, 8, 0.35), (14, 0, 3, 3, 0.55)], None),
+        ([(0, 0, 8, 8, 0.4), (14, 0, 0.1, 0.1, 0.0)], None),
+        ([(0, 0, 12, 1, 0.02), (0, 4, 10, 1, 0.4)], None),
+        (MICROARRAY, None),
+    ],
+    ids=[
+        "beside a resection",
+        "larger than the biopsy",
+        "a large tonsil beside a tiny biopsy",
+        "a large tumour beside a negative fragment",
+        "of two tissues",
+        "beside needle cores",
+        "beside two levels",
+        "a hot fragment close by",
+        "a warm fragment",
+        "a hotter fragment of a hot tumour",
+        "a crumb",
+        "a hot needle core",
+        "a hot core of a microarray",
+    ],
+)
+def test_what_is_taken_for_a_control(pieces, expected):
+    assert control_among(*pieces) == expected
+
+
+@pytest.fixture(scope="module")
+def slide():
+    """A 1% tumour of about 750 nuclei, and at x = 1000 a control at 60%."""
+    rgb, dense = np.full((640, 1500, 3), GLASS, np.uint8), {"tumour_cover": 1, "diameter_um": 7}
+    rgb[20:620, 20:620] = render((600, 600), positive_share=0.01, **dense).rgb
+    rgb[100:500, 1000:1400] = render((400, 400), positive_share=0.6, **dense).rgb
+    return rgb
+
+
+def test_a_control_is_scored_apart_and_the_grade_waits_for_a_region(slide, score, tmp_path):
+    row = score(save(tmp_path / "a.png", slide), mpp=0.5, guideline="net")
+    assert (row.status, row["flags"], row.grade) == ("scored", "control", None)
+    assert "--roi" in row.message
+    assert max(row.ki67_percent, row.hotspot_percent, row.pixel_percent) < 3
+
+    folder = tmp_path / "out" / "a"
+    parts = pd.read_csv(folder / "parts.csv")
+    (control,) = parts[parts.control == "left out"].itertuples()
+    assert control.ki67_percent == pytest.approx(60, abs=7)
+    left_out = pd.read_parquet(folder / "nuclei_left_out.parquet")
+    assert list(left_out.reason) == ["control"] * (control.positive + control.negative)
+    assert pd.read_parquet(folder / "nuclei.parquet").x.max() < 640
+
+    flag = json.loads((folder / "annotations.geojson").read_text())["features"][-1]
+    said = flag["properties"]["metadata"]
+    assert (said["kind"], said["flag"]) == ("flag", "control")
+    place = shapely.geometry.shape(flag["geometry"])
+    assert place.bounds == pytest.approx((1000, 100, 1400, 500), abs=20)
+    assert said["message"] in (folder / "report.html").read_text()
+    assert '<span class="flag">control</span>' in (folder.parent / "index.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("box", "name", "flags", "grade", "reasons"),
+    [
+        ((0, 0, 700, 640), "Tumor", None, "G1", {"control"}),
+        ((900, 0, 1500, 640), "Ignore*", None, "G1", {"control"}),
+        ((0, 0, 100, 100), "Ignore*", "control", None, {"control", "region"}),
+        ((0, 0, 1500, 640), "Tumor", "control", "G2", set()),
+    ],
+    ids=["round the tumour", "ignoring the control", "ignoring something else", "round both"],
+)
+def test_a_region_settles_it(box, name, flags, grade, reasons, slide, check, tmp_path):
+    roi = save_geojson(tmp_path / "a.geojson", feature("Polygon", [ring(*box)], name))
+    found = check(slide, roi=roi, guideline="net")
+    assert (found.row.flags, found.row.grade) == (flags, grade)
+    assert set(found.table("nuclei_left_out").reason) == reasons
+
+
+def test_a_control_is_left_out_of_the_pixel_ratio_alone_too(slide, check):
+    row = check(slide, method="pixels", patch_px=(2000,)).row
+    assert row.flags == "control"
+    assert row.pixel_percent < 3
+
+
+def test_pen_through_a_tumour_does_not_make_a_control_of_its_hot_side(check):
+    hot, cold = (render((512, 768), positive_share=share).rgb for share in (0.6, 0.01))
+    rgb = np.vstack([hot, cold])
+    rgb[380:650] = rgb[380:650] * (np.array(INKS["green"]) / 255)
+    assert check(rgb).row.flags == "pen"
