@@ -80,7 +80,7 @@ def test_panning_and_zooming_keep_each_layer_on_its_nuclei(page, cohort, scene):
     page.get_by_label("Hot spots").uncheck()
     nuclei = pd.read_parquet(cohort / "tumour" / "nuclei.parquet").query("label == 'positive'")
     centres = nuclei[["x", "y"]].to_numpy()
-    centres = centres[(np.abs(on_screen(page, centres) - (450, 250)) < 190).all(axis=1)]
+    centres = centres[(np.abs(on_screen(page, centres) - (450, 260)) < 185).all(axis=1)]
     assert len(centres) >= 3
     assert np.abs(colours_at(page, centres) - POSITIVE).max() < 30
     page.get_by_label("Nuclei", exact=True).uncheck()
@@ -140,7 +140,7 @@ def test_the_list_leads_to_hot_spots_reports_and_slides_without_a_score(page, co
     page.get_by_label("Zoom in").dblclick()
     page.locator("#places button").first.click()
     stage, seen = page.locator("#stage").bounding_box(), on_screen(page, corners)
-    middle = stage["x"] + stage["width"] / 2, stage["height"] / 2
+    middle = stage["x"] + stage["width"] / 2, stage["y"] + stage["height"] / 2
     assert (seen.min(axis=0) + seen.max(axis=0)) / 2 == pytest.approx(middle, abs=3)
     assert 0.7 < (np.ptp(seen, axis=0) / (stage["width"], stage["height"])).max() < 1
 

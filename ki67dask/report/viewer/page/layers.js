@@ -32,7 +32,7 @@ function apply() {
   const shown = new Map(slide.layers.includes("slide") ? [["slide", 1]] : []);
   for (const name of bare ? [] : on) {
     const layer = name === "heat" ? heat : name;
-    if (slide.layers.includes(layer)) shown.set(layer, opacity[name] ?? 1);
+    if (slide.layers.includes(layer)) shown.set(layer, opacity[name] ?? (name === "left-out" ? 0.6 : 1));
   }
   showLayers(shown);
   showOutlines("results", outlines.filter(({ kind }) => !bare && on.has(kind === "roi" ? "region" : kind)));
@@ -112,7 +112,7 @@ function showPlaces() {
         if (!on.has(kind)) byId("layers").querySelector(`[name=${kind}]`).click();
         jumpTo(box);
       };
-      const words = [element("strong", {}, name), figure && element("span", {}, figure)];
+      const words = [element("strong", {}, name.replace(/^Flag: /, "")), figure && element("span", {}, figure)];
       return element("button", { onclick: go }, words, message && quiet(message, "span"));
     });
     return buttons.length ? [element("h2", {}, title), ...buttons] : [];

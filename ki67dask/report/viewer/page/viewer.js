@@ -14,6 +14,8 @@ function say(...passing) {
   fill(byId("notices"), [...notices, ...passing].filter(Boolean).map((text) => notice(text)));
 }
 
+const flagsOf = (row) => row.flags?.replaceAll("_", "-").replaceAll(";", ",");
+
 function summaryOf(row) {
   if (row.status !== "scored") return element("span", { className: "fault" }, STATUSES[row.status]);
   const figure = row.ki67_percent === null ? `${percent(row.pixel_percent)} of pixels` : percent(row.ki67_percent);
@@ -30,7 +32,7 @@ function showList() {
       ? element("img", { className: "picture", loading: "lazy", alt: "", src: `${row.id}/thumbnail.jpg` })
       : element("span", { className: "picture" }),
     element("span", {}, element("strong", {}, row.slide), summaryOf(row),
-      row.flags && element("span", { className: "quiet fault" }, `⚑ ${row.flags}`)),
+      row.flags && element("span", { className: "quiet fault" }, `⚑ ${flagsOf(row)}`)),
   ))));
   markCurrent();
 }
@@ -52,7 +54,7 @@ function showFigures(row) {
       row.grade, row.grade_spans && quiet(` (interval spans ${row.grade_spans})`, "span"),
     ]],
     ["Pixel ratio", row.pixel_percent !== null && percent(row.pixel_percent)],
-    ["Flags", row.flags],
+    ["Flags", flagsOf(row)],
     ["Left out", row.left_out_mm2 && `${Number(row.left_out_mm2.toPrecision(3))} mm²`],
     ["Patient", row.patient],
   ].filter(([, value]) => value);
