@@ -1,40 +1,63 @@
-"""Where a fitted transform can be trusted, judged on detail that it was not fitted to."""
+"""Where a fitted transform can be trusted."""
+
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ki67dask.registration.density import Plane
+from ki67dask.cluster.pool import Pool
+from ki67dask.registration.deform import Pairing, measure
+from ki67dask.registration.density import EVEN, PIXELS_ALIKE, Plane, blurred
+from ki67dask.registration.field import Field
 from ki67dask.registration.matching import NODE_PX, REACH_PX, node_means, pooled
 
 _WINDOW_NODES = 3.0
-_PIXELS_ALIKE = 10
-_FITTED = 0.035  # the correlation that fitting coarser detail gives to unrelated tissue
+_FITTED = 0.035  # the correlation that unrelated tissue keeps from being fitted
 _SUREST = 4.0  # in log odds: no one scale of detail decides alone
 _PRIOR = 0.8  # Featureless tissue between well-matched parts is usually in place.
 
 
-def likeness(fixed: Plane, moving: Plane) -> Plane:
-    """For each node: the patterns' mean product, within a pixel, and their mean square."""
-    inner = np.s_[REACH_PX:-REACH_PX, REACH_PX:-REACH_PX]
-    near = pooled(moving, 0.7)[inner]
+@dataclass(frozen=True, eq=False)
+class Likeness:
+    """Of the two patterns at one scale, in a window round each node of `field`."""
+
+    field: Field
+    product: Plane
+    power: Plane
+    usual: float  # the section's median correlation
+    usual_power: float
+
+    @property
+    def log_odds(self) -> Plane:
+        """That a node is in place, and correlates nearly as well as is usual for this pair."""
+        least = max(0.8 * self.usual, _FITTED)
+        samples = 4 * math.pi * (_WINDOW_NODES * NODE_PX) ** 2 / PIXELS_ALIKE / self.usual_power
+        odds = samples * (least - _FITTED) * (self.product - (least + _FITTED) / 2 * self.power)
+        return np.asarray(odds.clip(-_SUREST, _SUREST), np.float32)
+
+
+def compare(pairing: Pairing, fitted: Field, px: float, pool: Pool) -> Likeness:
+    """Any two patterns can be bent into some likeness, so the finest bends are taken out first."""
+    field = fitted.on(pairing.own, px)
+    field = replace(field, shifts=blurred(field.shifts, 2))
+    measured = pooled(measure(_moments, EVEN, pairing, field, pool), _WINDOW_NODES)
+    product, power = measured[..., 0], measured[..., 1] + 1e-3
+    inside = field.mask(pairing.own) > 0
+    usual = float(np.median((product / power)[inside]))
+    return Likeness(field, product, power, usual, float(np.median(power[inside])))
+
+
+def _moments(fixed: Plane, moving: Plane) -> Plane:
+    near = blurred(moving, 0.7)[REACH_PX:-REACH_PX, REACH_PX:-REACH_PX]
     power = (fixed**2 + near**2 * (fixed != 0)) / 2
     return np.stack([node_means(fixed * near), node_means(power)], -1)
 
 
-def local_evidence(measured: Plane, inside: NDArray[np.bool_]) -> tuple[Plane, float]:
-    """Each node's log odds of being in place, from `likeness`; and the usual correlation.
-
-    A place is compared with the rest of its pair, since some sections were cut far apart.
-    """
-    product, power = np.moveaxis(pooled(measured, _WINDOW_NODES), -1, 0)
-    usual = float(np.median((product / (power + 1e-3))[inside])) if inside.any() else 0.0
-    samples = 4 * np.pi * (_WINDOW_NODES * NODE_PX) ** 2 / _PIXELS_ALIKE
-    # In place, it would correlate nearly as well as is usual; out of place, only by the fit.
-    least = max(0.8 * usual, _FITTED)
-    weight = samples / (np.median(power[inside]) + 1e-3) if inside.any() else 0
-    log_odds = weight * (least - _FITTED) * (product - (least + _FITTED) / 2 * power)
-    return log_odds.clip(-_SUREST, _SUREST), usual
-
-
-def confidence_of(log_odds: Plane) -> Plane:
-    return np.asarray(0.5 + 0.5 * np.tanh((log_odds + _PRIOR) / 2), np.float32)
+def confidence_map(pairing: Pairing, field: Field, coarsest_px: float, pool: Pool) -> Plane:
+    """For each node of `field`, from 0 to 1: by the evidence of every octave of detail."""
+    octaves = max(1, round(math.log2(coarsest_px / field.px)))
+    log_odds, nodes = np.full(field.box.shape, _PRIOR, np.float32), field.nodes
+    for px in np.geomspace(coarsest_px, field.px, octaves + 1).tolist():
+        likeness = compare(pairing, field, px, pool)
+        log_odds += likeness.field.at(likeness.log_odds, nodes)
+    return np.asarray(0.5 + 0.5 * np.tanh(log_odds / 2), np.float32)

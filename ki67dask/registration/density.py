@@ -21,6 +21,7 @@ Plane = NDArray[np.float32]
 Rectangle = tuple[float, float, float, float, float]  # x and y of the centre, sides, degrees
 OVERVIEW_PX = 2048
 PATTERN_REACH_PX = 30
+PIXELS_ALIKE = 10  # about this many neighbouring pixels of a pattern count as one
 # Haematoxylin, which both sections have, absorbs red. Eosin and DAB absorb little of it.
 _CHANNEL_WEIGHTS = np.array([[1, 0.4, 0.1]]) / 1.5
 

@@ -11,13 +11,13 @@ import cv2
 import numpy as np
 
 from ki67dask.cluster.pool import Pool
-from ki67dask.registration.confidence import confidence_of
+from ki67dask.registration.confidence import confidence_map
 from ki67dask.registration.deform import Pairing
 from ki67dask.registration.density import Density, Plane
 from ki67dask.registration.field import Field
 from ki67dask.registration.identity import Match, best_match, lands_on
 from ki67dask.registration.pieces import Piece, joined
-from ki67dask.registration.refine import pixel_range, refine
+from ki67dask.registration.refine import bend, pixel_range, refine
 from ki67dask.registration.search import SCALE_STEP
 
 _MOST_SEARCHED = 6  # pieces of each slide
@@ -106,9 +106,11 @@ def fit(matches: Sequence[Match], fixed: Side, moving: Side, pool: Pool) -> Fit:
     """Refine the first of `matches`, with the fragments that lie with it on both slides."""
     match = matches[0]
     pairing, field = _with_fragments(matches, fixed, moving)
-    field, log_odds = refine(pairing, field, pool, rough=match.belief < 0.5)
+    field = bend(pairing, field, pool)
+    if match.belief >= 0.5:  # If not, the attempt is only for the user to look at.
+        field = refine(pairing, field, pool)
     there = field(field.nodes)
-    confidence = match.belief * confidence_of(log_odds)
+    confidence = match.belief * confidence_map(pairing, field, pixel_range(pairing, field)[0], pool)
     confidence *= lands_on(pairing.other, there, field.step * field.scale)
 
     def in_place(piece: Piece) -> bool:

@@ -21,6 +21,7 @@ from ki67dask.registration.deform import Pairing, deform, fit_affine
 from ki67dask.registration.density import (
     BOLD,
     EVEN,
+    PIXELS_ALIKE,
     Plane,
     blurred,
     grid_points,
@@ -33,7 +34,6 @@ from ki67dask.registration.search import SIZE_PX, Pose, search
 
 SAME_FROM = 2.1  # the lead of the best pose; see docs/registration.md
 _RIVALS = 4
-_PIXELS_ALIKE = 10  # about this many neighbouring pixels of a pattern count as one
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +125,7 @@ def _evidence(pairing: Pairing, field: Field, px: float, *, outline: bool = Fals
             pattern(stain, EVEN, np.asarray(cv2.erode(mask, disc(2)), np.float32))
             for stain, mask in ((fixed, own), (moving, other))
         )
-    chance = _PIXELS_ALIKE * np.sum(blurred(fixed**2, 3) * blurred(moving**2, 3))
+    chance = PIXELS_ALIKE * np.sum(blurred(fixed**2, 3) * blurred(moving**2, 3))
     return float(np.sum(fixed * moving) / math.sqrt(chance + 1))
 
 

@@ -1,0 +1,39 @@
+"""The deformation at middle scales, by dense optical flow, which also follows broad shading."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ki67dask.registration.deform import Pairing
+from ki67dask.registration.density import Plane, blurred, grid_points, interpolated
+from ki67dask.registration.field import Field
+
+_ACROSS_PX = 500
+_PATCH_PX = 14
+_FEWEST_PX = 8 * _PATCH_PX  # for its three levels
+
+
+def by_flow(pairing: Pairing, start: Field, nodes: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Where `nodes` lie on the moving slide, by DIS (Kroeger et al., 2016) from `start`."""
+    own = pairing.own
+    px = max(own.size / _ACROSS_PX, own.diagonal / (4 * _ACROSS_PX), pairing.finest_px(start))
+    origin, box = own.view(px)
+    box = box.grown(max(0, _FEWEST_PX - min(box.shape)) // 2 + 1)
+    points, inside = grid_points(origin, px, box), own.mask(origin, px, box) > 0
+    fixed = _levelled(pairing.fixed.sample(points, px), inside)
+    moving = _levelled(pairing.moving.sample(start(points), px * start.scale), inside)
+    dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    dis.setFinestScale(0)
+    dis.setCoarsestScale(2)
+    dis.setPatchSize(_PATCH_PX)
+    dis.setPatchStride(_PATCH_PX // 4)
+    flow = blurred(dis.calc(fixed, moving, np.zeros((*box.shape, 2), np.float32)), 3)
+    where = (nodes - points[0, 0]) / px
+    return start(nodes + px * interpolated(flow, where, borderMode=cv2.BORDER_REPLICATE))
+
+
+def _levelled(stain: Plane, inside: NDArray[np.bool_]) -> NDArray[np.uint8]:
+    values = stain[inside & np.isfinite(stain)]
+    mean, spread = (values.mean(), values.std()) if values.size else (0, 1)
+    scores = np.nan_to_num((stain - mean) / (spread + 1e-3))
+    return np.asarray((128 + 40 * scores).clip(0, 255), np.uint8)
