@@ -6,7 +6,7 @@ import shapely
 import ki67dask
 from ki67dask.regions.expression import Comparison
 from tests.regions.livers import liver
-from tests.scenes import save
+from tests.scenes import render, save
 
 NAME = "<img src=x onerror=alert(1)> & <!--<script>"
 
@@ -71,7 +71,8 @@ def test_marks_give_an_f_score_and_can_be_saved_and_fed_back(page, folder, clien
     row = ki67dask.regions(slide, tmp_path / "again", truth=marks, client=client).iloc[0]
     assert row.f_score == pytest.approx(expected, abs=1e-4)
     assert pd.read_csv(tmp_path / "again/a/windows.csv").marked.tolist() == marked.ravel().tolist()
-    assert score(slide, mpp=1.5, roi=marks, method="pixels").status == "scored"
+    save(ki67 := tmp_path / "ki67.png", render((250, 310), tumour_cover=1).rgb)
+    assert score(ki67, mpp=0.5, roi=marks, method="pixels").status == "scored"
     page.goto((tmp_path / "again/a/report.html").as_uri())
     assert page.inner_text("#f-score") == f"{expected:.3f}"
 
