@@ -13,7 +13,8 @@ from ki67dask.registration.matching import NODE_PX, REACH_PX, node_means, pooled
 
 _WINDOW_NODES = 3.0
 _FITTED = 0.035  # the correlation that unrelated tissue keeps from being fitted
-_SUREST = 4.0  # in log odds: no one scale of detail decides alone
+# In log odds. Windows of coarse detail are wide, and must not vouch for a fault within them.
+_MOST_AGAINST, _MOST_FOR = -4.0, 2.0
 _PRIOR = 0.8  # Featureless tissue between well-matched parts is usually in place.
 
 
@@ -33,7 +34,7 @@ class Likeness:
         least = max(0.8 * self.usual, _FITTED)
         samples = 4 * math.pi * (_WINDOW_NODES * NODE_PX) ** 2 / PIXELS_ALIKE / self.usual_power
         odds = samples * (least - _FITTED) * (self.product - (least + _FITTED) / 2 * self.power)
-        return np.asarray(odds.clip(-_SUREST, _SUREST), np.float32)
+        return np.asarray(odds.clip(_MOST_AGAINST, _MOST_FOR), np.float32)
 
 
 def compare(pairing: Pairing, fitted: Field, px: float, pool: Pool) -> Likeness:

@@ -1,43 +1,22 @@
-"""From two slides' pieces to one fitted transform: search, choose, join fragments, refine."""
+"""From matched pieces to one fit: join the fragments, refine, and judge the result."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 
 import cv2
 import numpy as np
 
 from ki67dask.cluster.pool import Pool
+from ki67dask.registration.choice import Side
 from ki67dask.registration.confidence import confidence_map
 from ki67dask.registration.deform import Pairing
-from ki67dask.registration.density import Density, Plane
+from ki67dask.registration.density import Plane
 from ki67dask.registration.field import Field
-from ki67dask.registration.identity import Match, best_match, lands_on
+from ki67dask.registration.identity import Match, lands_on
 from ki67dask.registration.pieces import Piece, joined
 from ki67dask.registration.refine import bend, pixel_range, refine
-from ki67dask.registration.search import SCALE_STEP
-
-_MOST_SEARCHED = 6  # pieces of each slide
-Job = tuple[Pairing, Sequence[float]]
-
-
-@dataclass(frozen=True)
-class Side:
-    density: Density
-    pieces: list[Piece]
-    chosen: int | None = None  # the number of the piece that the user wants
-
-    def searched(self, most: int) -> list[Piece]:
-        if self.chosen:
-            return [self.pieces[self.chosen - 1]]
-        return sorted(self.pieces, key=lambda piece: -piece.area)[:most]
-
-    @property
-    def whole(self) -> Piece:
-        return joined(self.searched(len(self.pieces)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,57 +30,6 @@ class Fit:
     quality: float
 
 
-def find_matches(fixed: Side, moving: Side, scale: float | None, pool: Pool) -> list[Match]:
-    """Pairings of pieces, with the one to register first. The search widens until one holds."""
-    matches: list[Match] = []
-    for jobs in _searches(fixed, moving, scale):
-        matches += pool.run("Matching pieces", _match, jobs)
-        held = [match for match in matches if match.belief >= 0.5]
-        if any(_share(match, fixed, moving) > 0.25 for match in held):
-            break
-    # Both slides may have a control, so the most tissue comes before the closest likeness.
-    most = max((match.pairing.own.area for match in held), default=math.inf)
-    return sorted(
-        matches,
-        key=lambda m: (m.belief < 0.5 or m.pairing.own.area < most / 2, m.belief < 0.5, -m.lead),
-    )
-
-
-def _share(match: Match, fixed: Side, moving: Side) -> float:
-    """Of the largest piece, on the slide where that is smaller."""
-    largest = fixed.searched(1)[0].area, moving.searched(1)[0].area / match.field.scale**2
-    return match.pairing.own.area / min(largest)
-
-
-def _match(job: Job) -> Match:
-    return best_match(*job)
-
-
-def _searches(fixed: Side, moving: Side, scale: float | None) -> Iterator[list[Job]]:
-    def pairings(most: int) -> list[Pairing]:
-        return [
-            Pairing(fixed.density, own, moving.density, other)
-            for own, other in product(fixed.searched(most), moving.searched(most))
-        ]
-
-    def around(centre: float, steps: int) -> list[float]:
-        return [centre * SCALE_STEP**step for step in range(-steps, steps + 1)]
-
-    def by_size(pairing: Pairing, steps: int) -> Job:
-        return pairing, around(pairing.other.size / pairing.own.size, steps)
-
-    pairs, whole = pairings(_MOST_SEARCHED), []
-    if len(pairs) > 1:  # A section may be in many fragments, none of them telling alone.
-        whole = [Pairing(fixed.density, fixed.whole, moving.density, moving.whole)]
-    if scale:
-        yield [(pairing, around(scale, 1)) for pairing in pairs]
-        yield [(pairing, around(scale, 1)) for pairing in whole]
-        pairs = pairings(2)  # What is left is the chance that a file's pixel size is wrong.
-    yield [by_size(pairing, 3) for pairing in pairs]
-    yield [by_size(pairing, 3) for pairing in whole]
-    yield [by_size(pairing, 14) for pairing in pairings(2)]
-
-
 def fit(matches: Sequence[Match], fixed: Side, moving: Side, pool: Pool) -> Fit:
     """Refine the first of `matches`, with the fragments that lie with it on both slides."""
     match = matches[0]
@@ -112,31 +40,26 @@ def fit(matches: Sequence[Match], fixed: Side, moving: Side, pool: Pool) -> Fit:
     there = field(field.nodes)
     confidence = match.belief * confidence_map(pairing, field, pixel_range(pairing, field)[0], pool)
     confidence *= lands_on(pairing.other, there, field.step * field.scale)
-
-    def in_place(piece: Piece) -> bool:
-        inside = field.mask(piece) > 0
-        return bool(inside.any() and confidence[inside].mean() >= 0.5)
-
-    # A piece that only happens to fall on other tissue is no part of the section.
-    others = [p for p in fixed.pieces if p.numbers[0] in pairing.own.numbers]
-    main = match.pairing.own
-    if len(main.numbers) > 1:
-        main = next((p for p in fixed.searched(len(others)) if in_place(p)), fixed.searched(1)[0])
-    own = joined([main, *(p for p in others if p.numbers != main.numbers and in_place(p))])
+    own = _in_place(match.pairing.own, pairing.own, fixed, field, confidence)
     inside = field.mask(own) > 0
-    reached = [
-        p
-        for p in moving.pieces
-        if lands_on(p, there, field.step * field.scale)[inside].mean() > 0.02
-    ]
-    other = joined(
-        sorted(reached, key=lambda p: (p.numbers != match.pairing.other.numbers, -p.area))
-        or [match.pairing.other]
-    )
+    shares = {p: lands_on(p, there, field.step * field.scale)[inside].mean() for p in moving.pieces}
+    first, *others = sorted(shares, key=lambda piece: -shares[piece])
+    other = joined([first, *(piece for piece in others if shares[piece] > 0.02)])
     confidence *= field.mask(own, rim=1)
     smaller = min(inside.sum(), other.area / (field.step * field.scale) ** 2)
     quality = min(float(confidence[inside].sum() / max(smaller, 1)), match.belief)
     return Fit(match, replace(pairing, own=own, other=other), field, confidence, quality)
+
+
+def _in_place(main: Piece, fitted: Piece, fixed: Side, field: Field, confidence: Plane) -> Piece:
+    """The main piece and its fragments, less those that only happened to fall on other tissue."""
+    pieces = sorted(
+        (p for p in fixed.pieces if p.numbers[0] in fitted.numbers), key=lambda p: -p.area
+    )
+    kept = [p for p in pieces if np.average(confidence, None, field.mask(p) + 1e-9) >= 0.5]
+    if len(main.numbers) > 1:
+        main = (kept or pieces)[0]
+    return joined([main, *(piece for piece in kept if piece.numbers != main.numbers)])
 
 
 def _with_fragments(matches: Sequence[Match], fixed: Side, moving: Side) -> tuple[Pairing, Field]:

@@ -67,6 +67,8 @@ def best_match(pairing: Pairing, scales: Sequence[float], start: Field | None = 
     # The median, since touching sections give a second pose that is true.
     rivals = [match.lead for match in tried if match is not best] or [best.lead]
     lead = best.lead - float(np.median(rivals))
+    # A scrap of a few pixels fits somewhere by its shape alone.
+    lead *= min(1, best.pairing.own.size / pairing.finest_px(best.field) / SIZE_PX)
     # A pose that was given has not had the luck of being the best of thousands.
     return replace(best, lead=lead, needed=SAME_FROM - 0.7 if start else SAME_FROM)
 

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import RBFInterpolator
 
+from ki67dask.registration.choice import Side
 from ki67dask.registration.deform import Pairing
 from ki67dask.registration.field import Field
-from ki67dask.registration.graph import Side
 from ki67dask.registration.identity import Match, best_match, lands_on
 from ki67dask.registration.pieces import Piece, joined
 

@@ -8,8 +8,9 @@ import cv2
 import numpy as np
 
 from ki67dask.geometry import Box
+from ki67dask.registration.choice import Side
 from ki67dask.registration.density import grid_points
-from ki67dask.registration.graph import Fit, Side
+from ki67dask.registration.graph import Fit
 from ki67dask.registration.identity import Match
 from ki67dask.registration.pieces import Piece
 from ki67dask.registration.transform import Frame, Transform
@@ -66,7 +67,6 @@ def describe_pieces(
         return {
             "number": piece.numbers[0],
             "registered": piece.numbers[0] in used,
-            "quality": round(found.quality, 3) if found and piece.numbers[0] in used else None,
             "matches": any(match.belief >= 0.5 for match in own) if own else None,
             "outline": np.rint(outline * side.density.pyramid.scale).astype(int).tolist(),
         }

@@ -71,7 +71,9 @@ def _paint_nuclei(section: SerialSection, box: Box) -> tuple[Field, Field]:
     """Where Ki67 is high, tumour nuclei are larger, more crowded and more varied."""
     centres, draws = _places(section, box)
     taken, kind, size, stretch, angle, shade, marked = draws.T
-    maps = section.block.at(section.to_block(centres)[None])[0]
+    # OpenCV takes rows of under 32,767 points.
+    rows = np.array_split(section.to_block(centres), 1 + len(centres) // 30_000)
+    maps = np.concatenate([section.block.at(row[None])[0] for row in rows])
     share, tumour = maps[:, SHARE], maps[:, NESTS] > 2
     lymphocyte = ~tumour & (kind < maps[:, LYMPHOID] + 0.1)
     density = np.where(tumour, 0.6 + 0.4 * share, 0.08 + 0.8 * maps[:, LYMPHOID])

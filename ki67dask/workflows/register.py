@@ -10,7 +10,13 @@ from ki67dask.locations import AnyPath, Location, canonical, locate
 from ki67dask.registration.points import read_points, write_carried
 from ki67dask.report.page import REPORT
 from ki67dask.slides.opener import open_slide
-from ki67dask.workflows.register_pair import RECORD, TRANSFORM, Registration, Request, run_request
+from ki67dask.workflows.register_pair import (
+    REGISTRATION,
+    TRANSFORM,
+    Registration,
+    Request,
+    run_request,
+)
 from ki67dask.workflows.remote import Remote
 from ki67dask.workflows.running import Watcher, check_cluster, working_pool
 from ki67dask.workflows.store import WORKING, read_stamped, write_stamped
@@ -58,14 +64,14 @@ def register(
     _check_folder(out, [locate(given) for given in (points, landmarks) if given], bool(table))
     make_writable_folder(out)
     with sole_writer(out, watcher.note):
-        earlier, result = read_stamped(out / RECORD) or {}, request.stored(out)
+        earlier, result = read_stamped(out / REGISTRATION) or {}, request.stored(out)
         if not result:
             pixels = sum(slide.bounds.width * slide.bounds.height for slide in slides)
             files = [slide.path for slide in slides], out / WORKING
             with working_pool(workers, client, watcher, pixels=pixels, files=files) as pool:
                 result = run_request(request, out, pool, outdates=[POINTS] * ("points" in earlier))
         if table and result.transform:
-            write_stamped(out / RECORD, result.record | {"points": POINTS})
+            write_stamped(out / REGISTRATION, result.record | {"points": POINTS})
             write_carried(table, result.transform, out / POINTS, to="fixed")
     return result
 
@@ -76,9 +82,9 @@ def _check_folder(out: Location, inputs: list[Location], carries: bool) -> None:
         raise UsageError(
             f"{out / POINTS} is an output; rename your table, or choose another folder."
         )
-    earlier = read_stamped(out / RECORD) or {}
+    earlier = read_stamped(out / REGISTRATION) or {}
     begun = earlier or (out / WORKING).exists()
-    names = [RECORD, TRANSFORM, REPORT] * (not begun) + [POINTS] * (
+    names = [REGISTRATION, TRANSFORM, REPORT] * (not begun) + [POINTS] * (
         carries and "points" not in earlier
     )
     if taken := [name for name in names if (out / name).exists()]:

@@ -15,8 +15,9 @@ from ki67dask.cluster.pool import Pool
 from ki67dask.errors import SlideError, UsageError
 from ki67dask.files import make_folder, remove
 from ki67dask.locations import Location, StorageError
+from ki67dask.registration.choice import Side, find_matches, is_main
 from ki67dask.registration.density import Density
-from ki67dask.registration.graph import Fit, Side, find_matches, fit
+from ki67dask.registration.graph import Fit, fit
 from ki67dask.registration.identity import Match
 from ki67dask.registration.landmarks import Marks, match_at
 from ki67dask.registration.pieces import find_pieces
@@ -32,7 +33,7 @@ from ki67dask.slides.working import Resampling, write_working_pyramid
 from ki67dask.workflows.record import hash_of, versions
 from ki67dask.workflows.store import WORKING, read_stamped, write_stamped
 
-RECORD = "registration.json"
+REGISTRATION = "registration.json"
 TRANSFORM = "transform.safetensors"
 MIN_QUALITY = 0.4
 FINEST_MPP = 2.0  # Serial sections hold different cells, so finer detail is not shared.
@@ -103,7 +104,7 @@ class Request:
 
     def stored(self, folder: Location) -> Registration | None:
         """The result in `folder`, if it is this request's."""
-        record = read_stamped(folder / RECORD)
+        record = read_stamped(folder / REGISTRATION)
         if record and record.get("fingerprint") == self.fingerprint and (folder / REPORT).exists():
             with suppress(OSError, UsageError):
                 ok = record["status"] == "ok"
@@ -143,13 +144,13 @@ def run_request(
         )
         record = _record(request, fixed, moving, matches, found, transform)
         views = views_of(fixed.density, moving.density, transform)
-        for name in (*outdates, RECORD, TRANSFORM):
+        for name in (*outdates, REGISTRATION, TRANSFORM):
             remove(folder / name)
         kept = transform if record["status"] == "ok" else None
         if kept:
             write_transform(kept, folder / TRANSFORM)
         write_registration_report(folder / REPORT, record, views)
-        write_stamped(folder / RECORD, record)
+        write_stamped(folder / REGISTRATION, record)
         return Registration(record, kept)
     finally:
         with suppress(OSError, StorageError):  # A cancelled task may still be writing.
@@ -197,7 +198,7 @@ def _record(
     ]
     facts, own, other = describe_fit(found, transform), request.fixed.mpp, request.moving.mpp
     source, notes = "landmarks" if request.landmarks else "estimated", []
-    fault = _fault(request, found, names[bool(fixed.pieces)])
+    fault = _fault(request, fixed, moving, found, names)
     if own and other and facts["scale"]:
         ratio = facts["scale"] / math.sqrt(math.prod(own) / math.prod(other))
         if 1 / _SCALES_DIFFER < ratio < _SCALES_DIFFER:
@@ -220,8 +221,6 @@ def _record(
         "fixed_name": names[0],
         "moving_name": names[1],
         "scale_source": source,
-        "scale_agrees_with_pixel_sizes": bool(own and other and facts["scale"])
-        and 1 / _SCALES_DIFFER < ratio < _SCALES_DIFFER,
         "sections": describe_pieces(fixed, "own", matches, found),
         "moving_sections": describe_pieces(moving, "other", matches, found),
         "fingerprint": request.fingerprint,
@@ -229,14 +228,22 @@ def _record(
     }
 
 
-def _fault(request: Request, found: Fit | None, empty_name: str) -> str:
+def _fault(request: Request, fixed: Side, moving: Side, found: Fit | None, names: list[str]) -> str:
     if not found:
-        return f"No tissue was found on {empty_name}; check that it is the right scan."
+        return (
+            f"No tissue was found on {names[bool(fixed.pieces)]}; check that it is the right scan."
+        )
     if found.match.belief < 0.5:
         remedy = "that each row marks one place" if request.landmarks else "or give --landmarks"
         return (
             "The slides share no more detail than unrelated tissue does; check that they are "
             f"sections of one block, {'and ' * bool(request.landmarks)}{remedy}."
+        )
+    guided = request.landmarks or fixed.chosen or moving.chosen
+    if not (guided or is_main(found.match, fixed, moving)):
+        return (
+            "Only a small piece matches, as a control would; check that the slides are of one "
+            f"block, or give --section {found.pairing.own.numbers[0]} if that is the piece to use."
         )
     if found.quality < MIN_QUALITY:
         return (

@@ -25,10 +25,10 @@ RECORD = {
     "section": 2,
     "moving_section": 1,
     "sections": [
-        {"number": 1, "outline": ring(0, 0, 200, 400), "quality": None},
-        {"number": 2, "outline": ring(300, 0, 600, 400), "quality": 0.876},
+        {"number": 1, "outline": ring(0, 0, 200, 400), "matches": None},
+        {"number": 2, "outline": ring(300, 0, 600, 400), "matches": True},
     ],
-    "moving_sections": [{"number": 1, "outline": ring(0, 0, 600, 400), "quality": None}],
+    "moving_sections": [{"number": 1, "outline": ring(0, 0, 600, 400), "matches": None}],
 }
 
 
@@ -45,7 +45,7 @@ def test_the_page_gives_the_chosen_section_and_the_deformation_in_micrometres(tm
     )
     write_registration_report(tmp_path / "r.html", RECORD, views)
     page = (tmp_path / "r.html").read_text()
-    assert "Section 2, chosen: quality 0.88" in page
+    assert "Section 2, chosen" in page
     assert 'class="chosen"><polygon points="30.0,0.0 60.0,0.0' in page
     assert "median 2.5 µm" in page
     assert re.search(r"gradient\(to right, #00224e, .*, #fee838\)", page)  # cividis

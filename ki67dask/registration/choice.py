@@ -1,0 +1,85 @@
+"""Which piece of one slide is which piece of the other."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from ki67dask.cluster.pool import Pool
+from ki67dask.registration.deform import Pairing
+from ki67dask.registration.density import Density
+from ki67dask.registration.identity import Match, best_match
+from ki67dask.registration.pieces import Piece, joined
+from ki67dask.registration.search import SCALE_STEP
+
+_MOST_SEARCHED = 6  # pieces of each slide
+Job = tuple[Pairing, Sequence[float]]
+
+
+@dataclass(frozen=True)
+class Side:
+    density: Density
+    pieces: list[Piece]
+    chosen: int | None = None  # the number of the piece that the user wants
+
+    def searched(self, most: int) -> list[Piece]:
+        if self.chosen:
+            return [self.pieces[self.chosen - 1]]
+        return sorted(self.pieces, key=lambda piece: -piece.area)[:most]
+
+    @property
+    def whole(self) -> Piece:
+        return joined(self.searched(len(self.pieces)))
+
+
+def find_matches(fixed: Side, moving: Side, scale: float | None, pool: Pool) -> list[Match]:
+    """Pairings of pieces, with the one to register first. The search widens until one holds."""
+    matches: list[Match] = []
+    for jobs in _searches(fixed, moving, scale):
+        matches += pool.run("Matching pieces", _match, jobs)
+        held = [match for match in matches if match.belief >= 0.5]
+        if any(is_main(match, fixed, moving) for match in held):
+            break
+    # Both slides may have a control, so the most tissue comes before the closest likeness.
+    most = max((match.pairing.own.area for match in held), default=math.inf)
+    return sorted(
+        matches,
+        key=lambda m: (m.belief < 0.5 or m.pairing.own.area < most / 2, m.belief < 0.5, -m.lead),
+    )
+
+
+def is_main(match: Match, fixed: Side, moving: Side) -> bool:
+    """Whether it is more than a scrap, or a control, beside larger tissue on both slides."""
+    largest = fixed.searched(1)[0].area, moving.searched(1)[0].area / match.field.scale**2
+    return match.pairing.own.area > min(largest) / 4
+
+
+def _match(job: Job) -> Match:
+    return best_match(*job)
+
+
+def _searches(fixed: Side, moving: Side, scale: float | None) -> Iterator[list[Job]]:
+    def pairings(most: int) -> list[Pairing]:
+        return [
+            Pairing(fixed.density, own, moving.density, other)
+            for own, other in product(fixed.searched(most), moving.searched(most))
+        ]
+
+    def around(centre: float, steps: int) -> list[float]:
+        return [centre * SCALE_STEP**step for step in range(-steps, steps + 1)]
+
+    def by_size(pairing: Pairing, steps: int) -> Job:
+        return pairing, around(pairing.other.size / pairing.own.size, steps)
+
+    pairs, whole = pairings(_MOST_SEARCHED), []
+    if len(pairs) > 1:  # A section may be in many fragments, none of them telling alone.
+        whole = [Pairing(fixed.density, fixed.whole, moving.density, moving.whole)]
+    if scale:
+        yield [(pairing, around(scale, 1)) for pairing in pairs]
+        yield [(pairing, around(scale, 1)) for pairing in whole]
+        pairs = pairings(2)  # What is left is the chance that a file's pixel size is wrong.
+    yield [by_size(pairing, 3) for pairing in pairs]
+    yield [by_size(pairing, 3) for pairing in whole]
+    yield [by_size(pairing, 14) for pairing in pairings(2)]
