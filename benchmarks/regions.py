@@ -66,7 +66,7 @@ def figures(rows: pd.DataFrame) -> dict[str, float]:
 def measure_accuracy(folder: Path, count: int) -> None:
     livers, uniform = render_cohort(folder, count), render_cohort(folder, count // 2, uniform=True)
     for nuclei in ("absorbance", "yiq"):
-        rows = ki67dask.regions([livers, uniform], folder / nuclei, nuclei=nuclei)
+        rows = ki67dask.compare_regions([livers, uniform], folder / nuclei, nuclei=nuclei)
         print(nuclei, figures(rows[:count]))
         print(f"  cut in two: {(rows.status[count:] == 'scored').sum()} of {count // 2} uniform")
 

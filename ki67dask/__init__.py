@@ -11,22 +11,27 @@ from ki67dask.errors import Ki67Error, PixelSizeError, SlideError, UsageError
 
 if TYPE_CHECKING:
     from ki67dask.geometry import Box
+    from ki67dask.he.dataset import open_dataset
     from ki67dask.nuclei.shape import Shape
     from ki67dask.slides.opener import open_slide
     from ki67dask.slides.pyramid import open_pyramid
+    from ki67dask.workflows.agree import agree
     from ki67dask.workflows.carry import carry, open_transform
     from ki67dask.workflows.cohort import score
     from ki67dask.workflows.convert import convert
     from ki67dask.workflows.evaluate import evaluate
+    from ki67dask.workflows.export import export
     from ki67dask.workflows.he_dataset import he_dataset
     from ki67dask.workflows.he_predict import he_predict
     from ki67dask.workflows.he_train import he_train
     from ki67dask.workflows.planning import plan
+    from ki67dask.workflows.regions import compare_regions
     from ki67dask.workflows.register import register
     from ki67dask.workflows.remote import Remote
     from ki67dask.workflows.running import Watcher
     from ki67dask.workflows.settings import Settings
     from ki67dask.workflows.train import train
+    from ki67dask.workflows.view import view
     from ki67dask.workflows.warp import warp
 
 __all__ = [
@@ -39,12 +44,16 @@ __all__ = [
     "SlideError",
     "UsageError",
     "Watcher",
+    "agree",
     "carry",
+    "compare_regions",
     "convert",
     "evaluate",
+    "export",
     "he_dataset",
     "he_predict",
     "he_train",
+    "open_dataset",
     "open_pyramid",
     "open_slide",
     "open_transform",
@@ -52,6 +61,7 @@ __all__ = [
     "register",
     "score",
     "train",
+    "view",
     "warp",
 ]
 
@@ -62,12 +72,16 @@ _HOMES = {
     "Settings": "workflows.settings",
     "Shape": "nuclei.shape",
     "Watcher": "workflows.running",
+    "agree": "workflows.agree",
     "carry": "workflows.carry",
+    "compare_regions": "workflows.regions",
     "convert": "workflows.convert",
     "evaluate": "workflows.evaluate",
+    "export": "workflows.export",
     "he_dataset": "workflows.he_dataset",
     "he_predict": "workflows.he_predict",
     "he_train": "workflows.he_train",
+    "open_dataset": "he.dataset",
     "open_pyramid": "slides.pyramid",
     "open_slide": "slides.opener",
     "open_transform": "workflows.carry",
@@ -75,6 +89,7 @@ _HOMES = {
     "register": "workflows.register",
     "score": "workflows.cohort",
     "train": "workflows.train",
+    "view": "workflows.view",
     "warp": "workflows.warp",
 }
 

@@ -16,7 +16,9 @@ def main() -> None:
     parser.add_argument("--nuclei", choices=["absorbance", "yiq"], default="absorbance")
     options = parser.parse_args()
 
-    rows = ki67dask.regions(options.slides, options.out, truth=options.truth, nuclei=options.nuclei)
+    rows = ki67dask.compare_regions(
+        options.slides, options.out, truth=options.truth, nuclei=options.nuclei
+    )
     shown = ["slide", "status", "verdict", "difference", "ci_low", "ci_high", "message"]
     print(rows[shown].to_string(index=False))
     if len(marked := rows.dropna(subset="f_score")):

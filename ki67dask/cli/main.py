@@ -10,17 +10,21 @@ from typing import Annotated
 import typer
 
 from ki67dask.cli import (
+    agree,
     carry,
     convert,
     demo,
     evaluate,
+    export,
     he_dataset,
     he_predict,
     he_train,
     info,
+    regions,
     register,
     score,
     train,
+    view,
     warp,
 )
 from ki67dask.errors import Ki67Error, UsageError
@@ -33,6 +37,9 @@ app = typer.Typer(
 )
 for command in (
     score.score,
+    view.view,
+    export.export,
+    agree.agree,
     demo.demo,
     info.info,
     convert.convert,
@@ -41,6 +48,7 @@ for command in (
     register.register,
     carry.carry,
     warp.warp,
+    regions.regions,
 ):
     app.command()(command)
 he = typer.Typer(

@@ -67,7 +67,7 @@ def regions(
 
     with terminal() as watcher:
         watcher.regions_done = regions_done  # type: ignore[method-assign]
-        rows = ki67dask.regions(
+        rows = ki67dask.compare_regions(
             inputs,
             out,
             window_px=window_px,

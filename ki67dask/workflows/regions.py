@@ -37,7 +37,7 @@ LARGEST_WINDOW_PX = 10_000
 MOST_WINDOWS = 2_000_000  # A whole 25 × 75 mm slide has 460,000 of the usual size.
 
 
-def regions(
+def compare_regions(
     inputs: Inputs,
     out: AnyPath,
     *,

@@ -17,7 +17,7 @@ def folder(client, tmp_path_factory):
     folder = tmp_path_factory.mktemp("review")
     save(folder / "a.png", liver((250, 310))[0])
     (folder / "m.csv").write_text(f"path,slide\na.png,{NAME}\n")
-    row = ki67dask.regions(folder / "m.csv", folder / "out", client=client).iloc[0]
+    row = ki67dask.compare_regions(folder / "m.csv", folder / "out", client=client).iloc[0]
     return folder / "out" / row.folder
 
 
@@ -68,7 +68,7 @@ def test_marks_give_an_f_score_and_can_be_saved_and_fed_back(page, folder, clien
         page.press("#save", "Enter")
     download.value.save_as(marks := tmp_path / "marks.geojson")
     slide = folder.parents[1] / "a.png"
-    row = ki67dask.regions(slide, tmp_path / "again", truth=marks, client=client).iloc[0]
+    row = ki67dask.compare_regions(slide, tmp_path / "again", truth=marks, client=client).iloc[0]
     assert row.f_score == pytest.approx(expected, abs=1e-4)
     assert pd.read_csv(tmp_path / "again/a/windows.csv").marked.tolist() == marked.ravel().tolist()
     save(ki67 := tmp_path / "ki67.png", render((250, 310), tumour_cover=1).rgb)
