@@ -79,7 +79,9 @@ SMALL_CELL = {"diameter_um": 6, "spacing": 0.9, "haematoxylin": 0.8, "hollow": 0
 def test_hard_tissue_is_counted(look, score, tmp_path):
     rgb, truth = render((800, 800), **look)
     row = score(save(tmp_path / "a.png", rgb), mpp=0.5, method="nuclei")
-    assert row.positive + row.negative == pytest.approx(len(truth.xy), rel=0.12)
+    on_pigment = len(pd.read_parquet(tmp_path / "out" / "a" / "nuclei_left_out.parquet"))
+    assert bool(on_pigment) == ("carbon" in look)
+    assert row.positive + row.negative + on_pigment == pytest.approx(len(truth.xy), rel=0.12)
     assert row.ki67_percent == pytest.approx(truth.percent, abs=3)
 
 
