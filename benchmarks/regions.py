@@ -1,25 +1,22 @@
 """`regions` on rendered liver-like images: its accuracy, or its time and memory on a whole slide.
 
-python benchmarks/regions.py FOLDER --images 150
-python benchmarks/regions.py FOLDER --side 20000
+python -m benchmarks.regions FOLDER --images 150
+python -m benchmarks.regions FOLDER --side 20000
 """
 
 import argparse
 import json
-import sys
-import time
 from dataclasses import replace
 from pathlib import Path
-from runpy import run_path
 from tempfile import TemporaryDirectory
 
 import cv2
 import numpy as np
 import pandas as pd
-import psutil
 import shapely
 
 import ki67dask
+from benchmarks.whole_slide import measured_run
 from ki67dask.geometry import Box
 from ki67dask.regions.finding import outline
 from ki67dask.regions.windows import Grid
@@ -81,16 +78,8 @@ def measure_slide(folder: Path, side: int) -> None:
             for box in Box(0, 0, side, side).tiles(TILE_PX)
         )
         write_tiles(slide, tiles, (side, side), Liver.mpp)
-    resident_bytes = run_path(str(Path(__file__).with_name("whole_slide.py")))["resident_bytes"]
     with TemporaryDirectory(dir=folder) as out:
-        began, peak = time.monotonic(), 0
-        command = [sys.executable, "-m", "ki67dask", "regions", str(slide), "--out", out]
-        with psutil.Popen(command) as process:
-            while process.poll() is None:
-                peak = max(peak, resident_bytes(process))
-                time.sleep(0.1)
-        print(f"{time.monotonic() - began:.1f} s, {peak / 2**30:.2f} GiB at most")
-    sys.exit(process.returncode)
+        measured_run("regions", str(slide), "--out", out)
 
 
 def main() -> None:

@@ -27,6 +27,19 @@ def resident_bytes(root: psutil.Process) -> int:
     return total
 
 
+def measured_run(*words: str) -> None:
+    """Run a command of ki67dask, and print its time and peak memory."""
+    began, peak = time.monotonic(), 0
+    command = [sys.executable, "-m", "ki67dask", *words]
+    with psutil.Popen(command, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            peak = max(peak, resident_bytes(process))
+            time.sleep(0.1)
+    if process.returncode:
+        sys.exit(f"It failed; to see why, run: ki67dask {' '.join(words)}")
+    print(f"{time.monotonic() - began:.1f} s, {peak / 2**30:.2f} GiB at most")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="keeps the slide for later runs")
@@ -42,15 +55,7 @@ def main() -> None:
     print(f"truth: {100 * positive.mean():.1f}% of {len(positive):,} nuclei", flush=True)
 
     with TemporaryDirectory(dir=options.folder) as out:
-        began, peak = time.monotonic(), 0
-        command = [sys.executable, "-m", "ki67dask", "score", str(slide), "--out", out]
-        with psutil.Popen(command, stderr=subprocess.DEVNULL) as process:
-            while process.poll() is None:
-                peak = max(peak, resident_bytes(process))
-                time.sleep(0.1)
-        if process.returncode:
-            sys.exit("The slide was not scored; run `ki67dask score` on it to see why.")
-        print(f"{time.monotonic() - began:.1f} s, {peak / 2**30:.2f} GiB at most")
+        measured_run("score", str(slide), "--out", out)
 
 
 if __name__ == "__main__":

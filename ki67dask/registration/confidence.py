@@ -11,7 +11,7 @@ from ki67dask.registration.density import EVEN, PIXELS_ALIKE, Plane, blurred
 from ki67dask.registration.field import Field
 from ki67dask.registration.matching import NODE_PX, REACH_PX, node_means, pooled
 
-_WINDOW_NODES = 3.0
+_WINDOW_NODES = 2.2
 _FITTED = 0.035  # the correlation that unrelated tissue keeps from being fitted
 # In log odds. Windows of coarse detail are wide, and must not vouch for a fault within them.
 _MOST_AGAINST, _MOST_FOR = -4.0, 2.0

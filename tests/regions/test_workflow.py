@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture
 def regions(client):
-    return partial(ki67dask.regions, client=client)
+    return partial(ki67dask.compare_regions, client=client)
 
 
 @pytest.fixture
