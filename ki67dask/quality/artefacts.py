@@ -54,7 +54,8 @@ def find_artefacts(
 ) -> Artefacts:
     """`readings` are of the `tissue` outside `pen`."""
     masses = (survey.whitened == Whitened.DARK) & ~pen
-    pigment = find_pigment(readings.black, masses, mpp=pyramid.mean_mpp)
+    cells = np.count_nonzero(tissue.mask)
+    pigment = find_pigment(readings.black, masses, tissue_cells=int(cells), mpp=pyramid.mean_mpp)
     soft, lost = (to_cells(fields, pen.shape) for fields in find_blur(readings.edges))
     kinds = np.zeros(pen.shape, np.uint8)
     kinds[lost & tissue.mask], kinds[pigment], kinds[pen] = BLUR, PIGMENT, PEN

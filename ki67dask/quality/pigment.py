@@ -12,6 +12,7 @@ DARK, BLACK = 90, 45  # the brightest channel, on glass of 245
 GRAIN_UM = 3.5  # no nucleus is so narrow
 COARSEST_MPP = 1.1  # beyond this, a nucleus is a grain
 DEPOSIT_UM2 = 30.0  # of grains within 40 µm; less is the dust that any slide has
+STREWN = 0.0003  # of the tissue; with so much, lone grains are pigment too
 LUMPS_UM2 = 150.0  # on the whole slide
 # The first three are colourless. An oval is a lump with the outline of a nucleus.
 GRAINS, LUMPS, OVALS, ANY_BLACK, ANY_DARK = KINDS = range(5)
@@ -77,7 +78,7 @@ def measure_black(rgb: NDArray[np.uint8], white: Rgb, *, mpp: float) -> NDArray[
     return counts
 
 
-def find_pigment(black: NDArray[np.uint8], masses: Mask, *, mpp: float) -> Mask:
+def find_pigment(black: NDArray[np.uint8], masses: Mask, *, tissue_cells: int, mpp: float) -> Mask:
     """The cells with pigment. `masses` are those that were whitened, and are no pen."""
     grains, lumps, ovals = black[:ANY_BLACK] > 0
     enough = np.maximum(DEPOSIT_UM2 / mpp**2, 0.2 * summed(black[ANY_DARK], 5))
@@ -85,6 +86,9 @@ def find_pigment(black: NDArray[np.uint8], masses: Mask, *, mpp: float) -> Mask:
     # Where DAB itself turns black, some nuclei lack the brown edge. To take those for pigment
     # would lower the index, so lumps must be a good part of the slide's black, and ovals most.
     totals, least = black.sum(axis=(1, 2)), LUMPS_UM2 / mpp**2
+    strewn = STREWN * tissue_cells * CELL_PX**2
+    if totals[GRAINS] >= max(least, strewn, 0.06 * totals[ANY_DARK]):
+        seeds |= grains
     if totals[LUMPS] >= max(least, 0.1 * totals[ANY_BLACK]):
         seeds |= lumps
     if totals[LUMPS] + totals[OVALS] >= max(least, 0.75 * totals[ANY_BLACK]):

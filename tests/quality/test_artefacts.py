@@ -94,6 +94,15 @@ def test_carbon_is_left_out(field, check):
     assert set(found.table("nuclei_left_out").reason) == {"pigment"}
 
 
+def test_lone_grains_of_carbon_do_not_make_a_negative_slide_brown(check):
+    rgb = render((512, 512), positive_share=0).rgb
+    for centre in np.random.default_rng(0).integers(512, size=(80, 2)).tolist():
+        cv2.circle(rgb, centre, 3, (20, 20, 22), cv2.FILLED)
+    row = check(rgb, method="both").row
+    assert (row.flags, row.ki67_percent) == ("pigment", 0)
+    assert row.pixel_percent < 0.5
+
+
 def test_a_part_that_is_out_of_focus_is_left_out(field, check):
     rgb, blurred = out_of_focus(field, Box(0, 0, 270, 512), sigma_px=5)
     found = check(rgb)
