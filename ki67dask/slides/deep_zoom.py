@@ -6,6 +6,7 @@ the background, and kept in a nameless temporary file. Until then a preview stan
 """
 
 import math
+import os
 import tempfile
 import threading
 from collections import defaultdict
@@ -31,7 +32,7 @@ TILE_PX = 512
 _DIRECT_PX = 2200  # the side of the most that is decoded while a viewer waits for one tile
 _PREVIEW_PX = 2048
 _UNREAD_GREY = 235
-_THREADS = 4
+_THREADS = min(4, ((os.cpu_count() or 1) + 1) // 2)  # The browser needs cores too.
 
 
 @dataclass(frozen=True)
