@@ -90,9 +90,8 @@ def rendered(folder: Path, side: int = 20_000) -> None:
     points = np.random.default_rng(0).uniform(0, side, (10_000, 2))
     points = points[truth.on_tissue(points)]
     misses = truth.mpp * np.linalg.norm(transform.to_moving(points) - truth(points), axis=1)
-    print(
-        f"quality {quality}; median {np.median(misses):.1f} µm, 90% within {np.quantile(misses, 0.9):.1f}"
-    )
+    median, most = np.quantile(misses, (0.5, 0.9))
+    print(f"quality {quality}; median {median:.1f} µm, 90% within {most:.1f}")
 
 
 if __name__ == "__main__":

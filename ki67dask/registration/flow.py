@@ -27,7 +27,8 @@ def by_flow(pairing: Pairing, start: Field, nodes: NDArray[np.float64]) -> NDArr
     dis.setCoarsestScale(2)
     dis.setPatchSize(_PATCH_PX)
     dis.setPatchStride(_PATCH_PX // 4)
-    flow = blurred(dis.calc(fixed, moving, np.zeros((*box.shape, 2), np.float32)), 3)
+    still = np.zeros((*box.shape, 2), np.float32)
+    flow = blurred(np.asarray(dis.calc(fixed, moving, still), np.float32), 3)
     where = (nodes - points[0, 0]) / px
     return start(nodes + px * interpolated(flow, where, borderMode=cv2.BORDER_REPLICATE))
 

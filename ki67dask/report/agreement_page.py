@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ki67dask.report.charts import BLUE, GREY, ORANGE, _plot, _url
+from ki67dask.report.charts import BLUE, GREY, ORANGE, figure_url, new_plot
 from ki67dask.report.html import render
 
 _WORST = 10
@@ -32,21 +32,21 @@ def agreement_page(
 
 
 def _scatter(ours: NDArray[np.float64], manual: NDArray[np.float64], compared: str) -> str:
-    figure, axes = _plot(4.8, 4.6)
+    figure, axes = new_plot(4.8, 4.6)
     top = max(1.06 * ours.max(), 1.06 * manual.max(), 1)
     axes.plot((0, top), (0, top), color=GREY)
     axes.scatter(manual, ours, 22, BLUE, alpha=0.75, zorder=3, clip_on=False)
     axes.set(xlim=(0, top), ylim=(0, top), xlabel="Manual (%)", ylabel=f"ki67dask, {compared} (%)")
-    return _url(figure)
+    return figure_url(figure)
 
 
 def _bland_altman(
     ours: NDArray[np.float64], manual: NDArray[np.float64], figures: dict[str, Any]
 ) -> str:
-    figure, axes = _plot(4.8, 4.6)
+    figure, axes = new_plot(4.8, 4.6)
     axes.axhline(0, color=GREY)
     for key, style in (("bias", "-"), ("limit_low", "--"), ("limit_high", "--")):
         axes.axhline(figures[key], color=ORANGE, linestyle=style)
     axes.scatter((ours + manual) / 2, ours - manual, 22, BLUE, alpha=0.75, zorder=3)
     axes.set(xlabel="Mean of the two (%)", ylabel="ki67dask less manual (points)")
-    return _url(figure)
+    return figure_url(figure)

@@ -17,13 +17,13 @@ from ki67dask.stains.patches import ENOUGH_COVER, PatchGrid
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#b8b8b8"
 
 
-def _url(figure: Figure) -> str:
+def figure_url(figure: Figure) -> str:
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=110)
     return data_url(png.getvalue(), "png")
 
 
-def _plot(width: float, height: float) -> tuple[Figure, Axes]:
+def new_plot(width: float, height: float) -> tuple[Figure, Axes]:
     figure = Figure((width, height))
     axes = figure.add_axes((0.14, 0.16, 0.82, 0.8))
     axes.spines[["top", "right"]].set_visible(False)
@@ -45,7 +45,7 @@ def centroid_pie(clusters: Sequence[Cluster]) -> str:
         counterclock=False,
         wedgeprops={"edgecolor": "#555555", "linewidth": 0.5},
     )
-    return _url(figure)
+    return figure_url(figure)
 
 
 def patch_map(grid: PatchGrid, mpp: float) -> str:
@@ -91,13 +91,13 @@ def patch_map(grid: PatchGrid, mpp: float) -> str:
     bars.spines[["top", "right"]].set_visible(False)
     bars.margins(y=0.25)
     bars.legend(frameon=False, loc="upper right")
-    return _url(figure)
+    return figure_url(figure)
 
 
 def cutoff_curve(
     cutoffs: NDArray[np.floating], percent: NDArray[np.floating], index: float, chosen: float | None
 ) -> str:
-    figure, axes = _plot(5.6, 3.4)
+    figure, axes = new_plot(5.6, 3.4)
     axes.plot(cutoffs, percent, color=ORANGE, label="index at this cut-off")
     axes.axhline(index, color=BLUE, linestyle="--", linewidth=1, label="reported index")
     if chosen is not None:
@@ -105,18 +105,18 @@ def cutoff_curve(
     axes.set(xlabel="least DAB optical density of a positive nucleus", ylabel="Ki67 index, %")
     axes.set(xlim=(0, cutoffs[-1]), ylim=(0, None))
     axes.legend(frameon=False)
-    return _url(figure)
+    return figure_url(figure)
 
 
 def elbow_plot(curves: Mapping[str, Sequence[float]]) -> str:
-    figure, axes = _plot(5.6, 3.4)
+    figure, axes = new_plot(5.6, 3.4)
     names = {"rgb": "RGB", "hsv": "HSV", "lab": "Lab"}
     for (space, left), marker in zip(curves.items(), "os^", strict=True):
         axes.plot(range(1, len(left) + 1), left, marker=marker, label=names[space])
     axes.set(xlabel="clusters (k)", ylabel="inertia, as a share of that at k = 1")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(frameon=False)
-    return _url(figure)
+    return figure_url(figure)
 
 
 def write_training_curves(

@@ -73,7 +73,7 @@ def _table_marks(path: Location, slides: set[str]) -> dict[str, list[_Mark]]:
     marks: dict[str, list[_Mark]] = {}
     problems = []
     loosely = {unicodedata.normalize("NFC", name).casefold(): name for name in slides}
-    rows = tables.read_table(path, ["slide", "x", "y", "label"])
+    rows = tables.read_table(path, ["slide", "x", "y", "label"], pixels=("x", "y"))
     decimal = tables.decimal_marks(row.text(axis) for row in rows for axis in "xy")
     for row in rows:
         name = row.name("slide")

@@ -13,7 +13,7 @@ from ki67dask.tables import Row, read_table, refuse_rows
 
 PERCENT = "ki67_percent"
 _OTHER_NAMES = r"ki[-_]?67[-_]?(%|percent|percentage|index|score)?_?%?"
-_NOT_ONE_NUMBER = r"[<>≤≥~≈±/]|\d\s*%?\s*([-–—]|to)\s*\d"
+_NOT_ONE_NUMBER = r"[<>≤≥~≈±]|\d\s*%?\s*([-–—/]|to)\s*\d"
 
 
 @dataclass(frozen=True)

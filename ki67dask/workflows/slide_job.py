@@ -1,46 +1,31 @@
 """One slide of a cohort, from its header to its results in place, whatever goes wrong with it."""
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 from uuid import uuid4
 
-from ki67dask.cluster.pool import LOST, Pool, workers_of
-from ki67dask.errors import ClusterError, Ki67Error, WorkerCrashError, is_disk_full
+from ki67dask.cluster.pool import Pool, workers_of
 from ki67dask.files import make_folder, remove
-from ki67dask.locations import Location, StorageError
+from ki67dask.locations import Location
 from ki67dask.nuclei.model_file import Model
 from ki67dask.report.page import write_report
-from ki67dask.slides.opener import PIECE_PX, Slide
+from ki67dask.slides.opener import PIECE_PX
 from ki67dask.slides.region import read_region
 from ki67dask.slides.working import detach_labels
 from ki67dask.stains.graph import CLASS_MAP
+from ki67dask.workflows.attempt import NamedSlide, attempt
 from ki67dask.workflows.record import make_record, settings_id
 from ki67dask.workflows.score_slide import examine, summarise
 from ki67dask.workflows.settings import Settings
-from ki67dask.workflows.store import CLASSES, PYRAMID, WORKING, SlideScore, place_results
-
-# A slide has steps that only one worker can do, and they take about as long as this many pixels.
-_SERIAL_PIXELS = 8 * PIECE_PX**2
+from ki67dask.workflows.store import CLASSES, PYRAMID, SlideScore, place_results
 
 
 @dataclass(frozen=True)
-class SlideJob:
-    name: str
-    slide: Slide
-    roi: Location | None
+class SlideJob(NamedSlide):
     settings: Settings
     model: Model
-
-    @property
-    def pixels(self) -> int:
-        return self.slide.bounds.width * self.slide.bounds.height
-
-    @property
-    def breadth(self) -> int:
-        return 1 + self.pixels // _SERIAL_PIXELS
 
     def failure(self, message: str = "") -> SlideScore:
         mpp = self.slide.mpp and round(math.sqrt(math.prod(self.slide.mpp)), 6)
@@ -53,8 +38,8 @@ def failure(name: str, message: str) -> SlideScore:
 
 def run_job(job: SlideJob, folder: Location, pool: Pool) -> SlideScore:
     """Score a slide into `folder`. What is raised is not known to be this slide's fault."""
-    scratch = folder.parent / WORKING / uuid4().hex
-    try:
+
+    def work(scratch: Location) -> SlideScore:
         if _is_one_task(job, pool):
             # Its steps are too short to be worth a task each.
             ((made, record),) = pool.run("Scoring", partial(score_image, scratch=scratch), [job])
@@ -62,22 +47,8 @@ def run_job(job: SlideJob, folder: Location, pool: Pool) -> SlideScore:
             made, record = score_image(job, scratch, pool)
         place_results(made, folder, record)
         return SlideScore(**record["score"])
-    except (ClusterError, WorkerCrashError):
-        raise
-    except Exception as error:
-        if is_disk_full(error):
-            raise
-        if pool.client and pool.client.status != "running":
-            raise ClusterError(LOST) from error
-        if isinstance(error, Ki67Error):
-            return job.failure(str(error))
-        return job.failure(
-            f"{job.slide.path} was not scored ({type(error).__name__}: {error}); run the same "
-            "command again, and report this if it comes back."
-        )
-    finally:
-        with suppress(OSError, StorageError):  # The run's end clears up again.
-            remove(scratch)
+
+    return attempt(job, folder, pool, work, job.failure)
 
 
 def _is_one_task(job: SlideJob, pool: Pool) -> bool:
