@@ -17,7 +17,7 @@ from ki67dask.scoring.grades import GUIDELINES
 from ki67dask.scoring.rated import Joined, Rating, check_not_fractions, join, read_manual, read_ours
 from ki67dask.tables import csv_text
 from ki67dask.workflows.cohort_tables import SCORES
-from ki67dask.workflows.store import read_stamped, write_stamped
+from ki67dask.workflows.stamped import read_stamped, write_stamped
 
 FIGURES, TABLE, PAGE = FILES = "agreement.json", "agreement.csv", "agreement.html"
 

@@ -12,7 +12,7 @@ from ki67dask.registration.placement import Crossing, off_the_section
 from ki67dask.registration.points import Side, carried_table, read_points
 from ki67dask.registration.transform import CONFIDENT, Transform, read_transform
 from ki67dask.workflows.register_pair import REGISTRATION, TRANSFORM
-from ki67dask.workflows.store import read_stamped
+from ki67dask.workflows.stamped import read_stamped
 
 
 def open_transform(folder: AnyPath) -> Transform:

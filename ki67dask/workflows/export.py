@@ -13,7 +13,8 @@ from ki67dask.files import make_writable_folder, move, remove, sole_writer, stag
 from ki67dask.locations import AnyPath, Location, locate
 from ki67dask.report.qupath import collection
 from ki67dask.scoring.nuclei_table import COUNTED
-from ki67dask.workflows.store import ANNOTATIONS, EXPORT, RECORD, ResultStore, read_stamped
+from ki67dask.workflows.stamped import read_stamped
+from ki67dask.workflows.store import ANNOTATIONS, EXPORT, RECORD, ResultStore
 
 
 def export(results: AnyPath, slides: str | Sequence[str] = ()) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from ki67dask.locations import Location
 from ki67dask.tables import csv_text
 from ki67dask.workflows.he_slide import Summary
 from ki67dask.workflows.record import versions
-from ki67dask.workflows.store import read_stamped, write_stamped
+from ki67dask.workflows.stamped import read_stamped, write_stamped
 
 TABLE, RECORD = "predictions.csv", "prediction.json"
 COLUMNS = [column.name for column in fields(Summary)]

@@ -15,7 +15,8 @@ from ki67dask.slides.discovery import find_slides, named_like_slide, slide_name
 from ki67dask.slides.opener import is_zarr, open_slide
 from ki67dask.slides.pixel_size import check_given_mpp
 from ki67dask.slides.region import read_region
-from ki67dask.workflows.store import STATUS, WORKING, read_stamped
+from ki67dask.workflows.stamped import read_stamped
+from ki67dask.workflows.store import STATUS, WORKING
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from typing import Any
 from ki67dask.errors import UsageError
 from ki67dask.files import replace_bytes
 from ki67dask.locations import Location
-from ki67dask.workflows.store import SlideStore, read_stamped, write_stamped
+from ki67dask.workflows.stamped import read_stamped, write_stamped
+from ki67dask.workflows.store import SlideStore
 
 _LEDGER = ".ki67dask-tables.json"  # the hashes of the files as we wrote them
 _SHARE_OF_TIME = 0.05  # the most that goes on rewriting them, however long they grow

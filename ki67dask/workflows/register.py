@@ -19,7 +19,8 @@ from ki67dask.workflows.register_pair import (
 )
 from ki67dask.workflows.remote import Remote
 from ki67dask.workflows.running import Watcher, check_cluster, working_pool
-from ki67dask.workflows.store import WORKING, read_stamped, write_stamped
+from ki67dask.workflows.stamped import read_stamped, write_stamped
+from ki67dask.workflows.store import WORKING
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -31,7 +31,8 @@ from ki67dask.slides.glass import judge_glass, lighting_fault
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.working import Resampling, write_working_pyramid
 from ki67dask.workflows.record import hash_of, versions
-from ki67dask.workflows.store import WORKING, read_stamped, write_stamped
+from ki67dask.workflows.stamped import read_stamped, write_stamped
+from ki67dask.workflows.store import WORKING
 
 REGISTRATION = "registration.json"
 TRANSFORM = "transform.safetensors"

@@ -15,7 +15,8 @@ from ki67dask.locations import Location, canonical, locate
 from ki67dask.slides.opener import Slide, open_slide
 from ki67dask.workflows.inputs import gather
 from ki67dask.workflows.planning import Plan
-from ki67dask.workflows.store import ResultStore, read_stamped, write_stamped
+from ki67dask.workflows.stamped import read_stamped, write_stamped
+from ki67dask.workflows.store import ResultStore
 
 SOURCES = ".ki67dask-sources.json"
 _REMEDY = "start the viewer with --slides and the slide, or the folder that now holds it"

@@ -5,7 +5,6 @@ killed leaves earlier results whole.
 """
 
 import hashlib
-import json
 import os
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -15,12 +14,12 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
 from ki67dask.errors import UsageError
-from ki67dask.files import folder_name, make_folder, move, remove, replace_text
+from ki67dask.files import folder_name, make_folder, move, remove
 from ki67dask.locations import Location, canonical
 from ki67dask.report.page import REPORT, THUMBNAIL
 from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT
+from ki67dask.workflows.stamped import read_stamped, write_stamped
 
-FORMAT_VERSION = 1
 STATUS = "status.json"  # whose folder this is, and its row of the table
 RECORD = "record.json"  # how the results beside it were made
 PYRAMID = "pyramid.ome.zarr"
@@ -302,19 +301,3 @@ def _comparable(name: str) -> str:
 
 def _digest(source: Location) -> str:
     return hashlib.sha256(os.fsencode(canonical(source))).hexdigest()
-
-
-def write_stamped(path: Location, content: dict[str, Any]) -> None:
-    replace_text(path, json.dumps({"ki67dask_format": FORMAT_VERSION} | content, indent=1) + "\n")
-
-
-def read_stamped(path: Location) -> dict[str, Any] | None:
-    """None if the file is absent, or is not ours."""
-    try:
-        content: dict[str, Any] = json.loads(path.read_bytes())
-        version = content["ki67dask_format"]
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
-    if version > FORMAT_VERSION:
-        raise UsageError(f"{path} is from a newer ki67dask; upgrade, or choose another folder.")
-    return content

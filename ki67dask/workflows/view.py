@@ -17,7 +17,8 @@ from ki67dask.slides.deep_zoom import Tile
 from ki67dask.workflows.planning import Inputs, locate_all
 from ki67dask.workflows.record import hash_of
 from ki67dask.workflows.sources import Sources
-from ki67dask.workflows.store import COLUMNS, STATUS, ResultStore, read_stamped
+from ki67dask.workflows.stamped import read_stamped
+from ki67dask.workflows.store import COLUMNS, STATUS, ResultStore
 from ki67dask.workflows.view_drawing import worded
 from ki67dask.workflows.view_slide import ShownSlide, current_record
 

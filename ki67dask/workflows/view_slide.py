@@ -23,7 +23,8 @@ from ki67dask.slides.deep_zoom import TILE_PX, DeepZoom, Tile, top_zoom
 from ki67dask.slides.pyramid import open_pyramid
 from ki67dask.slides.region import read_features
 from ki67dask.workflows.sources import Sources
-from ki67dask.workflows.store import ANNOTATIONS, CLASSES, PATCHES, RECORD, STATUS, read_stamped
+from ki67dask.workflows.stamped import read_stamped
+from ki67dask.workflows.store import ANNOTATIONS, CLASSES, PATCHES, RECORD, STATUS
 from ki67dask.workflows.view_drawing import count_drawing, worded
 
 T = TypeVar("T")

@@ -17,7 +17,8 @@ from ki67dask.slides.opener import Slide, is_zarr, open_slide
 from ki67dask.slides.pyramid import Pyramid, open_pyramid
 from ki67dask.workflows.carry import check_side, open_transform
 from ki67dask.workflows.running import Watcher, check_cluster, working_pool
-from ki67dask.workflows.store import CLASSES, STATUS, read_stamped
+from ki67dask.workflows.stamped import read_stamped
+from ki67dask.workflows.store import CLASSES, STATUS
 
 if TYPE_CHECKING:
     from distributed import Client
