@@ -1,7 +1,7 @@
 """Where the slides behind a folder's results are, so that they can be looked at again.
 
-A path may name a patient. So the paths are in one hidden file, which no report, table or slide's
-folder repeats, and which can be deleted. `locate` has refused any URL that holds credentials.
+A path may name a patient, and results are shared. So the paths stay in the user's own state folder,
+and the results hold only a random key to them. `locate` has refused URLs with credentials.
 """
 
 import os
@@ -9,6 +9,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from uuid import UUID, uuid4
+
+from platformdirs import user_state_path
 
 from ki67dask.errors import Ki67Error, SlideError
 from ki67dask.locations import Location, canonical, locate
@@ -39,11 +42,26 @@ def remember_sources(store: ResultStore, plan: Plan) -> None:
             known[name] = known.get(name, {}) | {"paths": paths}
     for job in plan.jobs:
         known[job.name]["fingerprint"] = job.slide.fingerprint
-    write_stamped(store.out / SOURCES, {"slides": known})
+    key = _key(store.out) or uuid4()
+    write_stamped(store.out / SOURCES, {"key": key.hex})
+    with suppress(OSError):  # A batch job may have no home; the viewer then asks for --slides.
+        _paths_file(key).parent.mkdir(0o700, parents=True, exist_ok=True)
+        write_stamped(_paths_file(key), {"slides": known})
+
+
+def _key(out: Location) -> UUID | None:
+    with suppress(ValueError):
+        return UUID(str((read_stamped(out / SOURCES) or {}).get("key")))
+    return None
+
+
+def _paths_file(key: UUID) -> Path:
+    return user_state_path("ki67dask") / "sources" / f"{key.hex}.json"
 
 
 def _remembered(out: Location) -> dict[str, dict[str, Any]]:
-    return dict((read_stamped(out / SOURCES) or {}).get("slides", {}))
+    key = _key(out)
+    return dict(((key and read_stamped(_paths_file(key))) or {}).get("slides", {}))
 
 
 class Sources:

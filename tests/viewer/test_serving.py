@@ -110,9 +110,9 @@ def test_stain_classes_and_patches_lie_where_score_put_them(viewer, cohort):
     assert greens[0] < greens[-1]
 
 
-def test_only_one_hidden_file_says_where_a_scored_slide_is(cohort):
+def test_results_do_not_say_where_a_scored_slide_is(cohort):
     files = [cohort / SOURCES, *filter(lambda p: p.is_file(), (cohort / "tumour").rglob("*"))]
-    assert [file.name for file in files if b"Jane-Doe" in file.read_bytes()] == [SOURCES]
+    assert not [file for file in files if b"Jane-Doe" in file.read_bytes()]
 
 
 def test_a_moved_slide_is_found_by_its_likeness_and_a_changed_one_is_not_shown(
