@@ -40,7 +40,7 @@ def find_matches(fixed: Side, moving: Side, scale: float | None, pool: Pool) -> 
     for jobs in _searches(fixed, moving, scale):
         matches += pool.run("Matching pieces", _match, jobs)
         held = [match for match in matches if match.belief >= 0.5]
-        if any(is_main(match, fixed, moving) for match in held):
+        if any(is_main(match.pairing, fixed, moving) for match in held):
             break
     # Both slides may have a control, so the most tissue comes before the closest likeness.
     most = max((match.pairing.own.area for match in held), default=math.inf)
@@ -50,10 +50,13 @@ def find_matches(fixed: Side, moving: Side, scale: float | None, pool: Pool) -> 
     )
 
 
-def is_main(match: Match, fixed: Side, moving: Side) -> bool:
-    """Whether it is more than a scrap, or a control, beside larger tissue on both slides."""
-    largest = fixed.searched(1)[0].area, moving.searched(1)[0].area / match.field.scale**2
-    return match.pairing.own.area > min(largest) / 4
+def is_main(pairing: Pairing, fixed: Side, moving: Side) -> bool:
+    """False for a scrap, or a control, that lies beside larger tissue on both slides."""
+    return any(
+        sum(side.pieces[number - 1].area for number in piece.numbers)
+        > 0.7 * side.searched(1)[0].area
+        for side, piece in ((fixed, pairing.own), (moving, pairing.other))
+    )
 
 
 def _match(job: Job) -> Match:

@@ -12,10 +12,10 @@ from ki67dask.registration.field import Field
 from ki67dask.registration.matching import NODE_PX, REACH_PX, node_means, pooled
 
 _WINDOW_NODES = 2.2
-_FITTED = 0.035  # the correlation that unrelated tissue keeps from being fitted
+_FITTED = 0.05  # the correlation that fitting gives unrelated tissue; twice that in its last pixels
 # In log odds. Windows of coarse detail are wide, and must not vouch for a fault within them.
 _MOST_AGAINST, _MOST_FOR = -4.0, 2.0
-_PRIOR = 0.8  # Featureless tissue between well-matched parts is usually in place.
+_PRIOR = -0.4  # With no evidence either way, a place is not confident.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,13 +27,18 @@ class Likeness:
     power: Plane
     usual: float  # the section's median correlation
     usual_power: float
+    fitted: float
 
     @property
     def log_odds(self) -> Plane:
         """That a node is in place, and correlates nearly as well as is usual for this pair."""
-        least = max(0.8 * self.usual, _FITTED)
+        least = max(0.8 * self.usual, self.fitted)
         samples = 4 * math.pi * (_WINDOW_NODES * NODE_PX) ** 2 / PIXELS_ALIKE / self.usual_power
-        odds = samples * (least - _FITTED) * (self.product - (least + _FITTED) / 2 * self.power)
+        odds = (
+            samples
+            * (least - self.fitted)
+            * (self.product - (least + self.fitted) / 2 * self.power)
+        )
         return np.asarray(odds.clip(_MOST_AGAINST, _MOST_FOR), np.float32)
 
 
@@ -45,7 +50,14 @@ def compare(pairing: Pairing, fitted: Field, px: float, pool: Pool) -> Likeness:
     product, power = measured[..., 0], measured[..., 1] + 1e-3
     inside = field.mask(pairing.own) > 0
     usual = float(np.median((product / power)[inside]))
-    return Likeness(field, product, power, usual, float(np.median(power[inside])))
+    return Likeness(
+        field,
+        product,
+        power,
+        usual,
+        float(np.median(power[inside])),
+        _FITTED * (1 + min(fitted.px / px, 1)),
+    )
 
 
 def _moments(fixed: Plane, moving: Plane) -> Plane:

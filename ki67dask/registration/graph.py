@@ -75,10 +75,13 @@ def _with_fragments(matches: Sequence[Match], fixed: Side, moving: Side) -> tupl
         if new and match.belief >= 0.5 and _lies_with(match, main):
             posed.append(match)
     own, everything = joined([match.pairing.own for match in posed]), joined(moving.pieces)
-    for piece in fixed.pieces:
+    # Small fragments cannot prove themselves alone. Large ones had their chance.
+    for piece in fixed.searched(len(fixed.pieces)):
+        if piece.numbers[0] in own.numbers or piece.area > main.pairing.own.area / 4:
+            continue
         start = Field.plain(main.field.affine).on(piece, piece.size / 60)
         landed = lands_on(everything, start(start.nodes), start.step * start.scale)
-        if piece.numbers[0] not in own.numbers and landed[start.mask(piece) > 0].mean() > 0.5:
+        if landed[start.mask(piece) > 0].mean() > 0.5:
             own = joined([own, piece])
     pairing = replace(main.pairing, own=own, other=everything)
     if len(posed) == 1:

@@ -22,6 +22,7 @@ from ki67dask.registration.density import (
     BOLD,
     EVEN,
     PIXELS_ALIKE,
+    Band,
     Plane,
     blurred,
     grid_points,
@@ -30,10 +31,11 @@ from ki67dask.registration.density import (
 )
 from ki67dask.registration.field import Field
 from ki67dask.registration.pieces import Piece, disc
-from ki67dask.registration.search import SIZE_PX, Pose, search
+from ki67dask.registration.search import SIZE_PX, search
 
 SAME_FROM = 2.1  # the lead of the best pose; see docs/registration.md
 _RIVALS = 4
+_USUAL_RIVAL = 4.0  # the evidence of a wrong pose, in most tissue
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,30 +54,30 @@ class Match:
 def best_match(pairing: Pairing, scales: Sequence[float], start: Field | None = None) -> Match:
     """The best pose at any of `scales`; or the pose of `start`, judged against the others."""
     poses = [pose for scale in scales for pose in search(pairing, scale)]
-    poses.sort(key=lambda pose: -pose.score)
-    kept = [Pose(start, poses[0].score)] if start else []
+    fields = [start] if start else []
     outline = np.concatenate(pairing.own.outlines)[None]
-    for pose in poses:
-        there = pose.field(outline)
-        apart = 0.2 * min(pairing.other.size, pose.field.scale * pairing.own.size)
-        if len(kept) <= _RIVALS and all(
-            np.linalg.norm(there - other.field(outline), axis=-1).mean() > apart for other in kept
+    for field, _ in sorted(poses, key=lambda pose: -pose.score):
+        there, apart = field(outline), 0.2 * min(pairing.other.size, field.scale * pairing.own.size)
+        if len(fields) <= _RIVALS and all(
+            np.linalg.norm(there - kept(outline), axis=-1).mean() > apart for kept in fields
         ):
-            kept.append(pose)
-    tried = [_try(pairing, pose, free=pose.field is not start) for pose in kept]
-    best = tried[0] if start else max(tried, key=lambda match: match.lead)
+            fields.append(field)
+    tried = [_try(pairing, field, free=field is not start) for field in fields]
+    if start:  # One misplaced landmark would bend the start, so its affine part is tried too.
+        given = [tried.pop(0), _try(pairing, Field.plain(start.affine), free=True)]
+    best = max(given if start else tried, key=lambda match: match.lead)
     # The median, since touching sections give a second pose that is true.
-    rivals = [match.lead for match in tried if match is not best] or [best.lead]
-    lead = best.lead - float(np.median(rivals))
+    usual = float(np.median([match.lead for match in tried if match is not best] or [best.lead]))
+    # Wrong poses of a core or an oval agree well too, and scatter more widely.
+    lead = (best.lead - usual) / min(max(usual / _USUAL_RIVAL, 1), 2)
     # A scrap of a few pixels fits somewhere by its shape alone.
-    lead *= min(1, best.pairing.own.size / pairing.finest_px(best.field) / SIZE_PX)
+    lead *= min(1, best.pairing.own.size / pairing.finest_px(best.field) / SIZE_PX) ** 2
     # A pose that was given has not had the luck of being the best of thousands.
-    return replace(best, lead=lead, needed=SAME_FROM - 0.7 if start else SAME_FROM)
+    return replace(best, lead=lead, needed=SAME_FROM - 0.6 if start else SAME_FROM)
 
 
-def _try(whole: Pairing, pose: Pose, *, free: bool) -> Match:
+def _try(whole: Pairing, field: Field, *, free: bool) -> Match:
     """Refine a pose. Its `lead` is as yet its evidence alone."""
-    field = pose.field
     pairing = replace(whole, own=shared_part(whole, field))
     size, finest = pairing.own.size, 0.8 * pairing.finest_px(field)
 
@@ -88,10 +90,9 @@ def _try(whole: Pairing, pose: Pose, *, free: bool) -> Match:
     for across in (80, 110):
         bent = deform(pairing, bent, px(across), Pool(), stiffness=1.6)
     found = (
-        pose.score,
-        _evidence(pairing, field, px(100)),
+        _evidence(pairing, field, px(65)),
         _evidence(pairing, bent, px(100)),
-        _evidence(pairing, bent, px(150), outline=True),
+        *(_evidence(pairing, bent, px(150), outlined_in=band) for band in (BOLD, EVEN)),
     )
     return Match(pairing, field, float(np.mean(found)))
 
@@ -110,17 +111,19 @@ def shared_part(pairing: Pairing, field: Field) -> Piece:
     return part if outlines and 0.002 < part.area / pairing.own.area < 0.9 else pairing.own
 
 
-def _evidence(pairing: Pairing, field: Field, px: float, *, outline: bool = False) -> float:
+def _evidence(
+    pairing: Pairing, field: Field, px: float, *, outlined_in: Band | None = None
+) -> float:
     """The patterns' agreement, in standard deviations of what chance gives.
 
     Unrelated pieces often have like outlines, so those count only if asked for.
     """
     origin, box = pairing.own.view(px)
     points = grid_points(origin, px, box)
-    there, own = field(points), pairing.own.mask(origin, px, box, rim=2 * outline)
+    there, own = field(points), pairing.own.mask(origin, px, box, rim=2 * bool(outlined_in))
     fixed, moving = pairing.fixed.sample(points, px), pairing.moving.sample(there, px * field.scale)
-    if outline:
-        fixed, moving = pattern(fixed, BOLD) * own, pattern(moving, BOLD)
+    if outlined_in:
+        fixed, moving = pattern(fixed, outlined_in) * own, pattern(moving, outlined_in)
     else:
         other = lands_on(pairing.other, there, px * field.scale)
         fixed, moving = (

@@ -27,6 +27,8 @@ def match_at(fixed: Side, here: Marks, moving: Side, there: Marks) -> Match:
 
 def _marked(side: Side, marks: Marks) -> Piece:
     px = side.whole.diagonal / 500
-    held = {piece: lands_on(piece, marks[None], px).sum() for piece in side.pieces}
+    held = {
+        piece: lands_on(piece, marks[None], px).sum() for piece in side.searched(len(side.pieces))
+    }
     pieces = sorted((piece for piece in held if held[piece]), key=lambda piece: -held[piece])
     return joined(pieces) if pieces else side.whole

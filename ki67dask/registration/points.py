@@ -8,7 +8,6 @@ import numpy as np
 
 from ki67dask import tables
 from ki67dask.errors import UsageError
-from ki67dask.files import replace_text
 from ki67dask.locations import Location
 from ki67dask.registration.transform import Points, Transform
 from ki67dask.slides.header import MAX_SIDE_PX
@@ -34,12 +33,8 @@ def read_points(path: Location) -> PointTable:
     return PointTable(xy, [row.others for row in rows])
 
 
-def write_carried(points: PointTable, transform: Transform, path: Location, *, to: Side) -> None:
-    """Write the same rows, with `x` and `y` on the slide `to`, and the local `confidence`."""
-    replace_text(path, carried_table(points, transform, to=to))
-
-
 def carried_table(points: PointTable, transform: Transform, *, to: Side) -> str:
+    """CSV of the same rows, with `x` and `y` on the slide `to`, and the local `confidence`."""
     carried = transform.to_fixed(points.xy) if to == "fixed" else transform.to_moving(points.xy)
     confidence = transform.confidence_at(carried if to == "fixed" else points.xy)
     titles = list(points.others[0]) if points.others else []

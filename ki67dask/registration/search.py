@@ -1,7 +1,7 @@
 """Where one piece lies on another: every angle, both mirrorings and a given scale, by FFT."""
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -16,14 +16,12 @@ SIZE_PX = 72  # of the smaller piece. Finer detail would need finer steps of ang
 LONGEST_PX = 240
 WIDEST_PX = 900
 SCALE_STEP = 1.08
-_INFLATION = 2.5  # of chance agreement, since neighbouring pixels are alike
 _POSES = 4  # kept for each scale
 
 
-@dataclass(frozen=True, eq=False)
-class Pose:
+class Pose(NamedTuple):
     field: Field
-    score: float  # the agreement, in standard deviations of what chance gives
+    score: float  # comparable across scales
 
 
 def search(pairing: Pairing, scale: float) -> list[Pose]:
@@ -68,7 +66,7 @@ def _place(fixed: Density, own: Piece, moving: Density, other: Piece, scale: flo
                 product = cv2.mulSpectrums(spectrum, turned, 0, conjB=sign > 0)
                 _, peak, _, place = cv2.minMaxLoc(cv2.idft(product, flags=cv2.DFT_REAL_OUTPUT))
                 middle = (np.array(place) + sign * (side // 2)) % (columns, rows) - (left, top)
-                scores[mirrored, at] = peak / (rows * columns * noise * _INFLATION)
+                scores[mirrored, at] = peak / (rows * columns * noise)
                 affines[mirrored, at] = np.column_stack(
                     [sign * linear, middle - sign * linear @ centre]
                 )

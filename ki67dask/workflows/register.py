@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from hashlib import sha256
 from typing import TYPE_CHECKING
 
 from ki67dask.errors import UsageError
-from ki67dask.files import make_writable_folder, sole_writer
+from ki67dask.files import make_writable_folder, remove, replace_bytes, sole_writer
 from ki67dask.locations import AnyPath, Location, canonical, locate
-from ki67dask.registration.points import read_points, write_carried
+from ki67dask.registration.points import carried_table, read_points
 from ki67dask.report.page import REPORT
 from ki67dask.slides.opener import open_slide
 from ki67dask.workflows.register_pair import (
     REGISTRATION,
+    SCRATCH,
     TRANSFORM,
     Registration,
     Request,
@@ -62,19 +64,36 @@ def register(
     marks = locate(landmarks) if landmarks else None
     request = Request.checked(*slides, section, moving_section, marks)
     table = read_points(locate(points)) if points else None
+    if (
+        table
+        and (table.xy.clip(0, slides[1].header.levels[0]) != table.xy).any(axis=1).mean() > 0.5
+    ):
+        raise UsageError(
+            f"Most points of {points} lie outside {moving}; give them in the moving slide's "
+            "full-resolution pixels."
+        )
     _check_folder(out, [locate(given) for given in (points, landmarks) if given], bool(table))
     make_writable_folder(out)
     with sole_writer(out, watcher.note):
-        earlier, result = read_stamped(out / REGISTRATION) or {}, request.stored(out)
-        if not result:
+        if not (result := request.stored(out)):
             pixels = sum(slide.bounds.width * slide.bounds.height for slide in slides)
             files = [slide.path for slide in slides], out / WORKING
             with working_pool(workers, client, watcher, pixels=pixels, files=files) as pool:
-                result = run_request(request, out, pool, outdates=[POINTS] * ("points" in earlier))
+                result = run_request(request, out, pool, outdates=[POINTS] * _points_are_ours(out))
         if table and result.transform:
-            write_stamped(out / REGISTRATION, result.record | {"points": POINTS})
-            write_carried(table, result.transform, out / POINTS, to="fixed")
+            content = carried_table(table, result.transform, to="fixed").encode()
+            remove(out / POINTS)
+            write_stamped(
+                out / REGISTRATION, result.record | {"points": sha256(content).hexdigest()}
+            )
+            replace_bytes(out / POINTS, content)
     return result
+
+
+def _points_are_ours(out: Location) -> bool:
+    """Not if the user has edited them."""
+    written, path = (read_stamped(out / REGISTRATION) or {}).get("points"), out / POINTS
+    return path.is_file() and sha256(path.read_bytes()).hexdigest() == written
 
 
 def _check_folder(out: Location, inputs: list[Location], carries: bool) -> None:
@@ -83,13 +102,11 @@ def _check_folder(out: Location, inputs: list[Location], carries: bool) -> None:
         raise UsageError(
             f"{out / POINTS} is an output; rename your table, or choose another folder."
         )
-    earlier = read_stamped(out / REGISTRATION) or {}
-    begun = earlier or (out / WORKING).exists()
-    names = [REGISTRATION, TRANSFORM, REPORT] * (not begun) + [POINTS] * (
-        carries and "points" not in earlier
-    )
+    begun = read_stamped(out / REGISTRATION) or any((out / WORKING).glob(f"{SCRATCH}*"))
+    names = [REGISTRATION, TRANSFORM, REPORT] * (not begun)
+    names += [POINTS] * (carries and not _points_are_ours(out))
     if taken := [name for name in names if (out / name).exists()]:
         raise UsageError(
-            f"{out / taken[0]} is not from `register`, and would be replaced; choose another "
-            "output folder."
+            f"{out / taken[0]} is not as `register` wrote it, and would be replaced; move it away, "
+            "or choose another output folder."
         )

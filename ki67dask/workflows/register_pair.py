@@ -36,10 +36,12 @@ from ki67dask.workflows.store import WORKING
 
 REGISTRATION = "registration.json"
 TRANSFORM = "transform.safetensors"
+SCRATCH = "register-"
 MIN_QUALITY = 0.4
 FINEST_MPP = 2.0  # Serial sections hold different cells, so finer detail is not shared.
 _UNKNOWN_SCALE_PX = 8192  # the side of a square of as many pixels as are kept, with no pixel size
 _SMALL_PX = 2048  # An image is not made smaller than this.
+_FAR_LANDMARK = 0.04  # of the section's width
 _SCALES_DIFFER = 1.25  # by more than cutting and mounting stretch a section
 
 
@@ -84,8 +86,6 @@ class Request:
             if slide.header.colour == "fluorescence":
                 raise SlideError(f"{slide.path} is not a brightfield scan; give one that is.")
         chosen = [number for number in (section, moving_section) if number is not None]
-        if chosen and landmarks:
-            raise UsageError("Landmarks choose the sections; leave out --section.")
         if min(chosen, default=1) < 1:
             raise UsageError("Sections are numbered from 1; see the report.")
         marks = read_landmarks(landmarks) if landmarks else None
@@ -130,7 +130,7 @@ def run_request(
     request: Request, folder: Location, pool: Pool, *, outdates: Sequence[str] = ()
 ) -> Registration:
     """`outdates` names files that were made with an earlier transform, and go with it."""
-    scratch = folder / WORKING / uuid4().hex
+    scratch = folder / WORKING / f"{SCRATCH}{uuid4().hex}"
     remove(scratch.parent)
     make_folder(scratch)
     try:
@@ -145,7 +145,7 @@ def run_request(
         )
         record = _record(request, fixed, moving, matches, found, transform)
         views = views_of(fixed.density, moving.density, transform)
-        for name in (*outdates, REGISTRATION, TRANSFORM):
+        for name in (*outdates, REPORT, TRANSFORM, REGISTRATION):
             remove(folder / name)
         kept = transform if record["status"] == "ok" else None
         if kept:
@@ -214,10 +214,21 @@ def _record(
             f"Of the {len(fixed.pieces)} pieces on {names[0]}, the transform holds only "
             f"for number{'s' * (len(used) > 1)} {', '.join(map(str, sorted(used)))}."
         )
+    misses = None
+    if transform and (marks := request.landmarks):
+        misses = np.linalg.norm(transform.to_fixed(marks[1]) - marks[0], axis=1).round(1).tolist()
+        far = _FAR_LANDMARK * (
+            found.pairing.own.size * fixed.density.pyramid.scale[0] if found else 0
+        )
+        if doubted := [str(number) for number, miss in enumerate(misses, 1) if miss > far]:
+            notes.append(
+                f"The images disagree with landmark {', '.join(doubted[:10])}; check the overlay."
+            )
     return {
         "status": "failed" if fault else "ok",
         "message": fault or " ".join(notes),
         **facts,
+        "landmark_misses_px": misses,
         "min_quality": MIN_QUALITY,
         "fixed_name": names[0],
         "moving_name": names[1],
@@ -241,9 +252,9 @@ def _fault(request: Request, fixed: Side, moving: Side, found: Fit | None, names
             f"sections of one block, {'and ' * bool(request.landmarks)}{remedy}."
         )
     guided = request.landmarks or fixed.chosen or moving.chosen
-    if not (guided or is_main(found.match, fixed, moving)):
+    if not (guided or is_main(found.pairing, fixed, moving)):
         return (
-            "Only a small piece matches, as a control would; check that the slides are of one "
+            "Only a smaller piece matches, as a control would; check that the slides are of one "
             f"block, or give --section {found.pairing.own.numbers[0]} if that is the piece to use."
         )
     if found.quality < MIN_QUALITY:

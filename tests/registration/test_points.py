@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ki67dask import UsageError
-from ki67dask.registration.points import read_landmarks, read_points, write_carried
+from ki67dask.registration.points import carried_table, read_landmarks, read_points
 from tests.registration.made import made
 
 
@@ -46,7 +46,7 @@ def test_what_are_not_pixels_is_refused(text, reason, table):
 def test_carried_rows_keep_their_order_and_their_other_cells(table, tmp_path):
     points = read_points(table("Name,x,y,confidence\n=A1,600,400,high\n007,20,10,\n"))
     transform = made((600, 400), (1200, 800), scale=2, section=(100, 100, 500, 300))
-    write_carried(points, transform, tmp_path / "out.csv", to="fixed")
+    (tmp_path / "out.csv").write_text(carried_table(points, transform, to="fixed"))
     assert list(csv.reader((tmp_path / "out.csv").read_text().splitlines())) == [
         ["x", "y", "confidence", "Name", "input_confidence"],
         ["300.0", "200.0", "0.9", "'=A1", "high"],

@@ -66,6 +66,16 @@ def test_angle_mirroring_and_scale_are_recovered_and_points_carried(sections, cl
     carried = pd.read_csv(out / "points.csv")[["x", "y"]].to_numpy()
     assert np.median(np.linalg.norm(carried - PLACES, axis=1)) < CELL_PX
 
+    ours = (out / "points.csv").read_bytes()
+    (out / "points.csv").write_bytes(ours + b"my note")
+    with pytest.raises(ki67dask.UsageError, match="would be replaced"):
+        ki67dask.register(fixed, moving, out, points=tmp_path / "p.csv")
+    (out / "points.csv").write_bytes(ours)
+    with pytest.raises(ki67dask.UsageError, match="lie outside"):
+        ki67dask.register(
+            moving, slide(tmp_path / "small.png", (he[:99], (0, 0))), out, points=tmp_path / "p.csv"
+        )
+
     # Another pair in the same folder must leave nothing of this one looking current.
     glass = slide(tmp_path / "glass.png", (np.full((300, 300, 3), 240, np.uint8), (0, 0)))
     result = ki67dask.register(fixed, glass, out, client=client)
@@ -98,13 +108,15 @@ def test_the_section_is_found_among_others_and_the_user_may_choose(sections, tmp
     with pytest.raises(ki67dask.UsageError, match="has no section 4, only 3"):
         register(fixed, moving, tmp_path, section=4)
 
-    marks = np.hstack([places[2], there + 3])[:4]
+    marks = np.hstack([places[2], there + 3])[:6]
+    marks[4, 2:] += 35
     pd.DataFrame(marks).to_csv(
         tmp_path / "marks.csv", header=["Fixed X", "Fixed Y", "Moving X", "Moving Y"], index=False
     )
     found = register(fixed, moving, tmp_path, landmarks=tmp_path / "marks.csv")
     assert (found.record["section"], found.record["scale_source"]) == (2, "landmarks")
     assert miss_px(found, places[2], there) < CELL_PX
+    assert "disagree with landmark 5;" in found.message
 
 
 def test_fragments_that_drifted_apart_are_each_placed(sections, tmp_path):
@@ -118,6 +130,22 @@ def test_fragments_that_drifted_apart_are_each_placed(sections, tmp_path):
     assert [piece["registered"] for piece in found.record["sections"]] == [True, True]
     assert miss_px(found, PLACES, truth(PLACES) + first) < CELL_PX
     assert miss_px(found, np.add(PLACES, (470, 0)), other_truth(PLACES) + second) < CELL_PX
+
+
+def test_a_control_on_both_slides_does_not_make_them_a_pair(sections, tmp_path):
+    (he, ki67, _), (other_he, _, _) = sections
+    controls = [
+        cv2.resize(rgb, None, fx=0.6, fy=0.6, interpolation=cv2.INTER_AREA) for rgb in (he, ki67)
+    ]
+    tonsil = np.random.default_rng(0).integers(90, 200, (30, 30, 3), np.uint8)
+    tissues = other_he, cv2.resize(tonsil, (380, 380))
+    fixed, moving = (
+        slide(tmp_path / f"{n}.png", (controls[n], (470, 0)), (tissues[n], (9, 9)), size=(780, 460))
+        for n in (0, 1)
+    )
+    found = register(fixed, moving, tmp_path)
+    assert found.status == "failed"
+    assert "as a control would" in found.message
 
 
 def test_confidence_is_low_where_the_tissue_is_not_the_same(sections, tmp_path):
@@ -183,8 +211,7 @@ def test_no_deformation_folds(seed, roughness):
 @pytest.mark.parametrize(
     ("name", "number", "limit"),
     [
-        ("lung-lesion-1", 0, 0.008),  # H&E and Ki67, cut far apart
-        ("lung-lesion-3", 0, 0.008),
+        ("lung-lesion-3", 0, 0.008),  # H&E and Ki67, cut far apart
         ("anhir", 6, 0.008),  # pale, and much bent
         ("anhir", 10, 0.002),  # a needle core
         ("anhir", 19, 0.002),  # a nearly featureless oval
@@ -194,6 +221,19 @@ def test_the_hardest_real_pairs_register(data, name, number, limit, tmp_path):
     fixed, moving = pairs_of(data, name)[number]
     found = register(fixed, moving, tmp_path)
     assert error(found.transform, landmarks(fixed), landmarks(moving)) < limit
+
+
+def test_a_part_that_tore_and_slid_is_not_confident(data, tmp_path):
+    fixed, moving = pairs_of(data, "lung-lesion-1")[0]
+    torn, here, there = cv2.imread(str(moving)), landmarks(fixed), landmarks(moving).copy()
+    torn[:, 1150:] = np.roll(torn[:, 1150:], 150, axis=0)
+    there[there[:, 0] > 1150, 1] += 150
+    cv2.imwrite(str(tmp_path / "torn.png"), torn)
+    transform = register(fixed, tmp_path / "torn.png", tmp_path).transform
+    misplaced = np.linalg.norm(transform.to_fixed(there) - here, axis=1) > 80
+    confident = transform.confidence_at(here) >= 0.5
+    assert confident[misplaced].sum() <= 0.3 * misplaced.sum()
+    assert confident[~misplaced].mean() > 0.7
 
 
 def test_a_real_section_is_found_in_disguise(data, tmp_path):
