@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -31,6 +31,9 @@ class Row:
     number: int  # as a spreadsheet shows it
     cells: dict[str, str]  # by column name in lower case
     others: dict[str, str] = field(default_factory=dict)  # not asked for; by header as typed
+    header: Sequence[str] = field(default=(), compare=False)  # as typed
+    line: Sequence[str] = field(default=(), compare=False)  # all its cells, as many as it has
+    separator: str = field(default="", compare=False)  # none in a workbook
 
     def text(self, column: str) -> str:
         return self.cells.get(column, "")
@@ -84,7 +87,7 @@ def read_table(
     *,
     problems: list[tuple[int, str]] | None = None,
     pixels: Sequence[str] = (),
-    percent: tuple[str, str] | None = None,
+    percent: tuple[str, Callable[[Sequence[str]], int | None]] | None = None,
 ) -> list[Row]:
     """The rows under the first line that names all `required` columns. Every cell stays text.
 
@@ -93,22 +96,26 @@ def read_table(
     Parameters
     ----------
     pixels : Columns that are refused if their header gives a unit of length.
-    percent : A column of percentages, and a pattern for its other names. A workbook's cells are
-        then read as it shows them, where 0.12 may be 12%.
+    percent : A name for a column of percentages, and what finds it among a header's cells. A
+        workbook's cells are then read as it shows them, where 0.12 may be 12%.
     """
     found: list[Row] | None = None
     known = {*required, *optional}
-    for lines, open_quote in _readings(path, percents=bool(percent)):
-        headers = [[_column_name(cell) for cell in line] for line in lines[:_TITLE_ROWS]]
-        if percent:
-            headers = [_renamed(names, *percent) for names in headers]
-        start = next((n for n, names in enumerate(headers) if set(required) <= set(names)), None)
-        if start is None:
+    for lines, separator, open_quote in _readings(path, percents=bool(percent)):
+        for start, line in enumerate(lines[:_TITLE_ROWS]):  # noqa: B007
+            header = [_column_name(cell) for cell in line]
+            if percent and set(required) - {percent[0]} <= set(header):
+                chosen = percent[1]([_clean(cell) for cell in line])
+                header = [name * (name != percent[0]) for name in header]
+                header = [percent[0] if n == chosen else name for n, name in enumerate(header)]
+            if set(required) <= set(header):
+                break
+        else:
             continue
         for name in (*required, *optional):
-            if headers[start].count(name) > 1:
+            if header.count(name) > 1:
                 raise UsageError(f"{path} has two columns named {name}; remove one.")
-        for name, title in zip(headers[start], lines[start], strict=True):
+        for name, title in zip(header, lines[start], strict=True):
             if name in pixels and re.search(_LENGTH_UNIT, title, re.IGNORECASE):
                 raise UsageError(
                     f"{path} has the column {title}; give coordinates in pixels of the slide's "
@@ -118,7 +125,7 @@ def read_table(
         faults = own if problems is None else problems
         if open_quote:
             faults.append((open_quote, 'a cell starts with " and does not end with one'))
-        rows = _rows(lines, start, headers[start], known, faults)
+        rows = _rows(lines, start, header, known, faults, separator)
         refuse_rows(path, own)
         if path.suffix.lower() != ".xlsx":
             return rows
@@ -133,16 +140,18 @@ def read_table(
     return found
 
 
-def _readings(path: Location, *, percents: bool) -> Iterable[tuple[list[list[str]], int | None]]:
+def _readings(
+    path: Location, *, percents: bool
+) -> Iterable[tuple[list[list[str]], str, int | None]]:
     """The file's cells with each separator in turn, or a workbook's sheet by sheet.
 
-    With them comes the row, if any, in which a stray quote swallows the lines below.
+    With them come the separator, and any row in which a stray quote swallows the lines below.
     """
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UsageError(f"{path} is past the limit of {MAX_BYTES // 10**6} MB; split it.")
         if path.suffix.lower() == ".xlsx":
-            yield from ((sheet, None) for sheet in _sheets(path, percents=percents))
+            yield from ((sheet, "", None) for sheet in _sheets(path, percents=percents))
             return
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -157,16 +166,16 @@ def _readings(path: Location, *, percents: bool) -> Iterable[tuple[list[list[str
         lines: list[list[str]] = []
         try:
             lines.extend(read(io.StringIO(text), strict=True))
-            yield lines, None
+            yield lines, separator, None
         except csv.Error:
             # A space after a closing quote is harmless, as long as no cell runs over a line.
             row = len(lines) + 1
             with suppress(csv.Error):
                 loose = list(read(io.StringIO(text)))
                 if not any("\n" in cell for line in loose[row - 1 :] for cell in line):
-                    yield loose, None
+                    yield loose, separator, None
                     continue
-            yield lines, row
+            yield lines, separator, row
 
 
 def _sheets(path: Location, *, percents: bool) -> list[list[list[str]]]:
@@ -216,26 +225,24 @@ def _column_name(cell: str) -> str:
     return "_".join(name.lower().split())
 
 
-def _renamed(names: list[str], name: str, others: str) -> list[str]:
-    return names if name in names else [name if re.fullmatch(others, n) else n for n in names]
-
-
 def _rows(
     lines: list[list[str]],
     start: int,
     header: list[str],
     known: set[str],
     problems: list[tuple[int, str]],
+    separator: str,
 ) -> list[Row]:
-    width = max(index for index, cell in enumerate(lines[start]) if _clean(cell)) + 1
+    titles = [_clean(cell) for cell in lines[start]]
+    width = max(index for index, title in enumerate(titles) if title) + 1
     others: dict[str, int] = {}
-    for index, title in enumerate(map(_clean, lines[start])):
+    for index, title in enumerate(titles):
         if title and header[index] not in known:
             others[f"{title} (column {index + 1})" if title in others else title] = index
     rows = []
     for number, line in enumerate(lines[start + 1 :], start + 2):
         cells = [_clean(cell) for cell in line] + [""] * (width - len(line))
-        if not any(cells) or cells[:width] == [_clean(cell) for cell in lines[start][:width]]:
+        if not any(cells) or cells[:width] == titles[:width]:
             continue
         if any(cells[width:]):
             problem = (
@@ -245,7 +252,8 @@ def _rows(
             problems.append((number, problem))
             continue
         own = dict(zip(header, cells, strict=False))
-        rows.append(Row(number, own, {title: cells[index] for title, index in others.items()}))
+        unasked = {title: cells[index] for title, index in others.items()}
+        rows.append(Row(number, own, unasked, titles, cells[: len(line)], separator))
     return rows
 
 

@@ -29,11 +29,12 @@ def agree(
     from ki67dask.report.agreement_page import COMPARED
 
     found = ki67dask.agree(scores, manual, out, hotspot=hotspot, guideline=guideline)
-    print(f"Compared the {COMPARED[found['compared']]} of {found['n']:,} slides.")
+    ours = f"the {COMPARED[found['compared']]} of {found['n']:,} slides"
+    print(printable(f"Compared {ours} with the manual column {found['manual_column']!r}."))
     if found["icc"] is not None:
         print(f"ICC(2,1) {found['icc']:.3f} ({found['icc_low']:.3f} to {found['icc_high']:.3f})")
     print(
-        f"Bias {found['bias']:+.1f} points; mean absolute error {found['mean_absolute_error']:.1f}"
+        f"Bias {found['bias']:+z.1f} points; mean absolute error {found['mean_absolute_error']:.1f}"
     )
     for name, categories in found["categories"].items():
         if (kappa := categories["kappa_quadratic"]) is not None:

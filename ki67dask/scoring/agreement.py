@@ -34,7 +34,9 @@ def icc(ratings: ArrayLike) -> tuple[float, float, float] | None:
     up, down = stats.f.ppf(0.975, n - 1, freedom), stats.f.ppf(0.975, freedom, n - 1)
     low = n * (subjects / up - error) / (rest + n * subjects / up)
     high = n * (subjects * down - error) / (rest + n * subjects * down)
-    return float(value), max(float(low), -1.0), float(high)
+    # With few slides that disagree, the estimates can fall below the least that an ICC can be.
+    value, low, high = np.clip([value, min(low, value), max(high, value)], -1, 1).tolist()
+    return value, low, high
 
 
 def weighted_kappa(table: ArrayLike, *, power: int) -> float | None:

@@ -2,17 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ki67dask.errors import UsageError
 from ki67dask.locations import Location
+from ki67dask.scoring.manual_column import choose_column, split_decimals
 from ki67dask.slides.discovery import slide_name
 from ki67dask.tables import Row, read_table, refuse_rows
 
 PERCENT = "ki67_percent"
-_OTHER_NAMES = r"ki[-_]?67[-_]?(%|percent|percentage|index|score)?_?%?"
 _NOT_ONE_NUMBER = r"[<>≤≥~≈±]|\d\s*%?\s*([-–—/]|to)\s*\d"
 
 
@@ -31,21 +32,34 @@ class Joined:
 
 
 def read_ours(path: Location, column: str) -> list[Rating]:
+    def find(titles: Sequence[str]) -> int | None:
+        return titles.index(column) if column in titles else None
+
     optional = ("status", "message", "folder", "patient", "settings_id")
-    return _ratings(
-        path, read_table(path, ("slide", column), optional, percent=(column, column)), column
+    rows = read_table(path, ("slide", column), optional, percent=(column, find))
+    return _ratings(path, rows, column)
+
+
+def read_manual(path: Location, *, hotspot: bool) -> tuple[list[Rating], str]:
+    """The ratings, and the header of the column that they are from."""
+    choose = partial(choose_column, path=path, hotspot=hotspot)
+    rows = read_table(path, ("slide", PERCENT), percent=(PERCENT, choose))
+    if not rows or (at := choose(rows[0].header)) is None:
+        return [], ""
+    cut = "looks like one number cut at its decimal comma; write it with a point"
+    refuse_rows(
+        path,
+        [
+            (row.number, f"{','.join(row.line[at : at + 2])!r} {cut}, or add .0 if it is whole")
+            for row in (split_decimals(rows, at) if rows[0].separator == "," else ())
+        ],
     )
-
-
-def read_manual(path: Location) -> list[Rating]:
-    rows = read_table(path, ("slide", PERCENT), percent=(PERCENT, _OTHER_NAMES))
     ratings = _ratings(path, rows, PERCENT)
-    bare = [r for r in ratings if r.percent and "%" not in r.row.text(PERCENT)]
-    signed = [r for r in ratings if "%" in r.row.text(PERCENT)]
-    if signed and all((r.percent or 0) < 1 for r in bare):
-        doubt = "could be a fraction, since the other rows have a % sign; add one"
-        refuse_rows(path, [(r.row.number, f"{r.row.text(PERCENT)!r} {doubt}") for r in bare])
-    return ratings
+    if any("%" in rating.row.text(PERCENT) for rating in ratings):
+        doubt = "could be a fraction, since other rows have a % sign; add one"
+        small = [(r.row.number, r.row.text(PERCENT)) for r in ratings if 0 < (r.percent or 0) < 1]
+        refuse_rows(path, [(n, f"{text!r} {doubt}") for n, text in small if "%" not in text])
+    return ratings, rows[0].header[at]
 
 
 def _ratings(path: Location, rows: list[Row], column: str) -> list[Rating]:
@@ -95,6 +109,15 @@ def check_not_fractions(path: Location, pairs: list[tuple[Rating, Rating]]) -> N
             f"No score in {path} is above 1, so they may be fractions; write 12 or 12% for twelve "
             "percent, and 0.5% for half a percent."
         )
+    doubt = "could be a fraction, since our score is near a hundred times that; add a % sign"
+    refuse_rows(
+        path,
+        [
+            (manual.row.number, f"{manual.row.text(PERCENT)!r} {doubt}")
+            for (a, b), (_, manual) in zip(values, pairs, strict=True)
+            if bare and b < 1 and a > 5 and abs(a - 100 * b) < a / 2
+        ],
+    )
 
 
 def join(ours: list[Rating], manual: list[Rating], path: Location) -> Joined:

@@ -35,7 +35,8 @@ def agree(
     Parameters
     ----------
     scores : A scores.csv, or the folder that holds it.
-    manual : A CSV or xlsx table with the columns `slide` and `ki67_percent`.
+    manual : A CSV or xlsx table with the columns `slide` and `ki67_percent`, or for the hot spot,
+        `hotspot_percent` if it has one.
     hotspot : Compare our hot spot, and not our global index.
     guideline : The categories for kappa; by default, each guideline's.
     """
@@ -45,7 +46,9 @@ def agree(
         raise UsageError(f"--guideline must be one of {', '.join(GUIDELINES)}.")
     _check_files(scores, manual, out)
     column = "hotspot_percent" if hotspot else "ki67_percent"
-    joined = join(read_ours(scores, column), read_manual(manual), manual)
+    rated = read_ours(scores, column)
+    by_hand, header = read_manual(manual, hotspot=hotspot)
+    joined = join(rated, by_hand, manual)
     pairs = [pair for pair in joined.pairs if all(one.percent is not None for one in pair)]
     if len(pairs) < FEWEST_SLIDES:
         raise UsageError(_too_few(joined, len(pairs), scores, manual, column))
@@ -54,6 +57,7 @@ def agree(
     ours, theirs = np.array([[one.percent for one in pair] for pair in pairs], float).T
     figures = compare(ours, theirs) | {
         "compared": column,
+        "manual_column": header,
         "categories": {
             name: compare_categories(ours.tolist(), theirs.tolist(), GUIDELINES[name])
             for name in ([guideline] if guideline else GUIDELINES)

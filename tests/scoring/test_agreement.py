@@ -60,7 +60,77 @@ def test_kappa_is_scikit_learns(pairs):
 
 @given(st.lists(st.tuples(*[st.sampled_from([0, 0.1, 5, 5.1, 100])] * 2), min_size=3, max_size=6))
 def test_any_scores_give_figures_that_json_can_hold(pairs):
-    json.dumps(compare(*np.array(pairs, float).T), allow_nan=False)
+    found = compare(*np.array(pairs, float).T)
+    json.dumps(found, allow_nan=False)
+    assert found["icc"] is None or -1 <= found["icc_low"] <= found["icc"] <= found["icc_high"] <= 1
+
+
+def test_opposite_ratings_have_an_interval_in_order():
+    value, low, high = icc([[2.9, 20], [12.5, 12], [20.5, 3]])
+    assert -1 == low == value <= high
+
+
+@pytest.mark.parametrize(
+    ("header", "hotspot", "read"),
+    [
+        ("ki67_percent,hotspot_percent", True, 1),
+        ("ki67_percent,hotspot_percent", False, 0),
+        ("Ki67 (hot spot),Ki67 (global)", False, 1),
+        ("Ki-67 hot-spot %,Ki67 (average)", True, 0),
+        ("Ki67 (mean of 3 hot spots),x", True, 0),
+        ("cells,hotspot_percent", True, 1),
+        ("ki67_percent,cells counted", True, 0),
+        ("Ki67 score (1-3),Ki-67 LI (0-100%)", False, 1),
+    ],
+)
+def test_the_manual_column_is_that_of_the_measure(agree, header, hotspot, read, tmp_path):
+    found = agree(f"slide,{header}\na,2,12\nb,12,22\nc,31,41\n", hotspot=hotspot)
+    assert found["manual_column"] == header.split(",")[read]
+    assert found["bias"] == pytest.approx(0.5 / 3 + 10 * (hotspot - read))
+    assert found["manual_column"] in (tmp_path / "out/agreement.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("header", "hotspot", "cause"),
+    [
+        ("Ki67 (hot spot),x", False, "add --hotspot"),
+        ("Ki67 (global),x", True, "leave out --hotspot"),
+        ("ki67_percent,hot spot reading", True, "name the one"),
+        ("Ki67 score (1-3),x", False, "another scale"),
+        ("Ki67 (cells/mm²),x", False, "another scale"),
+        ("Ki67 (reader 1),ki67_percent", False, "keep the one"),
+    ],
+)
+def test_a_header_of_another_measure_or_scale_is_refused(agree, header, hotspot, cause):
+    with pytest.raises(ki67dask.UsageError, match=cause):
+        agree(f"slide,{header}\na,1,1\nb,2,2\nc,3,3\n", hotspot=hotspot)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "note\na,2,9\nb,12,5\nc,30,5",
+        "cells\na,2,9,\nb,12,500\nc,30,500",
+        "reader\na,2,9\nb,12,AB\nc,30",
+        "reader\na,2,9,\nb,12,5,\nc,30,5,",
+    ],
+)
+def test_a_number_cut_at_its_decimal_comma_is_refused(agree, rest):
+    with pytest.raises(ki67dask.UsageError, match="row 2: '2,9' looks like one number"):
+        agree(f"slide,ki67_percent,{rest}\n")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "slide,ki67_percent,mitoses\na,2,9\nb,12,\nc,30,n/a",
+        "slide,ki67_percent,cells\na,2,500,\nb,12,90,\nc,30,2000,",
+        "slide,ki67_percent,batch\na,2,1\nb,12,1\nc,30,2",
+        "slide;ki67_percent;note\na;2;9\nb;12;ok\nc;30",
+    ],
+)
+def test_a_column_of_numbers_may_follow_the_percentages(agree, table):
+    assert agree(table)["bias"] == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize(
@@ -99,6 +169,8 @@ def test_a_workbooks_percent_cells_are_read_as_it_shows_them(agree, tmp_path):
         ("a,1\nb,120\nc,30", "not from 0 to 100"),
         ("a,0.02\nb,0.12\nc,0.3", "may be fractions"),
         ("a,2%\nb,0.12\nc,30%", "could be a fraction"),
+        ("a,3\nb,0.125\nc,40", "row 3: '0.125' could be a fraction"),
+        ("a,3%\nb,0.125\nc,40", "row 3: '0.125' could be a fraction"),
         ("a,1\nb,10\nc,30\na,2", "also in row 2"),
         ("A,1\na.svs,2\nx,3\nC.tif,30\nc.svs,30", "not clear which"),
         ("x,1\ny,10\nc,30", "Only in .*manual.csv: 'x', 'y'"),
