@@ -78,5 +78,7 @@ def dataset(
     for pair in made.pairs:
         if pair["status"] == "failed":
             watcher.note(printable(f"error: pair {pair['pair']}: {pair['message']}"))
+        elif pair["message"]:
+            watcher.note(printable(f"warning: pair {pair['pair']}: {pair['message']}"))
     if len(measured) < len(made.pairs) or made.table.empty:
         raise Exit(1)

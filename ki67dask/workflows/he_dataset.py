@@ -144,11 +144,14 @@ def _assemble(
     works: list[PairWork], sources: dict[str, Source], wanted: Dataset, seed: int
 ) -> Dataset:
     parts, summaries = [], []
+    places: dict[str, set[tuple[float, float]]] = {}
     for work in works:
         pair, counts = work.pair, {}
         if work.source:
-            dropped = first_failed_rule(work.patches, min_cover=wanted.min_cover)
+            taken = places.setdefault(work.source.he.likeness, set())
+            dropped = first_failed_rule(work.patches, taken, min_cover=wanted.min_cover)
             kept = work.patches[dropped == ""].assign(patient=pair.patient, pair=pair.name)
+            taken.update(zip(kept.x, kept.y, strict=True))
             percent = 100 * kept.positive_px / (kept.positive_px + kept.negative_px)
             label = np.select([percent < wanted.low, percent > wanted.high], CLASSES, "")
             parts.append(kept.assign(ki67_percent=percent, label=label, split="")[list(_COLUMNS)])

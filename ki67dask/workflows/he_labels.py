@@ -24,6 +24,7 @@ RULES = {
     "off_slide": "partly off the Ki67 slide",
     "ki67_cover": "too little cell cover on Ki67",
     "unstained": "too few stained pixels for a ratio",
+    "repeated": "already kept for another row",
 }
 _ALONG = np.linspace(0, 1, 16, endpoint=False)
 _OUTLINE = np.column_stack(  # of the unit square
@@ -71,8 +72,13 @@ def measure_patches(
     return pd.concat(parts).sort_values(["y", "x"], ignore_index=True) if parts else pd.DataFrame()
 
 
-def first_failed_rule(patches: pd.DataFrame, *, min_cover: float) -> NDArray[np.str_]:
-    """A key of `RULES` for each row from `measure_patches`, or "" for one that is kept."""
+def first_failed_rule(
+    patches: pd.DataFrame, taken: set[tuple[float, float]], *, min_cover: float
+) -> NDArray[np.str_]:
+    """A key of `RULES` for each row from `measure_patches`, or "" for one that is kept.
+
+    `taken` is the x and y of the patches that are already kept of this H&E image.
+    """
     fails = {
         "other_section": ~patches.in_section,
         "he_cover": patches.he_cover < min_cover,
@@ -80,6 +86,7 @@ def first_failed_rule(patches: pd.DataFrame, *, min_cover: float) -> NDArray[np.
         "off_slide": ~patches.on_slide,
         "ki67_cover": patches.ki67_cover < min_cover,
         "unstained": patches.negative_px + patches.positive_px < FEWEST_STAINED_PX,
+        "repeated": pd.MultiIndex.from_frame(patches[["x", "y"]]).isin(taken),
     }
     return np.select([fails[rule] for rule in RULES], list(RULES), "")
 

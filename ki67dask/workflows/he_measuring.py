@@ -3,6 +3,7 @@
 import hashlib
 import io
 import math
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,7 @@ from ki67dask.errors import PixelSizeError, SlideError
 from ki67dask.files import folder_name, make_folder, remove, replace_bytes
 from ki67dask.locations import Location, StorageError
 from ki67dask.nuclei.model_file import open_model
+from ki67dask.quality.flags import Flag
 from ki67dask.registration.transform import Transform
 from ki67dask.slides.opener import Slide, open_slide
 from ki67dask.slides.working import Resampling
@@ -90,8 +92,9 @@ def measure_pair(work: PairWork, out: Location, pool: Pool, *, patch_px: int, mp
         finally:
             with suppress(OSError, StorageError):  # A cancelled task may still be writing.
                 remove(out / WORKING)
-        patches.attrs = {"fingerprint": fingerprint}
+        patches.attrs["fingerprint"] = fingerprint
         replace_bytes(folder / MEASURED, patches.to_parquet(index=False))
+    work.message = f"{work.message} {patches.attrs['flags']}".strip()
     patches.attrs = {}
     work.patches, work.source = patches, Source(he, ki67, folder / TRANSFORM, fingerprint)
 
@@ -111,7 +114,7 @@ def _digest_of(transform: Transform) -> str:
 def _stored(path: Location, fingerprint: str) -> pd.DataFrame | None:
     with suppress(OSError, ValueError):
         patches = pd.read_parquet(io.BytesIO(path.read_bytes()))
-        if patches.attrs.get("fingerprint") == fingerprint:
+        if patches.attrs.get("fingerprint") == fingerprint and "flags" in patches.attrs:
             return patches
     return None
 
@@ -141,11 +144,20 @@ def _measure(
     if isinstance(cells, str):
         raise SlideError(f"{he.path}, in the he column: {cells}")
     found, refusal = examine(ki67, None, Settings(method="pixels"), open_model(), scratch, pool)
-    if refusal:
+    if refusal := refusal or found.refusal:
+        # A data set takes no --roi.
+        refusal = re.sub(r", or draw a --roi[^.]*", "", refusal)
         raise SlideError(f"{ki67.path}, in the ki67 column: {refusal}")
     assert found.pyramid
     pyramid, tissue, grid = cells
     patches = measure_patches(grid, pyramid, tissue, found.pyramid, transform, pool)
     if patches.empty:
         raise SlideError(f"No whole patch with tissue fits on {he.path}; lower --patch-px.")
+    patches.attrs["flags"] = " ".join(map(_said, found.flags))
     return patches
+
+
+def _said(flag: Flag) -> str:
+    if flag.name == "control":  # Its message is of what `score` does with the piece.
+        return "On the Ki67 slide, a piece looks like a control; check that it gave no patches."
+    return f"On the Ki67 slide, {flag.message}"

@@ -14,6 +14,7 @@ from ki67dask.he.dataset import open_dataset
 from ki67dask.registration.transform import Frame, Transform, write_transform
 from ki67dask.synthetic.pair import render_pair
 from ki67dask.workflows import he_measuring
+from tests.scenes import render
 
 MPP, SIDE = 1.1, 96
 
@@ -163,6 +164,36 @@ def test_swapped_columns_or_a_wrong_scale_fail_with_status_1(squares, client, ro
     assert result.exit_code == 1
     assert words in result.stderr
     assert open_dataset(squares / "out").table.empty
+
+
+def test_a_patch_that_two_rows_share_is_stored_once(squares, client):
+    shutil.copy(squares / "he.png", squares / "copy.png")
+    (squares / "marks.csv").write_text("")
+    rows = "he.png,ki67.png,p,1.2,0.6,1,marks.csv", "copy.png,ki67.png,p,1.2,0.6,2"
+    header = "he,ki67,patient,he_mpp,ki67_mpp,section,landmarks"
+    dataset = make(client, squares, *rows, header=header)
+    assert [(pair["kept"], pair["dropped_repeated"]) for pair in dataset.pairs] == [(5, 0), (0, 5)]
+    assert len(dataset.table) == 5
+
+
+def test_pen_on_the_ki67_slide_gives_no_label_and_is_reported(squares, client):
+    pixels = np.array(Image.open(squares / "ki67.png"))
+    pixels[6 * SIDE :, : 2 * SIDE] = 20, 50, 170  # blue ink, over the two highest patches
+    Image.fromarray(pixels).save(squares / "ki67.png")
+    header = "he,ki67,patient,he_mpp,ki67_mpp"
+    for _ in ("measured", "reused"):
+        dataset = make(client, squares, "he.png,ki67.png,p,1.2,0.6", header=header)
+        assert dataset.table.ki67_percent.tolist() == [0, 25, 50]
+        assert "marked with pen" in dataset.pairs[0]["message"]
+
+
+def test_a_slide_that_score_refuses_gives_no_labels(squares, client):
+    cytoplasmic = render((400, 400), positive_share=0, cytoplasm_dab=0.6)
+    Image.fromarray(cytoplasmic.rgb).save(squares / "ki67.png")
+    header = "he,ki67,patient,he_mpp,ki67_mpp"
+    dataset = make(client, squares, "he.png,ki67.png,p,1.2,0.6", header=header)
+    assert (dataset.pairs[0]["status"], len(dataset.table)) == ("failed", 0)
+    assert "not in the shape of nuclei" in dataset.pairs[0]["message"]
 
 
 def test_a_users_file_is_not_overwritten(squares, client):
