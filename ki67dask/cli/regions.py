@@ -100,8 +100,8 @@ def _describe(row: "SlideRegions") -> str:
     if row.tumour_windows:
         parts.append(f"{row.tumour_windows:,} tumour and {row.normal_windows:,} normal windows.")
     if row.difference is not None:
-        interval = f"{row.ci_low:+.3f} to {row.ci_high:+.3f}"
-        parts.append(f"Tumour less normal: {row.difference:+.3f} OD ({interval}).")
+        interval = f"{row.ci_low:+z.3f} to {row.ci_high:+z.3f}"
+        parts.append(f"Tumour less normal: {row.difference:+z.3f} OD ({interval}).")
     if row.verdict:
         parts.append(f"{VERDICTS[row.verdict]}.")
     if row.f_score is not None:

@@ -32,8 +32,9 @@ class Layer(IntEnum):
     BROWN = 4
     DISTINCT = 5
     BROWN_PEAKS = 6  # a sum of DAB
-    RIM = 7  # round the nuclei
-    CLEAR_RIM = 8
+    COLOURED = 7
+    RIM = 8  # round the nuclei
+    CLEAR_RIM = 9
     CYTOPLASM = CLEAR_RIM + 3
 
 
@@ -107,9 +108,11 @@ def layers_of(found: Segmented, coarse_tissue: Mask) -> list[NDArray[Any]]:
     cytoplasm = [~grown(other, margin) for margin in MARGINS_PX]
     rim = grown(nuclei, 5) & ~grown(nuclei, 3) & tissue
     clear, brown = rim & found.gaps, found.brown & stained
+    # A small, faint nucleus gives its surroundings no colour.
+    coloured = found.coloured | found.distinct & (found.dab < 0.25 * found.haematoxylin)
     return [
         *(np.ones_like(tissue), tissue, stained, nuclei, brown, found.distinct & stained),
-        *(brown * cv2.dilate(stains[0], np.ones((3, 3), np.uint8)), rim),
+        *(brown * cv2.dilate(stains[0], np.ones((3, 3), np.uint8)), coloured, rim),
         *(part for mask in (clear, *cytoplasm) for part in (mask, *(s * mask for s in stains))),
     ]
 
@@ -121,11 +124,21 @@ def window_sums(layer: NDArray[Any], x: NDArray[np.intp], y: NDArray[np.intp]) -
 
 
 def blank_windows(counts: NDArray[np.int64], grid: Grid) -> Mask:
-    """Glass under a bubble or in dim light is not clear, but over a wide area nothing shows."""
-    whole = counts[Layer.ALL]
-    blank = (counts[Layer.DISTINCT] <= 0.002 * whole) & (counts[Layer.BROWN] <= 0.1 * whole)
+    """Glass under a bubble or in dim light is not clear, but over a wide area nothing shows.
+
+    Or only what is grey does, such as dust and the bubble's rim.
+    """
+    whole, coloured = counts[Layer.ALL], counts[Layer.COLOURED]
+    empty = (counts[Layer.DISTINCT] <= 0.002 * whole) & (counts[Layer.BROWN] <= 0.1 * whole)
     square = np.ones((max(3, round(_BLANK_PX / grid.window_px)) | 1,) * 2, np.uint8)
-    return np.asarray(cv2.morphologyEx(blank.view(np.uint8), cv2.MORPH_OPEN, square) > 0)
+
+    def wide(mask: Mask) -> Mask:
+        return np.asarray(cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_OPEN, square) > 0)
+
+    grey = wide(coloured <= 0.005 * whole)
+    # The windows beside it, and those that a speck kept out of it.
+    beside = grown(grey & (2 * counts[Layer.TISSUE] >= whole), len(square) - 1)
+    return np.asarray(wide(empty) | grey | beside & (coloured < 0.1 * counts[Layer.STAINED]))
 
 
 def nuclear_density(counts: NDArray[np.int64]) -> NDArray[np.float64]:

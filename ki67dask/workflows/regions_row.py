@@ -12,7 +12,7 @@ from ki67dask.regions.segmentation import Mask, Segmenter
 from ki67dask.regions.split import FEWEST_WINDOWS, LEAST_DENSE
 
 _MOST_NUCLEAR = 0.6
-_MERGED = "The dense region is so dark that its nuclei may not be told from their cytoplasm."
+_MERGED = "The dense region is so crowded that its nuclei may not be told from their cytoplasm."
 
 
 @dataclass(frozen=True)

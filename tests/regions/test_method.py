@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
@@ -60,6 +61,18 @@ def test_glass_is_not_normal_tissue_even_in_dim_light(glass):
     assert np.isnan(found.density[:, 8:]).all()
     assert np.isfinite(found.density[:, :7]).all()
     assert not found.tumour.any()
+
+
+def test_a_bubble_with_its_rim_and_dust_is_not_normal_tissue():
+    rgb, _ = liver((256, 512), **UNIFORM)
+    rgb[:, 224:] = 243
+    cv2.circle(rgb, (384, 128), 110, (205,) * 3, -1)
+    cv2.circle(rgb, (384, 128), 110, (90,) * 3, 3)
+    for x, y in np.random.default_rng(0).integers((304, 48), (464, 208), (40, 2)).tolist():
+        cv2.circle(rgb, (x, y), 2, (120,) * 3, -1)
+    found = whole_image(rgb)
+    assert np.isnan(found.density[:, 8:]).all()
+    assert np.isfinite(found.density[:, :7]).all()
 
 
 @pytest.mark.parametrize(

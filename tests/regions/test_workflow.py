@@ -126,10 +126,14 @@ def test_windows_outside_the_region_of_interest_are_left_out(regions, field, tmp
 
 def test_truth_is_the_annotations_classed_as_tumour(tmp_path):
     one, other = shapely.box(0, 0, 9, 9), shapely.box(20, 0, 29, 9)
-    for name in ("Stroma", "Non-tumor", "Vessel"):
+    others = "Stroma,Non-tumor,Vessel,Non-cancer,Noncancerous,Non-malignant,Paracancerous,Paratumor"
+    for name in (*others.split(","), "Tumor-free", "Adjacent to tumor"):
         marks = save_areas(tmp_path / "a.json", Tumor=one, **{name: other})
         assert read_truth(marks).area.equals(one)
-    for classes in ({"Normal": one}, {"A": one, "B": other}):
+    for classes in ({"HCC": one, "Normal": other}, {"Tumour 2": one, "B": other}, {"A": one}):
+        assert read_truth(save_areas(tmp_path / "a.json", **classes)).area.equals(one)
+    lone = [{name: one} for name in ("Normal", "Healthy", "Paratumor")]
+    for classes in (*lone, {"A": one, "B": other}, {"Tumor": one, "Tumor bed": other}):
         with pytest.raises(ki67dask.UsageError, match="class them as Tumor"):
             read_truth(save_areas(tmp_path / "a.json", **classes))
 
