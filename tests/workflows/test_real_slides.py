@@ -51,7 +51,7 @@ def test_real_h_and_e_gets_no_score(path, mpp, data, score):
     assert "H&E" in row.message
 
 
-def test_the_bundled_model_agrees_with_the_marks(data, client):
+def test_the_bundled_model_agrees_with_the_marks(data, client, tmp_path):
     nests, bcdata, pnet = results = [
         ki67dask.evaluate(folder / "manifest.csv", folder / "points.csv", client=client)
         for folder in (data / "nuclei" / name for name in ("nests", "bcdata", "pnet"))
@@ -67,3 +67,11 @@ def test_the_bundled_model_agrees_with_the_marks(data, client):
     low = [i["index_error"] for one in results for i in one["images"] if i["marked_percent"] < 5]
     assert low
     assert sum(low) / len(low) < 1
+
+    tables = [tmp_path / f"{column}.csv" for column in ("ki67_percent", "marked_percent")]
+    for path in tables:
+        rows = (f"{image['slide']},{image[path.stem]}\n" for image in nests["images"])
+        path.write_text("slide,ki67_percent\n" + "".join(rows))
+    agreement = ki67dask.agree(*tables, tmp_path)
+    assert agreement["n"] == 20
+    assert agreement["icc"] >= 0.95
