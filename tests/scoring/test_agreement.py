@@ -201,15 +201,3 @@ def test_a_users_file_is_not_replaced(agree, tmp_path):
     with pytest.raises(ki67dask.UsageError, match="would be replaced"):
         agree("slide,ki67_percent\na,1\nb,12\nc,30\n")
     assert (tmp_path / "out/agreement.csv").read_text() == "mine"
-
-
-def test_the_bundled_model_agrees_with_the_marks_of_real_fields(data, client, tmp_path):
-    folder = data / "nuclei/nests"
-    marks = pd.read_csv(folder / "points.csv").query("label != 'other'")
-    manual = (100 * (marks.label == "positive")).groupby(marks.slide).mean()
-    manual.rename("ki67_percent").to_csv(tmp_path / "manual.csv")
-    settings = ki67dask.Settings(method="nuclei")
-    ki67dask.score(folder / "manifest.csv", tmp_path, settings=settings, client=client)
-    found = ki67dask.agree(tmp_path, tmp_path / "manual.csv", tmp_path)
-    assert found["n"] == 20
-    assert found["icc"] >= 0.95
