@@ -133,11 +133,11 @@ def _is_ink(
         return bool(broad or evenness > 0.42)
     # A fold deepens towards its crest, and ink lies flat.
     flat = (high - low).max() < 0.4 * step
-    if added > 0.3 * step:
+    if added > 0.13 * step:
         return False
     if strength >= STRONG:
         return bool(broad or (flat and evenness > 0.42))
-    return bool(flat and step >= 1.4 * FAINT and evenness > 0.55 and length > max(7 * radius, 20))
+    return bool(flat and step >= 1.6 * FAINT and evenness > 0.55 and length > max(7 * radius, 20))
 
 
 def _never_scanned(whitened: NDArray[np.uint8]) -> Mask:

@@ -7,6 +7,7 @@ import shapely
 import ki67dask
 from ki67dask.geometry import Box
 from ki67dask.synthetic.artefacts import INKS, out_of_focus, with_carbon, with_pen
+from ki67dask.synthetic.scanner import Scanner
 from tests.scenes import GLASS, feature, render, ring, save_geojson
 
 SMALL_CELL = {"diameter_um": 6, "spacing": 0.8, "haematoxylin": 0.8, "tumour_cover": 1}
@@ -103,6 +104,41 @@ def test_lone_grains_of_carbon_do_not_make_a_negative_slide_brown(check):
     assert row.pixel_percent < 0.5
 
 
+@pytest.mark.parametrize(
+    "look",
+    [
+        {"diameter_um": 12, "spacing": 0.8},
+        {"diameter_um": 5, "elongation": 2.6},
+        {"weak_share": 0.5, "granularity": 0.5, "specks_mm2": 1200},
+    ],
+    ids=["touching", "thin", "speckled"],
+)
+def test_dab_that_is_black_or_grey_is_not_pigment(look, check):
+    scanner = Scanner(dab=(0.55, 0.6, 0.58), flare=0)
+    rgb, truth = render((384, 384), scanner=scanner, positive_share=0.5, dab=4, **look)
+    row = check(rgb).row
+    assert (row.status, row.flags, row.left_out_mm2) == ("scored", None, 0)
+    assert row.ki67_percent == pytest.approx(100 * truth.positive.mean(), abs=10)
+
+
+def test_carbon_as_large_as_nuclei_is_left_out_where_dab_is_brown(plain, check):
+    rgb = plain.copy()
+    for centre in np.random.default_rng(0).integers(512, size=(30, 2)).tolist():
+        cv2.circle(rgb, centre, 9, (20, 20, 22), cv2.FILLED)
+    assert check(rgb).row.flags == "pigment"
+
+
+def test_a_nodule_of_small_cells_in_pale_tissue_is_not_pen(data, check):
+    look = SMALL_CELL | {"haematoxylin": 0.6, "cytoplasm": 0.55, "gap_cover": 0, "hollow": 0}
+    dense = np.tile(render((512, 512), rim=0.1, nucleoli=0, **look).rgb, (2, 2, 1))
+    pale = ki67dask.open_slide(data / "slides" / "OS-2-ndpi.ome.tif").read()
+    pale = cv2.resize(pale, (1000, 1000), interpolation=cv2.INTER_AREA)
+    pale = np.pad(pale, ((0, 24), (0, 24), (0, 0)), "reflect")
+    nodule = np.hypot(*(np.mgrid[:1024, :1024] - 512)) < 330
+    row = check(shrunk(np.where(nodule[..., None], dense, pale), 1), mpp=1, method="pixels").row
+    assert (row.status, row.flags, row.left_out_mm2) == ("scored", None, 0)
+
+
 def test_a_part_that_is_out_of_focus_is_left_out(field, check):
     rgb, blurred = out_of_focus(field, Box(0, 0, 270, 512), sigma_px=5)
     found = check(rgb)
@@ -196,6 +232,13 @@ def test_flags_do_not_depend_on_the_blocks(scene, check):
 def test_real_black_nuclei_and_a_real_fold_are_not_pigment_or_pen(name, data, check):
     mpp = 0.25 if "bcdata" in name else 0.5
     row = check(ki67dask.open_slide(data / "nuclei" / name).read(), mpp=mpp).row
+    assert (row.status, row.flags, row.left_out_mm2) == ("scored", None, 0)
+
+
+@pytest.mark.parametrize("name", ["nests-01", "nests-19"])
+def test_real_thin_nuclei_in_twice_the_stain_are_not_pigment(name, data, check):
+    rgb = ki67dask.open_slide(data / "nuclei" / "nests" / f"{name}.jpg").read()[:1024, :1024]
+    row = check((255 * (rgb / 255) ** 2).round().astype(np.uint8), method="pixels").row
     assert (row.status, row.flags, row.left_out_mm2) == ("scored", None, 0)
 
 
