@@ -13,6 +13,8 @@ from ki67dask.quality.census import Census
 from ki67dask.slides.pieces import TissuePiece
 
 FEWEST_CELLS = 100  # in a piece that is compared
+# A smaller piece is compared too if it has this many positives, and this share of the slide's.
+FEWEST_POSITIVES, TELLING_SHARE = 25, 0.2
 MOST_PIECES = 4  # in a control; a group of more is part of a microarray
 LEAST_INDEX, LEAST_LEAD, LEAST_ODDS = 0.2, 0.15, 4.0
 # The gap is at least this share of the larger side's width, within these bounds.
@@ -27,6 +29,7 @@ class Control:
     pieces: tuple[int, ...]  # their numbers
     area: shapely.Geometry  # in the source's pixels
     area_mm2: float
+    cells: float
     percents: tuple[float, float]  # its own, and that of the rest
     larger: bool  # than the rest of the tissue
     left_out: bool  # False if it is so much larger that it is more likely the specimen
@@ -39,7 +42,8 @@ def find_control(pieces: Sequence[TissuePiece], census: Census, *, mpp: float) -
     half = max(census.square_px) / 2
     outlines = [piece.outline.simplify(half / 2) for piece in pieces]
     counts = np.array([census.inside(outline.buffer(half, 2)).sum(axis=1) for outline in outlines])
-    cellular = np.flatnonzero(counts.sum(axis=1) >= FEWEST_CELLS)
+    telling = counts[:, 1] >= max(FEWEST_POSITIVES, TELLING_SHARE * counts[:, 1].sum())
+    cellular = np.flatnonzero((counts.sum(axis=1) >= FEWEST_CELLS) | telling)
     if len(cellular) < 2:
         return None
     counts, shapes = counts[cellular], shapely.convex_hull(outlines)[cellular]
@@ -66,6 +70,7 @@ def find_control(pieces: Sequence[TissuePiece], census: Census, *, mpp: float) -
                 tuple(piece.number for piece in chosen),
                 area,
                 sum(piece.area_mm2 for piece in chosen),
+                float(counts[hot].sum()),
                 (_percent(counts[hot]), _percent(counts[~hot])),
                 larger=bool(ratio > 1),
                 left_out=bool(ratio <= LARGEST or _has_follicles(follicles.inside(area))),

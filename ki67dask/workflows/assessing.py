@@ -35,7 +35,9 @@ def assess_slide(folder: Location, settings: Settings, found: Evidence) -> Asses
     figures = assess(table, found.pieces, regions, rules, apart=control.pieces if control else ())
     if not control:
         return figures
-    in_doubt = figures.grade_depends_on_apart and any(f.name == "control" for f in found.flags)
+    # Where the rest is too small to grade, any grade would be the suspect's own.
+    depends = figures.grade_depends_on_apart or not figures.whole.grade
+    in_doubt = depends and any(flag.name == "control" for flag in found.flags)
     if not control.left_out:
         parts = tuple(replace(part, apart=False) for part in figures.parts)
         figures = replace(figures, whole=figures.with_apart, parts=parts)
@@ -85,6 +87,12 @@ def write_annotations(folder: Location, found: Evidence) -> None:
     if found.assessment:
         counted = found.region and _on_slide(found.region.area, found)
         features = qupath.annotations(found.assessment, counted)
+        if found.control and found.control.left_out:
+            # The viewer needs these even where the region has overruled the suspicion.
+            names = {f"Piece {number}" for number in found.control.pieces}
+            for said in (feature["properties"] for feature in features):
+                if said["metadata"]["kind"] == "piece" and said["name"] in names:
+                    said["metadata"]["control"] = "suspected"
     features += [
         qupath.annotation(
             "flag",

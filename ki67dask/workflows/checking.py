@@ -11,7 +11,7 @@ from ki67dask.geometry import Box
 from ki67dask.quality.areas import FIELD_PX, Mask
 from ki67dask.quality.artefacts import Artefacts, find_artefacts
 from ki67dask.quality.census import NUCLEUS_UM2, Census
-from ki67dask.quality.controls import FEWEST_CELLS, Control, find_control
+from ki67dask.quality.controls import FEWEST_CELLS, FEWEST_POSITIVES, Control, find_control
 from ki67dask.quality.flags import (
     artefact_flags,
     control_flag,
@@ -83,10 +83,12 @@ def look_for_control(found: Evidence, census: Census, pool: Pool) -> None:
     if not control:
         return
     place = control.area.intersection(region.area) if region else control.area
-    cells = census.inside(place).sum() if place.area else 0
+    cells = 0.0
+    if place.area:  # A narrow one may hold the middle of no square.
+        cells = max(census.inside(place).sum(), control.cells * place.area / control.area.area)
     if region and region.classes:
         # The user has said what counts, and needs telling only of a mixture.
-        if min(cells, census.inside(region.area).sum() - cells) >= FEWEST_CELLS:
+        if cells >= FEWEST_POSITIVES and census.inside(region.area).sum() - cells >= FEWEST_CELLS:
             found.flags.append(control_flag(control, place, in_roi=True))
     elif cells >= FEWEST_NUCLEI:
         found.flags.append(control_flag(control, place, in_roi=False))

@@ -19,7 +19,7 @@ from ki67dask.slides.glass import brightest_colour, lighting_fault
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.region import Region
 from ki67dask.slides.tissue import find_tissue
-from ki67dask.slides.working import write_working_pyramid
+from ki67dask.slides.working import ANALYSIS_MPP, write_working_pyramid
 from ki67dask.stains.absorbance import StainClass, looks_like_h_and_e
 from ki67dask.stains.colours import Histogram, colour_of
 from ki67dask.stains.graph import class_map_path, map_classes
@@ -37,7 +37,7 @@ from ki67dask.workflows.counting import count_nuclei
 from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.store import PATCHES, PYRAMID, SlideScore
 
-_CENSUS_PATCH_PX = 224
+_CENSUS_PATCH_PX = 224  # at `ANALYSIS_MPP`
 NOT_BRIGHTFIELD = {
     "fluorescence": "This image is dark, as in fluorescence; give a well-lit brightfield DAB scan.",
     "tinted": "No background is bright and clear enough to be glass; white-balance the image.",
@@ -131,8 +131,9 @@ def _measure_pixels(
     if found.tally:
         grids = count(wanted)
     else:  # With no nuclei, the pixels must tell which piece is a control.
-        grids = count([*wanted, _CENSUS_PATCH_PX])
-        look_for_control(found, census_of_pixels(grids[_CENSUS_PATCH_PX], pyramid), pool)
+        side = max(16, _CENSUS_PATCH_PX // max(1, round(pyramid.mean_mpp / ANALYSIS_MPP)))
+        grids = count([*wanted, side])
+        look_for_control(found, census_of_pixels(grids[side], pyramid), pool)
         if counted_region(found) is not found.region:
             remove(class_map_path(pyramid))
             grids = count(wanted)
@@ -151,9 +152,12 @@ def summarise(blank: SlideScore, found: Evidence, refusal: str, settings: Settin
     if found.tally:
         count = found.tally.count
         if count.total < FEWEST_NUCLEI:
+            remedy = "check the tissue and the pixel size"
+            if any(flag.name == "control" for flag in found.flags):
+                remedy = "to count the suspected control, draw a --roi round it"
             message = (
                 f"{count.total} tumour nuclei were found {where}, and an index needs "
-                f"{FEWEST_NUCLEI}; check the tissue and the pixel size."
+                f"{FEWEST_NUCLEI}; {remedy}."
             )
             return replace(blank, status="no_score", message=message)
         assert found.assessment

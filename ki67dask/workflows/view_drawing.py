@@ -1,6 +1,7 @@
 """What `score` would give with a drawing as its ROI, from the nuclei that it has stored."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -41,14 +42,17 @@ def count_drawing(
         raise UsageError("The drawing encloses no area; draw round some tissue.") from error
     if nuclei is None:
         return {"message": "No nuclei were counted on this slide, so a region has no index here."}
-    kinds = [feature["properties"]["metadata"]["kind"] for feature in annotations]
-    if not region.classes and (record["region"] or {}).get("classes") and kinds.count("piece") > 1:
-        # The run's region may have overruled the suspicion of a control, and this one would not.
-        return {
-            "message": "Include an area too, or start from the run's region, and exclude from that."
-        }
     area = region.area.intersection(shapely.box(0, 0, bounds.width, bounds.height))
     count, left_out = nuclei.count_in(region)
+    if not region.classes and (record["region"] or {}).get("classes"):
+        # The run's region may have overruled the suspicion of a control, and this one does not.
+        pieces = [one for one in annotations if one["properties"]["metadata"]["kind"] == "piece"]
+        if not pieces:
+            return {"message": "Include an area too: these results do not say where a control is."}
+        if suspects := [one for one in pieces if "control" in one["properties"]["metadata"]]:
+            control = shapely.union_all([valid_shape(one["geometry"]) for one in suspects])
+            rest, _ = nuclei.count_in(replace(region, area=region.area.difference(control)))
+            count, left_out = rest, left_out + count.total - rest.total
     facts = {"area_mm2": area.area * record["slide"]["mpp"] ** 2 / 1e6, "left_out": left_out}
     if count.total < FEWEST_NUCLEI:
         message = f"An index needs {FEWEST_NUCLEI} nuclei, and the region has {count.total}."

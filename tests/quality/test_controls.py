@@ -1,5 +1,6 @@
 import json
 
+import cv2
 import numpy as np
 import pandas as pd
 import pytest
@@ -42,6 +43,8 @@ MICROARRAY = [(2.0 * (n % 5), 2.0 * (n // 5), 1, 1, 0.7 if n == 4 else 0.03) for
         ([(0, 0, 8, 8, 0.02), (15, 0, 2, 2, 0.6), (15, 3, 2, 2, 0.01)], ((2, 3), True)),
         ([(0, 0, 12, 1, 0.02), (0, 2, 12, 1, 0.03), (18, 0, 3, 3, 0.4)], ((3,), True)),
         ([(0, 0, 6, 6, 0.02), (10, 0, 6, 6, 0.02), (20, 0, 2, 2, 0.4)], ((3,), True)),
+        ([(0, 0, 0.5, 0.5, 0.05), (2, 0, 0.1, 0.1, 0.7)], ((2,), True)),
+        ([(0, 0, 8, 8, 0.02), (14, 0, 0.1, 0.1, 0.7)], None),
         ([(0, 0, 8, 8, 0.02), (8.5, 0, 2, 2, 0.5)], None),
         ([(0, 0, 8, 8, 0.02), (14, 0, 3, 3, 0.12)], None),
         ([(0, 0, 8, 8, 0.35), (14, 0, 3, 3, 0.55)], None),
@@ -57,6 +60,8 @@ MICROARRAY = [(2.0 * (n % 5), 2.0 * (n // 5), 1, 1, 0.7 if n == 4 else 0.03) for
         "of two tissues",
         "beside needle cores",
         "beside two levels",
+        "of 50 cells, beside a small biopsy",
+        "a hot crumb beside a resection",
         "a hot fragment close by",
         "a warm fragment",
         "a hotter fragment of a hot tumour",
@@ -122,6 +127,32 @@ def test_a_control_is_left_out_of_the_pixel_ratio_alone_too(slide, check):
     row = check(slide, method="pixels", patch_px=(2000,)).row
     assert row.flags == "control"
     assert row.pixel_percent < 3
+
+
+def test_a_control_in_coarse_pixels_is_not_left_out_unflagged(slide, check):
+    rgb = np.full((400, 700, 3), GLASS, np.uint8)
+    small = cv2.resize(slide, None, None, 0.2, 0.2, cv2.INTER_AREA)
+    rgb[150:278, :150], rgb[150:278, 440:590] = small[:, :150], small[:, 150:]
+    row = check(rgb, mpp=2.5).row
+    assert row.flags == "control"
+    assert row.pixel_percent < 3
+
+
+def test_ignoring_all_but_the_suspect_says_how_to_count_it(slide, check, tmp_path):
+    ignored = feature("Polygon", [ring(0, 0, 700, 640)], "Ignore*")
+    row = check(slide, roi=save_geojson(tmp_path / "a.geojson", ignored)).row
+    assert (row.status, row.flags) == ("no_score", "control")
+    assert "draw a --roi round it" in row.message
+
+
+def test_a_large_suspect_gives_no_grade_to_a_biopsy_too_small_for_its_own(slide, check):
+    rgb = np.full((840, 1500, 3), GLASS, np.uint8)
+    rgb[20:320, 20:320] = slide[20:320, 20:320]
+    rgb[20:820, 680:1480] = np.tile(slide[100:500, 1000:1400], (2, 2, 1))
+    row = check(rgb, guideline="net").row
+    assert (row.flags, row.grade) == ("control", None)
+    assert row.ki67_percent > 40
+    assert "--roi" in row.message
 
 
 def test_pen_through_a_tumour_does_not_make_a_control_of_its_hot_side(check):

@@ -43,8 +43,17 @@ def test_a_control_and_pen_count_in_a_drawing_as_they_do_in_score(score, tmp_pat
         row = scored(shape)
         assert (count["positive"], count["negative"]) == (row.positive, row.negative)
     assert counts[0]["positive"] < whole.positive < counts[1]["positive"]
-    # These results count the control, which this drawing would leave out.
-    assert "Include an area too" in drawn(IGNORED)["message"]
+    # These results count the control, which this drawing leaves out.
+    assert drawn(IGNORED) == counts[0]
+
+
+def test_exclusions_alone_get_no_index_where_a_control_may_have_been_counted_unmarked():
+    bounds, x = Box(0, 0, 1000, 100), np.arange(5.0, 1000, 5)
+    nuclei = Nuclei.of(x, x * 0 + 50, np.ones(len(x), np.uint8), bounds)
+    record = {"region": {"classes": ["Tumor"]}, "score": {"status": "no_score"}}
+    said = count_drawing(json.dumps({"features": [IGNORED]}).encode(), nuclei, bounds, record, [])
+    assert list(said) == ["message"]
+    assert "Include an area too" in said["message"]
 
 
 @pytest.mark.parametrize(
