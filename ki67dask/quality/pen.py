@@ -137,7 +137,11 @@ def _is_ink(
         return False
     if strength >= STRONG:
         return bool(broad or (flat and evenness > 0.42))
-    return bool(flat and step >= 1.6 * FAINT and evenness > 0.55 and length > max(7 * radius, 20))
+    # Deep cytoplasm or stroma is as dark as faint ink, but less purple, and short or ragged.
+    red, green, _ = (low + high) / 2
+    unlike_tissue = green > 1.5 * red or (evenness > 0.7 and length > 50)
+    sure = step >= (1.6 if unlike_tissue else 2.2) * FAINT
+    return bool(flat and sure and evenness > 0.55 and length > max(7 * radius, 20))
 
 
 def _never_scanned(whitened: NDArray[np.uint8]) -> Mask:

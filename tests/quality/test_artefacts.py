@@ -7,7 +7,8 @@ import shapely
 import ki67dask
 from ki67dask.geometry import Box
 from ki67dask.synthetic.artefacts import INKS, out_of_focus, with_carbon, with_pen
-from ki67dask.synthetic.scanner import Scanner
+from ki67dask.synthetic.morphology import random_morphology
+from ki67dask.synthetic.scanner import Scanner, random_scanner
 from tests.scenes import GLASS, feature, render, ring, save_geojson
 
 SMALL_CELL = {"diameter_um": 6, "spacing": 0.8, "haematoxylin": 0.8, "tumour_cover": 1}
@@ -126,6 +127,14 @@ def test_carbon_as_large_as_nuclei_is_left_out_where_dab_is_brown(plain, check):
     for centre in np.random.default_rng(0).integers(512, size=(30, 2)).tolist():
         cv2.circle(rgb, centre, 9, (20, 20, 22), cv2.FILLED)
     assert check(rgb).row.flags == "pigment"
+
+
+def test_strands_of_deep_cytoplasm_are_not_pen(check):
+    rng = np.random.default_rng(2048)
+    look, scanner = vars(random_morphology(rng)), random_scanner(rng)
+    look |= dict.fromkeys(("carbon", "ink", "dust", "fold"), 0)
+    row = check(render((448, 448), seed=2048, scanner=scanner, **look).rgb).row
+    assert (row.status, row.left_out_mm2) == ("scored", 0)
 
 
 def test_a_nodule_of_small_cells_in_pale_tissue_is_not_pen(data, check):
