@@ -1,5 +1,7 @@
 """Unscanned black, black pen and an eyepiece's surround, which would read as strong DAB."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +11,7 @@ RUN_PX = 65  # 32 µm of unbroken black, at 0.5 µm/px, is no nucleus
 # Strong DAB can be as dark as pen, but is not so evenly grey over a wide square or a long line.
 DARK, DARK_CHROMA = 70, 14
 DARK_SQUARE_PX, DARK_RUN_PX = 49, 129
+BROWN_RIM = 0.6  # Tissue beside a true edge is less brown than this, even if all of it is positive.
 FRINGE_PX = 4  # where resampling and JPEG blend the black into its neighbours
 
 
@@ -32,8 +35,25 @@ def unscanned(rgb: NDArray[np.uint8]) -> NDArray[np.bool_] | None:
     if not (runs.any() or squares.any()):
         return None
     found = _areas_at(black, runs) | _areas_at(dark, squares)
+    found &= ~_rimmed_with_brown(found, red, blue, most)
+    if not found.any():
+        return None
     fringe = np.ones((2 * FRINGE_PX + 1,) * 2, np.uint8)
     return np.asarray(cv2.dilate(found.view(np.uint8), fringe), np.bool_)
+
+
+def _rimmed_with_brown(
+    areas: NDArray[np.bool_], red: NDArray[Any], blue: NDArray[Any], most: NDArray[Any]
+) -> NDArray[np.bool_]:
+    """Positive nuclei can run together in black, but DAB thins to brown at their edge."""
+    count, labels = cv2.connectedComponents(areas.view(np.uint8))
+    near = cv2.dilate(labels.astype(np.float32), np.ones((5, 5), np.uint8)).astype(int)
+    rim = (near > 0) & (most > 2 * BLACK) & ~areas
+    brown = red[rim] > 1.3 * blue[rim] + 2
+    share = np.bincount(near[rim], brown, count) / np.maximum(
+        np.bincount(near[rim], None, count), 1
+    )
+    return np.asarray(share > BROWN_RIM)[labels]
 
 
 def _eroded(mask: NDArray[np.uint8], height: int, width: int, *, beyond: int) -> NDArray[np.bool_]:

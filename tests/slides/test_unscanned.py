@@ -1,8 +1,11 @@
+import cv2
 import numpy as np
 import pandas as pd
 import pytest
 
 import ki67dask
+from ki67dask.optics import DAB
+from ki67dask.slides.unscanned import unscanned
 from tests.slides import writers
 
 ABSENT = [(1, 1), (2, 1), (2, 2)]  # tiles of 256 px
@@ -63,3 +66,15 @@ def test_a_slide_that_is_mostly_black_border_is_scored(scene, score, tmp_path):
     )
     assert framed.ki67_percent == pytest.approx(alone.ki67_percent, abs=1)
     assert framed.pixel_percent == pytest.approx(alone.pixel_percent, abs=1)
+
+
+def test_positive_nuclei_that_run_together_in_black_are_kept():
+    dab = np.zeros((300, 300), np.float32)
+    for x in range(0, 140, 14):  # from the corner, where a little black may be a large area's
+        cv2.circle(dab, (x, 2), 10, 9, cv2.FILLED)
+    rgb = (240 * 10 ** (-cv2.GaussianBlur(dab, (0, 0), 1.5)[..., None] * DAB)).astype(np.uint8)
+    assert not rgb[2, :120].any()
+    rgb[200:] = 0
+    found = unscanned(rgb)
+    assert found[200:].all()
+    assert not found[:150].any()
