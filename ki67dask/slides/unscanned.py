@@ -53,7 +53,7 @@ def _rimmed_with_brown(
     share = np.bincount(near[rim], brown, count) / np.maximum(
         np.bincount(near[rim], None, count), 1
     )
-    return np.asarray(share > BROWN_RIM)[labels.astype(int)]
+    return np.asarray((share > BROWN_RIM)[labels.astype(int)], bool)
 
 
 def _eroded(mask: NDArray[np.uint8], height: int, width: int, *, beyond: int) -> NDArray[np.bool_]:
