@@ -35,6 +35,7 @@ from ki67dask.registration.search import SIZE_PX, search
 
 SAME_FROM = 2.1  # the lead of the best pose; see docs/registration.md
 _RIVALS = 4
+_TELLING_PX = 110  # across a piece whose lead counts in full
 _USUAL_RIVAL = 4.0  # the evidence of a wrong pose, in most tissue
 
 
@@ -71,7 +72,9 @@ def best_match(pairing: Pairing, scales: Sequence[float], start: Field | None = 
     # Wrong poses of a core or an oval agree well too, and scatter more widely.
     lead = (best.lead - usual) / min(max(usual / _USUAL_RIVAL, 1), 2)
     # A scrap of a few pixels fits somewhere by its shape alone.
-    lead *= min(1, best.pairing.own.size / pairing.finest_px(best.field) / SIZE_PX) ** 2
+    lead *= min(1, best.pairing.own.size / pairing.finest_px(best.field) / _TELLING_PX) ** 2
+    # A piece has many places to try on a much larger one.
+    lead -= 0.6 * abs(math.log(best.field.scale * pairing.own.size / pairing.other.size))
     # A pose that was given has not had the luck of being the best of thousands.
     return replace(best, lead=lead, needed=SAME_FROM - 0.6 if start else SAME_FROM)
 

@@ -248,7 +248,7 @@ def test_a_real_section_is_found_in_disguise(data, tmp_path):
     "names",
     [
         ("lung-lesion-3/HE.jpg", "lung-lesion-1/Ki67.jpg"),
-        ("anhir/391_lung-lobes_3_fixed.jpg", "anhir/259_breast_5_fixed.jpg"),  # with a scrap
+        ("anhir/317_kidney_1_fixed.jpg", "anhir/038_COAD_05_moving.jpg"),  # a core fits its edge
         ("rat-kidney/rat-kidney_HE.jpg", "anhir/480_mice-kidney_1_fixed.jpg"),
     ],
 )
