@@ -16,7 +16,7 @@ import ki67dask
 from benchmarks.whole_slide import measured_run
 from ki67dask.cluster.pool import Pool
 from ki67dask.synthetic.pair import render_pair
-from ki67dask.workflows.register_pair import Registration, register_pair
+from ki67dask.workflows.registration.pair import Registration, register_pair
 from tests.registration.real_pairs import SETS, disguise, error, landmarks, pairs_of
 
 

@@ -16,23 +16,23 @@ if TYPE_CHECKING:
     from ki67dask.slides.opener import open_slide
     from ki67dask.slides.pyramid import open_pyramid
     from ki67dask.workflows.agree import agree
-    from ki67dask.workflows.carry import carry, open_transform
     from ki67dask.workflows.cohort import score
     from ki67dask.workflows.convert import convert
     from ki67dask.workflows.evaluate import evaluate
     from ki67dask.workflows.export import export
-    from ki67dask.workflows.he_dataset import he_dataset
-    from ki67dask.workflows.he_predict import he_predict
-    from ki67dask.workflows.he_train import he_train
+    from ki67dask.workflows.he.dataset import he_dataset
+    from ki67dask.workflows.he.predict import he_predict
+    from ki67dask.workflows.he.train import he_train
     from ki67dask.workflows.planning import plan
-    from ki67dask.workflows.regions import compare_regions
-    from ki67dask.workflows.register import register
+    from ki67dask.workflows.regions.compare import compare_regions
+    from ki67dask.workflows.registration.carry import carry, open_transform
+    from ki67dask.workflows.registration.register import register
+    from ki67dask.workflows.registration.warp import warp
     from ki67dask.workflows.remote import Remote
     from ki67dask.workflows.running import Watcher
     from ki67dask.workflows.settings import Settings
     from ki67dask.workflows.train import train
-    from ki67dask.workflows.view import view
-    from ki67dask.workflows.warp import warp
+    from ki67dask.workflows.viewer.view import view
 
 __all__ = [
     "Box",
@@ -73,24 +73,24 @@ _HOMES = {
     "Shape": "nuclei.shape",
     "Watcher": "workflows.running",
     "agree": "workflows.agree",
-    "carry": "workflows.carry",
-    "compare_regions": "workflows.regions",
+    "carry": "workflows.registration.carry",
+    "compare_regions": "workflows.regions.compare",
     "convert": "workflows.convert",
     "evaluate": "workflows.evaluate",
     "export": "workflows.export",
-    "he_dataset": "workflows.he_dataset",
-    "he_predict": "workflows.he_predict",
-    "he_train": "workflows.he_train",
+    "he_dataset": "workflows.he.dataset",
+    "he_predict": "workflows.he.predict",
+    "he_train": "workflows.he.train",
     "open_dataset": "he.dataset",
     "open_pyramid": "slides.pyramid",
     "open_slide": "slides.opener",
-    "open_transform": "workflows.carry",
+    "open_transform": "workflows.registration.carry",
     "plan": "workflows.planning",
-    "register": "workflows.register",
+    "register": "workflows.registration.register",
     "score": "workflows.cohort",
     "train": "workflows.train",
-    "view": "workflows.view",
-    "warp": "workflows.warp",
+    "view": "workflows.viewer.view",
+    "warp": "workflows.registration.warp",
 }
 
 

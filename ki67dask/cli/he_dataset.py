@@ -45,7 +45,7 @@ def dataset(
     remote = options.remote_of(scheduler, tls_ca_file, tls_cert, tls_key, cluster, timeout)
     from ki67dask.cli.terminal import printable, terminal
     from ki67dask.report.dataset_page import split_counts
-    from ki67dask.workflows.he_labels import RULES
+    from ki67dask.workflows.he.labels import RULES
 
     with terminal() as watcher:
         made = ki67dask.he_dataset(

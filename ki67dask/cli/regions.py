@@ -6,7 +6,7 @@ import ki67dask
 from ki67dask.cli import options
 
 if TYPE_CHECKING:
-    from ki67dask.workflows.regions_row import SlideRegions
+    from ki67dask.workflows.regions.row import SlideRegions
 
 
 def regions(

@@ -22,7 +22,7 @@ from ki67dask.workflows.remote import Remote
 if TYPE_CHECKING:
     from distributed import Client
 
-    from ki67dask.workflows.regions_row import SlideRegions
+    from ki67dask.workflows.regions.row import SlideRegions
     from ki67dask.workflows.store import SlideScore
 
 MAX_WORKERS = 512

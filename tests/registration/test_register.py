@@ -13,7 +13,7 @@ from ki67dask.cli.main import main
 from ki67dask.cluster.pool import Pool
 from ki67dask.registration.field import Field
 from ki67dask.synthetic.pair import render_pair
-from ki67dask.workflows.register_pair import register_pair
+from ki67dask.workflows.registration.pair import register_pair
 from tests.registration.real_pairs import disguise, error, landmarks, pairs_of
 
 SIDE = 448  # of a rendered section, in pixels of 4 µm

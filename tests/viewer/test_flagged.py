@@ -10,7 +10,7 @@ import ki67dask
 from ki67dask import Box
 from ki67dask.report.viewer.nuclei import Nuclei
 from ki67dask.synthetic.artefacts import INKS, with_pen
-from ki67dask.workflows.view_drawing import count_drawing
+from ki67dask.workflows.viewer.drawing import count_drawing
 from tests.scenes import feature, render, ring, save, save_geojson
 
 ACROSS = feature("Polygon", [ring(200, 0, 1400, 500)])

@@ -13,7 +13,7 @@ from ki67dask.cli.main import app
 from ki67dask.he.dataset import open_dataset
 from ki67dask.registration.transform import Frame, Transform, write_transform
 from ki67dask.synthetic.pair import render_pair
-from ki67dask.workflows import he_measuring
+from ki67dask.workflows.he import measuring
 from tests.scenes import render
 
 MPP, SIDE = 1.1, 96
@@ -125,7 +125,7 @@ def squares(monkeypatch, tmp_path):
         write_transform(transform, folder / "transform.safetensors")
         return SimpleNamespace(transform=transform, quality=1.0, message="")
 
-    monkeypatch.setattr(he_measuring, "register_pair", register)
+    monkeypatch.setattr(measuring, "register_pair", register)
     return tmp_path
 
 

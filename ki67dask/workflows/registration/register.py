@@ -11,7 +11,7 @@ from ki67dask.locations import AnyPath, Location, canonical, locate
 from ki67dask.registration.points import carried_table, read_points
 from ki67dask.report.page import REPORT
 from ki67dask.slides.opener import open_slide
-from ki67dask.workflows.register_pair import (
+from ki67dask.workflows.registration.pair import (
     REGISTRATION,
     SCRATCH,
     TRANSFORM,

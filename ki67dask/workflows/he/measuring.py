@@ -20,12 +20,12 @@ from ki67dask.quality.flags import Flag
 from ki67dask.registration.transform import Transform
 from ki67dask.slides.opener import Slide, open_slide
 from ki67dask.slides.working import Resampling
-from ki67dask.workflows.he_cells import find_cells
-from ki67dask.workflows.he_cutting import Source
-from ki67dask.workflows.he_labels import measure_patches
-from ki67dask.workflows.he_pairs import Pair
+from ki67dask.workflows.he.cells import find_cells
+from ki67dask.workflows.he.cutting import Source
+from ki67dask.workflows.he.labels import measure_patches
+from ki67dask.workflows.he.pairs import Pair
 from ki67dask.workflows.record import hash_of, versions
-from ki67dask.workflows.register_pair import TRANSFORM, register_pair
+from ki67dask.workflows.registration.pair import TRANSFORM, register_pair
 from ki67dask.workflows.score_slide import examine
 from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.store import WORKING

@@ -19,8 +19,8 @@ from ki67dask.workflows.record import hash_of
 from ki67dask.workflows.sources import Sources
 from ki67dask.workflows.stamped import read_stamped
 from ki67dask.workflows.store import COLUMNS, STATUS, ResultStore
-from ki67dask.workflows.view_drawing import worded
-from ki67dask.workflows.view_slide import ShownSlide, current_record
+from ki67dask.workflows.viewer.drawing import worded
+from ki67dask.workflows.viewer.slide import ShownSlide, current_record
 
 _OPEN_AT_ONCE = 3  # slides, each with its nuclei in memory
 _TILE = re.compile(r"([\w-]+)/(-?[0-9]{1,2})/([0-9]{1,6})/([0-9]{1,6})")

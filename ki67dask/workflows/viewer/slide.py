@@ -25,7 +25,7 @@ from ki67dask.slides.region import read_features
 from ki67dask.workflows.sources import Sources
 from ki67dask.workflows.stamped import read_stamped
 from ki67dask.workflows.store import ANNOTATIONS, CLASSES, PATCHES, RECORD, STATUS
-from ki67dask.workflows.view_drawing import count_drawing, worded
+from ki67dask.workflows.viewer.drawing import count_drawing, worded
 
 T = TypeVar("T")
 _HEAT_UM = (100, 250)

@@ -19,7 +19,7 @@ from ki67dask.report.he_pages import heat_map, prediction_page
 from ki67dask.slides.opener import PIECE_PX, Slide
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import read_region
-from ki67dask.workflows.he_cells import find_cells
+from ki67dask.workflows.he.cells import find_cells
 from ki67dask.workflows.settings import Settings
 
 PATCHES, HEAT_MAP, REPORT = "patches.csv", "heat_map.png", "report.html"

@@ -11,7 +11,7 @@ from ki67dask.registration.outlines import Carried, carry_geojson
 from ki67dask.registration.placement import Crossing, off_the_section
 from ki67dask.registration.points import Side, carried_table, read_points
 from ki67dask.registration.transform import CONFIDENT, Transform, read_transform
-from ki67dask.workflows.register_pair import REGISTRATION, TRANSFORM
+from ki67dask.workflows.registration.pair import REGISTRATION, TRANSFORM
 from ki67dask.workflows.stamped import read_stamped
 
 

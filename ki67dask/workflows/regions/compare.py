@@ -21,9 +21,9 @@ from ki67dask.workflows.inputs import Entry, gather
 from ki67dask.workflows.ledger import Tables, flat_rows
 from ki67dask.workflows.planning import Inputs, locate_all, make_agenda
 from ki67dask.workflows.record import hash_of, versions
-from ki67dask.workflows.regions_row import COLUMNS, SlideRegions, failure
-from ki67dask.workflows.regions_slide import RegionsJob, run_job
-from ki67dask.workflows.regions_truth import read_truth, truth_files
+from ki67dask.workflows.regions.row import COLUMNS, SlideRegions, failure
+from ki67dask.workflows.regions.slide import RegionsJob, run_job
+from ki67dask.workflows.regions.truth import read_truth, truth_files
 from ki67dask.workflows.remote import Remote
 from ki67dask.workflows.running import Watcher, check_cluster, working_pool
 from ki67dask.workflows.settings import Settings

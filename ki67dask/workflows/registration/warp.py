@@ -15,7 +15,7 @@ from ki67dask.registration.warp_graph import Warping
 from ki67dask.slides.ome_zarr import ZarrFormat, open_group
 from ki67dask.slides.opener import Slide, is_zarr, open_slide
 from ki67dask.slides.pyramid import Pyramid, open_pyramid
-from ki67dask.workflows.carry import check_side, open_transform
+from ki67dask.workflows.registration.carry import check_side, open_transform
 from ki67dask.workflows.running import Watcher, check_cluster, working_pool
 from ki67dask.workflows.stamped import read_stamped
 from ki67dask.workflows.store import CLASSES, STATUS

@@ -20,10 +20,10 @@ from ki67dask.report.dataset_page import CONTACT_SHEET, TILE_PX, examples, write
 from ki67dask.report.page import REPORT
 from ki67dask.slides.working import ANALYSIS_MPP
 from ki67dask.tables import csv_text
-from ki67dask.workflows.he_cutting import Source, side_by_side, store_patches
-from ki67dask.workflows.he_labels import RULES, first_failed_rule
-from ki67dask.workflows.he_measuring import PAIRS, PairWork, digest, measure_pair, open_pair
-from ki67dask.workflows.he_pairs import read_pairs
+from ki67dask.workflows.he.cutting import Source, side_by_side, store_patches
+from ki67dask.workflows.he.labels import RULES, first_failed_rule
+from ki67dask.workflows.he.measuring import PAIRS, PairWork, digest, measure_pair, open_pair
+from ki67dask.workflows.he.pairs import read_pairs
 from ki67dask.workflows.remote import Remote
 from ki67dask.workflows.running import Watcher, check_cluster, working_pool
 from ki67dask.workflows.store import WORKING

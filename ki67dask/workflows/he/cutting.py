@@ -18,7 +18,7 @@ from ki67dask.registration.transform import Transform, read_transform
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.unscanned import unscanned
 from ki67dask.slides.working import full_scale, to_eight_bits
-from ki67dask.workflows.he_labels import box_round
+from ki67dask.workflows.he.labels import box_round
 
 Pixels = NDArray[np.uint8]
 

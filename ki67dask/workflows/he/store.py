@@ -13,7 +13,7 @@ from ki67dask.files import folder_name, make_folder, move, remove, replace_bytes
 from ki67dask.he.model_file import Classifier
 from ki67dask.locations import Location
 from ki67dask.tables import csv_text
-from ki67dask.workflows.he_slide import Summary
+from ki67dask.workflows.he.slide import Summary
 from ki67dask.workflows.record import versions
 from ki67dask.workflows.stamped import read_stamped, write_stamped
 

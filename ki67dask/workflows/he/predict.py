@@ -28,8 +28,8 @@ from ki67dask.locations import AnyPath, Location, StorageError, locate
 from ki67dask.slides.opener import open_slide
 from ki67dask.slides.region import read_region
 from ki67dask.workflows.flight import fly
-from ki67dask.workflows.he_slide import HEAT_MAP, HeJob, Summary, predict_slide
-from ki67dask.workflows.he_store import COLUMNS, RECORD, Predictions
+from ki67dask.workflows.he.slide import HEAT_MAP, HeJob, Summary, predict_slide
+from ki67dask.workflows.he.store import COLUMNS, RECORD, Predictions
 from ki67dask.workflows.inputs import Entry, gather
 from ki67dask.workflows.planning import Inputs, locate_all
 from ki67dask.workflows.record import versions

@@ -33,8 +33,8 @@ from ki67dask.stains.colours import colour_of
 from ki67dask.stains.graph import colour_histogram
 from ki67dask.workflows.attempt import NamedSlide, attempt
 from ki67dask.workflows.record import versions
-from ki67dask.workflows.regions_row import SlideRegions, failure, summarise
-from ki67dask.workflows.regions_truth import read_truth
+from ki67dask.workflows.regions.row import SlideRegions, failure, summarise
+from ki67dask.workflows.regions.truth import read_truth
 from ki67dask.workflows.score_slide import NOT_BRIGHTFIELD
 from ki67dask.workflows.store import PYRAMID, place_results
 

@@ -1,0 +1,1 @@
+"""The steps of `he dataset`, `he train` and `he predict`."""

@@ -1,0 +1,1 @@
+"""The steps of `regions`: a marker in tumour against normal tissue."""

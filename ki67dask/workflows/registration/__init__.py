@@ -1,0 +1,1 @@
+"""The steps of `register`, and `carry` and `warp`, which use its result."""
