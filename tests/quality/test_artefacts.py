@@ -6,9 +6,9 @@ import shapely
 
 import ki67dask
 from ki67dask.geometry import Box
-from ki67dask.synthetic.artefacts import INKS, out_of_focus, with_carbon, with_pen
 from ki67dask.synthetic.morphology import random_morphology
 from ki67dask.synthetic.scanner import Scanner, random_scanner
+from tests.artefacts import INKS, out_of_focus, with_carbon, with_pen
 from tests.scenes import GLASS, feature, render, ring, save_geojson
 
 SMALL_CELL = {"diameter_um": 6, "spacing": 0.8, "haematoxylin": 0.8, "tumour_cover": 1}

@@ -9,7 +9,7 @@ import shapely
 from ki67dask.quality.census import Census
 from ki67dask.quality.controls import find_control
 from ki67dask.slides.pieces import TissuePiece
-from ki67dask.synthetic.artefacts import INKS
+from tests.artefacts import INKS
 from tests.scenes import GLASS, feature, render, ring, save, save_geojson
 
 

@@ -9,8 +9,8 @@ import pytest
 import ki67dask
 from ki67dask import Box
 from ki67dask.report.viewer.nuclei import Nuclei
-from ki67dask.synthetic.artefacts import INKS, with_pen
 from ki67dask.workflows.viewer.drawing import count_drawing
+from tests.artefacts import INKS, with_pen
 from tests.scenes import feature, render, ring, save, save_geojson
 
 ACROSS = feature("Polygon", [ring(200, 0, 1400, 500)])

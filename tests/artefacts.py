@@ -9,6 +9,7 @@ from ki67dask.optics import Rgb
 
 Spoiled = tuple[NDArray[np.uint8], NDArray[np.bool_]]
 
+_GRAIN_UM = 0.9
 # The colour of each ink on white, at full strength.
 INKS: dict[str, Rgb] = {
     "black": (28, 28, 32),
@@ -20,11 +21,9 @@ INKS: dict[str, Rgb] = {
 }
 
 
-def with_pen(
-    rgb: NDArray[np.uint8], ink: Rgb, *, width_px: int, strength: float = 1.0, seed: int = 0
-) -> Spoiled:
+def with_pen(rgb: NDArray[np.uint8], ink: Rgb, *, width_px: int, strength: float = 1.0) -> Spoiled:
     """A wavy stroke from left to right. Tissue shows through it, the more at a low `strength`."""
-    rng, (height, width) = np.random.default_rng(seed), rgb.shape[:2]
+    rng, (height, width) = np.random.default_rng(0), rgb.shape[:2]
     x = np.linspace(0.08, 0.92, 40)
     y = 0.3 + 0.35 * x + 0.08 * np.sin(7 * x + rng.uniform(0, 7))
     stroke = np.zeros((height, width), np.uint8)
@@ -36,15 +35,13 @@ def with_pen(
     return inked.round().astype(np.uint8), stroke > 0
 
 
-def with_carbon(
-    rgb: NDArray[np.uint8], *, mpp: float, deposits: int = 12, grain_um: float = 0.9, seed: int = 0
-) -> Spoiled:
+def with_carbon(rgb: NDArray[np.uint8], *, mpp: float, deposits: int = 12) -> Spoiled:
     """Heaps of black grains, each about as large as a macrophage."""
-    rng, (height, width) = np.random.default_rng(seed), rgb.shape[:2]
+    rng, (height, width) = np.random.default_rng(0), rgb.shape[:2]
     grains = np.zeros((height, width), np.uint8)
     for centre in rng.uniform(0.1, 0.9, (deposits, 2)) * (width, height):
-        for x, y in (centre + rng.normal(0, 7 / mpp, (round(50 / grain_um**2), 2))).tolist():
-            radius = grain_um / mpp * rng.uniform(0.6, 1.5)
+        for x, y in (centre + rng.normal(0, 7 / mpp, (round(50 / _GRAIN_UM**2), 2))).tolist():
+            radius = _GRAIN_UM / mpp * rng.uniform(0.6, 1.5)
             cv2.circle(
                 grains, (int(16 * x), int(16 * y)), int(16 * radius), 255, -1, cv2.LINE_AA, 4
             )
