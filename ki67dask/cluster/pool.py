@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from threading import Event
+from threading import Event, Lock
 from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
 from weakref import WeakKeyDictionary
@@ -88,25 +88,31 @@ class Workers:
 
 # Every step of every slide asks, and the scheduler's answer grows with the cluster.
 _counted: WeakKeyDictionary[Client, tuple[float, Workers]] = WeakKeyDictionary()
+_counting = Lock()  # or all slides in flight would ask together
 
 
 def workers_of(client: Client | None, *, age_s: float = 0) -> Workers:
     """The cluster's workers, as they were at most `age_s` ago."""
     if client is None:
         return Workers([], [], 0)
-    when, workers = _counted.get(client, (0.0, None))
-    if workers is None or time.monotonic() - when >= age_s:
-        if client.status != "running" or client.scheduler is None:
-            raise ClusterError(LOST)
-        try:
-            found = client.sync(client.scheduler.identity, n_workers=-1)["workers"]
-        except OSError as error:
-            raise ClusterError(LOST) from error
-        gpus = [name for name, worker in found.items() if worker["resources"].get(GPU, 0) >= 1]
-        others = [name for name in found if name not in gpus]
-        workers = Workers(gpus, others, sum(worker["nthreads"] for worker in found.values()))
-        _counted[client] = time.monotonic(), workers
+    with _counting:
+        when, workers = _counted.get(client, (0.0, None))
+        if workers is None or time.monotonic() - when >= age_s:
+            workers = _count_workers(client)
+            _counted[client] = time.monotonic(), workers
     return workers
+
+
+def _count_workers(client: Client) -> Workers:
+    if client.status != "running" or client.scheduler is None:
+        raise ClusterError(LOST)
+    try:
+        found = client.sync(client.scheduler.identity, n_workers=-1)["workers"]
+    except OSError as error:
+        raise ClusterError(LOST) from error
+    gpus = [name for name, worker in found.items() if worker["resources"].get(GPU, 0) >= 1]
+    others = [name for name in found if name not in gpus]
+    return Workers(gpus, others, sum(worker["nthreads"] for worker in found.values()))
 
 
 def run_stages(stages: Sequence[Stage], item: Any) -> Any:

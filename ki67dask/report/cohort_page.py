@@ -1,13 +1,11 @@
 """index.html: the cohort's slides and patients in sortable tables, and the spread of its scores."""
 
-import base64
-import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ki67dask.quality.flags import area_text
-from ki67dask.report.html import render, source_of
+from ki67dask.report.html import render, script_hash, source_of
 from ki67dask.report.page import REPORT, THUMBNAIL
 from ki67dask.scoring.grades import FEWEST_TO_GRADE, GUIDELINES, shown
 
@@ -42,7 +40,7 @@ def cohort_page(slides: Sequence[Row], patients: Sequence[Row], extras: Sequence
         report=REPORT,
         thumbnail=THUMBNAIL,
         script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        script_hash=script_hash(script),
     )
 
 

@@ -1,19 +1,23 @@
 """One slide's turn in a cohort: whatever goes wrong with it becomes its row."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
 from uuid import uuid4
 
 from ki67dask.cluster.pool import LOST, Pool
 from ki67dask.errors import ClusterError, Ki67Error, WorkerCrashError, is_disk_full
-from ki67dask.files import remove
-from ki67dask.locations import Location, StorageError
+from ki67dask.files import clear_scratch, make_folder, replace_text
+from ki67dask.locations import Location
 from ki67dask.slides.opener import PIECE_PX, Slide
 from ki67dask.workflows.store import WORKING, Row
 
 # A slide has steps that only one worker can do, and they take about as long as this many pixels.
 _SERIAL_PIXELS = 8 * PIECE_PX**2
+_WANTED = "wanted"  # a file in a slide's scratch folder, for as long as the client waits
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class NamedSlide:
     name: str
     slide: Slide
     roi: Location | None
+    whole: bool = field(default=False, kw_only=True)  # One worker takes it through all its steps.
 
     @property
     def pixels(self) -> int:
@@ -28,7 +33,7 @@ class NamedSlide:
 
     @property
     def breadth(self) -> int:
-        return 1 + self.pixels // _SERIAL_PIXELS
+        return 1 if self.whole else 1 + self.pixels // _SERIAL_PIXELS
 
 
 def attempt(
@@ -56,5 +61,28 @@ def attempt(
             "command again, and report this if it comes back."
         )
     finally:
-        with suppress(OSError, StorageError):  # The run's end clears up again.
-            remove(scratch)
+        clear_scratch(scratch)  # The run's end clears up again.
+
+
+def on_one_worker(
+    steps: Callable[[Location, Pool], Result], scratch: Location, pool: Pool
+) -> Result:
+    """A slide's `steps` as one long task. Dask cannot stop that, so it watches a file of ours."""
+    make_folder(scratch)
+    replace_text(scratch / _WANTED, "")
+    try:
+        return pool.run("Scoring", partial(_whole_slide, steps), [scratch])[0]
+    finally:
+        clear_scratch(scratch / _WANTED)
+
+
+def _whole_slide(steps: Callable[[Location, Pool], Result], scratch: Location) -> Result:
+    def still_wanted(step: str, done: int, total: int) -> None:
+        if not (scratch / _WANTED).exists():
+            raise Ki67Error(f"{scratch} was removed while in use; run the same command again.")
+
+    try:
+        return steps(scratch, Pool(progress=still_wanted))
+    finally:
+        if not (scratch / _WANTED).exists():  # The client has cleared up already.
+            clear_scratch(scratch)

@@ -21,7 +21,7 @@ from ki67dask.workflows.planning import Inputs, locate_all, make_plan
 from ki67dask.workflows.remote import Remote
 from ki67dask.workflows.running import Watcher, check_cluster, reported, working_pool
 from ki67dask.workflows.settings import Settings
-from ki67dask.workflows.slide_job import SlideJob, run_job
+from ki67dask.workflows.slide_job import SlideJob, as_whole, run_job
 from ki67dask.workflows.sources import remember_sources
 from ki67dask.workflows.store import COLUMNS, WORKING, ResultStore
 
@@ -70,9 +70,16 @@ def score(
         store = ResultStore(out)
         tables = CohortTables(store, paths)
         plan = make_plan(entries, store, settings, model)
-        claimed = partial(remember_sources, store, plan)
         run = CohortRun(
-            plan, store, tables, watcher, run_job, SlideJob.failure, watcher.slide_done, claimed
+            plan,
+            store,
+            tables,
+            watcher,
+            work=run_job,
+            failure=SlideJob.failure,
+            slide_done=watcher.slide_done,
+            claimed=partial(remember_sources, store, plan),
+            whole=as_whole,
         )
 
         @contextmanager

@@ -8,8 +8,8 @@ from typing import Generic, Protocol, TypeVar
 
 from ki67dask.cluster.pool import Pool
 from ki67dask.errors import Ki67Error, WorkerCrashError, is_disk_full
-from ki67dask.files import remove
-from ki67dask.locations import Location, StorageError
+from ki67dask.files import clear_scratch
+from ki67dask.locations import Location
 from ki67dask.slides.opener import Slide
 from ki67dask.workflows.flight import Work, fly
 from ki67dask.workflows.ledger import Tables
@@ -36,15 +36,10 @@ def _effort(job: SlideWork) -> int:
     return job.pixels + _PIXELS_A_SLIDE
 
 
-def _clear_scratch(out: Location) -> None:
-    with suppress(OSError, StorageError):  # A cancelled task may still be writing.
-        remove(out / WORKING)
-
-
 @contextmanager
 def scratch_space(out: Location) -> Iterator[None]:
     """Clear what a killed run left, and what this one leaves. Explain a full disk."""
-    _clear_scratch(out)
+    clear_scratch(out / WORKING)
     try:
         yield
     except OSError as error:
@@ -55,7 +50,7 @@ def scratch_space(out: Location) -> Iterator[None]:
             "which keeps the finished slides. `score --dry-run` tells how much it needs."
         ) from error
     finally:
-        _clear_scratch(out)
+        clear_scratch(out / WORKING)
 
 
 @dataclass
@@ -70,6 +65,7 @@ class CohortRun(Generic[Job, Row]):
     failure: Callable[[Job, str], Row]
     slide_done: Callable[[Row], None]
     claimed: Callable[[], None] = lambda: None
+    whole: Callable[[Job, Pool], Job] | None = None  # as `fly` takes it
     breadth_left: int = 0  # how many workers the slides that are left could use
     _begun: bool = False
 
@@ -90,7 +86,7 @@ class CohortRun(Generic[Job, Row]):
                         self._begin()
                     self._work_all(entered)
         except BaseException:
-            _clear_scratch(self.store.out)  # On a full disk, this makes room for the tables.
+            clear_scratch(self.store.out / WORKING)  # On a full disk, this makes room for tables.
             with suppress(OSError, Ki67Error):  # The first error is the one to tell.
                 if self._begun:
                     self.tables.write()
@@ -133,7 +129,7 @@ class CohortRun(Generic[Job, Row]):
             return self.work(job, self.store.folder(job.name), own)
 
         self.watcher.pace(Pace(0, len(jobs)))
-        with closing(fly(jobs, run, pool, self.watcher)) as ticks:
+        with closing(fly(jobs, run, pool, self.watcher, self.whole)) as ticks:
             for ended in ticks:
                 for job, result in ended:
                     if isinstance(result, WorkerCrashError):

@@ -6,11 +6,11 @@ from ki67dask.tables import csv_text
 from ki67dask.workflows.ledger import Tables, flat_rows
 from ki67dask.workflows.store import COLUMNS
 
-SCORES, PATIENTS, INDEX = FILES = "scores.csv", "patients.csv", "index.html"
+SCORES, PATIENTS, INDEX = "scores.csv", "patients.csv", "index.html"
 
 
 class CohortTables(Tables):
-    names = FILES
+    names = SCORES, PATIENTS, INDEX
 
     def contents(self) -> dict[str, str]:
         rows, extras = flat_rows(self._store)

@@ -8,12 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ki67dask import tables
+from ki67dask.cluster.side_by_side import side_by_side
 from ki67dask.errors import Ki67Error, SlideError, UsageError
+from ki67dask.files import encodable
 from ki67dask.he.dataset import read_stamp
 from ki67dask.locations import Location, beside, canonical
 from ki67dask.slides.discovery import find_slides, named_like_slide, slide_name
 from ki67dask.slides.opener import is_zarr, open_slide
 from ki67dask.slides.pixel_size import check_given_mpp
+from ki67dask.slides.readers.dicom_series import listing_once, series_of
 from ki67dask.slides.region import read_region
 from ki67dask.workflows.stamped import read_stamped
 from ki67dask.workflows.store import STATUS, WORKING
@@ -44,6 +47,13 @@ def gather(
         check_given_mpp(mpp)
     if roi:
         read_region(roi)
+        roi = roi.absolute()
+    with listing_once():
+        entries = [replace(e, mpp=e.mpp or mpp, roi=e.roi or roi) for e in _all_entries(inputs)]
+        return _named(_without_repeats(entries))
+
+
+def _all_entries(inputs: Sequence[Location]) -> list[Entry]:
     entries: list[Entry] = []
     problems = []
     for path in inputs:
@@ -53,10 +63,9 @@ def gather(
             problems.append(str(error))
     if problems:
         raise UsageError("\n".join(problems))
-    entries = [replace(e, mpp=e.mpp or mpp, roi=e.roi or (roi and roi.absolute())) for e in entries]
     if not entries:
         raise UsageError("No slide was given; give a slide, a folder or a manifest.")
-    return _named(_without_repeats(entries))
+    return entries
 
 
 def _entries_of(path: Location) -> Iterator[Entry]:
@@ -100,8 +109,10 @@ def read_manifest(manifest: Location) -> list[Entry]:
     first_rows: dict[str, int] = {}
     unnamed: dict[str, tuple[int, Entry]] = {}  # by file
     optional = ["slide", "patient", "mpp", "roi"]
-    for row in tables.read_table(manifest, ["path"], optional, problems=problems):
-        name, path, mpp, roi = row.name("slide"), None, None, None
+    rows = tables.read_table(manifest, ["path"], optional, problems=problems)
+
+    def path_of(row: tables.Row) -> Location | None:
+        path = None
         try:
             if not row.text("path"):
                 raise UsageError("the path is empty")
@@ -109,6 +120,10 @@ def read_manifest(manifest: Location) -> list[Entry]:
                 raise UsageError(f"there is no file at {path}")
         except Ki67Error as error:
             problems.append((row.number, str(error)))
+        return path
+
+    for row, path in zip(rows, side_by_side(path_of, rows), strict=True):
+        name, mpp, roi = row.name("slide"), None, None
         if name and first_rows.setdefault(name, row.number) != row.number:
             problems.append((row.number, f"the name {name!r} is taken by row {first_rows[name]}"))
         try:
@@ -162,7 +177,6 @@ def named_beside(manifest: Location, text: str) -> Location:
 def _without_repeats(entries: list[Entry]) -> list[Entry]:
     """A slide given twice counts once: by two paths, by two files of its DICOM series, or by a
     manifest and its folder."""
-    from ki67dask.slides.readers.dicom_series import series_of
 
     def file_of(path: Location) -> str:
         with suppress(SlideError, OSError):  # It fails later, in a row of its own.
@@ -170,7 +184,7 @@ def _without_repeats(entries: list[Entry]) -> list[Entry]:
                 path = series_of(path)[0].path
         return canonical(path)
 
-    files = [file_of(entry.path) for entry in entries]
+    files = side_by_side(file_of, [entry.path for entry in entries])
     listed = {file for file, entry in zip(files, entries, strict=True) if entry.manifest}
     kept: dict[object, Entry] = {}
     for file, entry in zip(files, entries, strict=True):
@@ -187,7 +201,7 @@ def _named(entries: list[Entry]) -> list[Entry]:
         path = entry.path
         own = path.name if twins[path.parent, slide_name(path)] > 1 else slide_name(path)
         folders = path.parent.parts[1:][-depth:] if depth else ()
-        return entry.name or _printable("_".join([*folders, own]))
+        return entry.name or encodable("_".join([*folders, own]))
 
     depths = [0] * len(entries)
     for _ in range(max(len(entry.path.parts) for entry in entries)):
@@ -204,7 +218,3 @@ def _named(entries: list[Entry]) -> list[Entry]:
         f"{clash.path} would have the same name as another entry; give each a name of its own in "
         "a manifest's slide column."
     )
-
-
-def _printable(name: str) -> str:
-    return name.encode("utf-8", "backslashreplace").decode()

@@ -8,14 +8,16 @@ from typing import Generic
 
 import pandas as pd
 
+from ki67dask.cluster.side_by_side import side_by_side
 from ki67dask.errors import Ki67Error, SlideError
 from ki67dask.locations import AnyPath, Location, locate
 from ki67dask.nuclei.model_file import Model, open_model
 from ki67dask.slides.opener import Slide, open_slide
+from ki67dask.slides.readers.dicom_series import listing_once
 from ki67dask.slides.region import Region, read_region
 from ki67dask.slides.working import working_bytes
 from ki67dask.workflows.cohort_tables import CohortTables
-from ki67dask.workflows.flight import Job, has_room
+from ki67dask.workflows.flight import Job, goes_whole, has_room
 from ki67dask.workflows.inputs import Entry, gather
 from ki67dask.workflows.record import fingerprint
 from ki67dask.workflows.settings import Settings
@@ -53,11 +55,18 @@ class Plan(Agenda[SlideJob, SlideScore]):
         staying = round(_REPORT_BYTES * len(sizes) + _RESULTS_SHARE * sum(sizes.values()))
         if any(job.settings.keep_pyramids for job in self.jobs):
             return staying + sum(sizes.values()), 0
-        together: list[SlideJob] = []
-        for job in sorted(self.jobs, key=lambda job: -sizes[job.name]):
-            if has_room([one.breadth for one in together], threads):
-                together.append(job)
-        return staying, sum(sizes[job.name] for job in together)
+        breadths: list[int] = []
+        behind = sum(job.breadth for job in self.jobs)
+        for job in self.jobs:
+            behind -= job.breadth
+            if goes_whole(job.breadth, behind, threads):
+                breadths.append(1)
+        largest = sorted(self.jobs, key=lambda job: -sizes[job.name])
+        del breadths[threads:]  # A whole slide takes no room until a worker begins it.
+        for job in largest[len(breadths) :]:
+            if has_room(breadths, threads):
+                breadths.append(job.breadth)
+        return staying, sum(sizes[job.name] for job in largest[: len(breadths)])
 
 
 def plan(
@@ -102,10 +111,12 @@ def make_agenda(
 ) -> Agenda[Job, Row]:
     """`prepare` gives a slide's job and fingerprint, and `failed` a row for a name and message."""
     made, region_at = Agenda[Job, Row](), lru_cache(maxsize=1)(read_region)
+    jobs, slides = dict[str, Job](), _open_all(entries)
     for entry in entries:
         contents = wanted = None
         try:
-            slide = open_slide(entry.path, mpp=entry.mpp)
+            if isinstance(slide := slides[entry.name], str):
+                raise SlideError(slide)
             contents, region = slide.likeness, region_at(entry.roi) if entry.roi else None
             job, mark = prepare(entry, slide, region)
             if region and not region.touches(slide.bounds):
@@ -113,13 +124,10 @@ def make_agenda(
                     f"{entry.roi} leaves nothing of {entry.path} to count; give a region drawn on "
                     "this slide, in its full-resolution pixels."
                 )
-        except Ki67Error as error:  # A link that leads nowhere is this slide's fault, too.
+        except Ki67Error as error:
             made.settled[entry.name] = failed(entry.name, str(error))
         else:
-            if stored := store.reusable(entry.name, wanted := mark, pyramid=pyramids):
-                made.settled[entry.name] = stored
-            else:
-                made.jobs.append(job)
+            jobs[entry.name], wanted = job, mark
         made.claims[entry.name] = Claim(
             entry.path,
             contents,
@@ -129,5 +137,27 @@ def make_agenda(
             entry.patient,
             dict(entry.extras),
         )
+
+    def reusable(name: str) -> Row | None:
+        return store.reusable(name, made.claims[name].wanted, pyramid=pyramids)
+
+    rows = made.settled | dict(zip(jobs, side_by_side(reusable, list(jobs)), strict=True))
+    made.settled = {name: row for name in made.claims if (row := rows[name])}
+    made.jobs = [job for name, job in jobs.items() if name not in made.settled]
     store.check_names(made.claims)
     return made
+
+
+def _open_all(entries: list[Entry]) -> dict[str, Slide | str]:
+    """By name, each slide or why it does not open."""
+
+    def opened(entry: Entry) -> tuple[str, Slide | str]:
+        try:
+            return entry.name, open_slide(entry.path, mpp=entry.mpp)
+        except Ki67Error as error:  # A link that leads nowhere is this slide's fault, too.
+            return entry.name, str(error)
+
+    with listing_once():
+        # One of each format goes first: threads that import together can find a module half made.
+        slides = dict(map(opened, {e.path.suffix.lower(): e for e in entries}.values()))
+        return slides | dict(side_by_side(opened, [e for e in entries if e.name not in slides]))

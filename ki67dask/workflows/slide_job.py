@@ -13,13 +13,16 @@ from ki67dask.nuclei.model_file import Model
 from ki67dask.report.page import write_report
 from ki67dask.slides.opener import PIECE_PX
 from ki67dask.slides.region import read_region
-from ki67dask.slides.working import detach_labels
+from ki67dask.slides.working import detach_labels, working_bytes
 from ki67dask.stains.graph import CLASS_MAP
-from ki67dask.workflows.attempt import NamedSlide, attempt
+from ki67dask.workflows.attempt import NamedSlide, attempt, on_one_worker
 from ki67dask.workflows.record import make_record, settings_id
 from ki67dask.workflows.score_slide import examine, summarise
 from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.store import CLASSES, PYRAMID, SlideScore, place_results
+
+# Of its working pyramid: about 12 Gpx at 0.25 µm/px. A worker holds the maps of a whole slide.
+_LARGEST_WHOLE_BYTES = 16 * 2**30
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ def run_job(job: SlideJob, folder: Location, pool: Pool) -> SlideScore:
         if _is_one_task(job, pool):
             # Its steps are too short to be worth a task each.
             ((made, record),) = pool.run("Scoring", partial(score_image, scratch=scratch), [job])
+        elif job.whole:
+            made, record = on_one_worker(partial(score_image, job), scratch, pool)
         else:
             made, record = score_image(job, scratch, pool)
         place_results(made, folder, record)
@@ -51,12 +56,21 @@ def run_job(job: SlideJob, folder: Location, pool: Pool) -> SlideScore:
     return attempt(job, folder, pool, work, job.failure)
 
 
+def as_whole(job: SlideJob, pool: Pool) -> SlideJob:
+    """The job for one worker alone, unless it needs a GPU worker too, or too much memory."""
+    fits = working_bytes(job.slide) <= _LARGEST_WHOLE_BYTES
+    return replace(job, whole=fits and not _uses_gpu(job.settings, pool))
+
+
 def _is_one_task(job: SlideJob, pool: Pool) -> bool:
-    settings = job.settings
-    uses_gpu = settings.may_use_gpu and (
-        settings.device == "gpu" or workers_of(pool.client, age_s=1).gpus
+    small = max(job.slide.bounds.shape) <= min(PIECE_PX, job.settings.whole_chunks_px)
+    return small and not _uses_gpu(job.settings, pool)
+
+
+def _uses_gpu(settings: Settings, pool: Pool) -> bool:
+    return settings.may_use_gpu and (
+        settings.device == "gpu" or bool(workers_of(pool.client, age_s=1).gpus)
     )
-    return not uses_gpu and max(job.slide.bounds.shape) <= min(PIECE_PX, settings.whole_chunks_px)
 
 
 def score_image(

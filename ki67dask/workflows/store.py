@@ -6,15 +6,15 @@ killed leaves earlier results whole.
 
 import hashlib
 import os
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
+from ki67dask.cluster.side_by_side import side_by_side
 from ki67dask.errors import UsageError
-from ki67dask.files import folder_name, make_folder, move, remove
+from ki67dask.files import comparable_name, folder_name, make_folder, move, remove
 from ki67dask.locations import Location, canonical
 from ki67dask.report.page import REPORT, THUMBNAIL
 from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT
@@ -102,9 +102,9 @@ class SlideStore(Generic[Row]):
         self._statuses: dict[str, dict[str, Any]] = {}  # by slide
         self._folders: dict[str, str] = {}
         self._taken: set[str] = set()
-        for name in sorted(path.name for path in out.iterdir()) if out.is_dir() else ():
-            path = out / name
-            status = read_stamped(path / STATUS)
+        paths = sorted(out.iterdir(), key=lambda path: path.name) if out.is_dir() else []
+        statuses = side_by_side(read_stamped, [path / STATUS for path in paths])
+        for path, status in zip(paths, statuses, strict=True):
             # A copy that the user made of a slide's folder is not that slide.
             if status and path.name in _folder_names(status["slide"]):
                 if (other := status.get("command", "score")) != command:
@@ -115,7 +115,7 @@ class SlideStore(Generic[Row]):
                 self._statuses[status["slide"]] = status
                 self._folders[status["slide"]] = path.name
             if status or not _vacant(path):
-                self._taken.add(_comparable(path.name))
+                self._taken.add(comparable_name(path.name))
         self._order = count(max((s["order"] for s in self._statuses.values()), default=0) + 1)
 
     def __len__(self) -> int:
@@ -193,8 +193,8 @@ class SlideStore(Generic[Row]):
             if name not in self._folders:
                 plain, hashed = _folder_names(name)
                 like_a_table = name.lower().endswith((".csv", ".html"))
-                folder = hashed if like_a_table or _comparable(plain) in self._taken else plain
-                self._taken.add(_comparable(folder))
+                folder = hashed if like_a_table or comparable_name(plain) in self._taken else plain
+                self._taken.add(comparable_name(folder))
                 self._folders[name] = folder
                 self._statuses[name] = {"slide": name, "order": next(self._order), "listed": False}
                 self._statuses[name]["command"] = self._command
@@ -238,8 +238,9 @@ class SlideStore(Generic[Row]):
 
     def rows(self) -> list[dict[str, Any]]:
         """Every slide in order, with its `extras`. One with no row yet has the status `waiting`."""
+        blank = dict.fromkeys(column.name for column in fields(self._row))
         return [
-            dict.fromkeys(column.name for column in fields(self._row))
+            blank
             | (status["row"] or {"status": "waiting", "message": ""})
             | {key: status[key] for key in ("slide", "patient", "extras", "pictured", "wanted")}
             | {"folder": self._folders[status["slide"]]}
@@ -292,11 +293,6 @@ def _vacant(path: Location) -> bool:
     if not path.is_dir() or (isinstance(path, Path) and not os.access(path, os.R_OK | os.X_OK)):
         return False
     return all(file.name.startswith(f".{STATUS}.") for file in path.iterdir())
-
-
-def _comparable(name: str) -> str:
-    """Windows and macOS do not tell some names apart."""
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _digest(source: Location) -> str:

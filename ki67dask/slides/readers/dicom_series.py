@@ -1,22 +1,29 @@
 """Sort the DICOM files of a folder into slides, by their headers. No patient tag is read."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
+from threading import Lock
+from typing import TYPE_CHECKING
 
-import pydicom
-from pydicom.uid import JPEGBaseline8Bit, VLWholeSlideMicroscopyImageStorage
-
+from ki67dask.cluster.side_by_side import side_by_side
 from ki67dask.errors import SlideError
 from ki67dask.listing import Stamp, files_in, first_bytes, stamp_of
 from ki67dask.locations import Location, StorageError, no_hidden_failure
 from ki67dask.slides.header import damaged
 from ki67dask.slides.readers.quiet import quietly
 
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
 _TAGS = [
     *("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "PyramidUID", "ImageType"),
     *("TotalPixelMatrixColumns", "TotalPixelMatrixRows", "TotalPixelMatrixOriginSequence"),
     *("SharedFunctionalGroupsSequence", "NumberOfFrames", "DimensionOrganizationType"),
 ]
+_MOST_FILES = 2**17  # that are remembered; each slide of a folder looks at all of its headers
 
 
 @dataclass(frozen=True)
@@ -36,14 +43,24 @@ class Instance:
     jpeg: bool
 
 
-@lru_cache(maxsize=8192)
+@dataclass(frozen=True)
+class _Folder:
+    slides: list[list[Instance]]  # the levels of each, largest first
+    by_series: dict[str, list[list[Instance]]]  # A series may hold several pyramids.
+    unreadable: list[Location]
+
+
+@lru_cache(_MOST_FILES)
 def _is_dicom(path: Location, stamp: Stamp) -> bool:
     return first_bytes(path, 132)[128:] == b"DICM"
 
 
-@lru_cache(maxsize=2**17)  # Each slide of a folder looks at all of the folder's headers.
+@lru_cache(_MOST_FILES)
 def _read_instance(path: Location, stamp: Stamp) -> Instance | None:
     """None for a DICOM file that is not a whole-slide image."""
+    import pydicom  # Every folder is searched for DICOM, and most have none.
+    from pydicom.uid import JPEGBaseline8Bit, VLWholeSlideMicroscopyImageStorage
+
     try:
         with no_hidden_failure(), path.open("rb") as file, quietly():
             tags = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=_TAGS)
@@ -72,7 +89,7 @@ def _read_instance(path: Location, stamp: Stamp) -> Instance | None:
         raise damaged(path, "its DICOM header cannot be read") from error
 
 
-def _mpp(tags: pydicom.Dataset) -> tuple[float, float] | None:
+def _mpp(tags: "Dataset") -> tuple[float, float] | None:
     try:
         # In millimetres, and the distance between rows comes first.
         y, x = tags.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].PixelSpacing
@@ -81,35 +98,70 @@ def _mpp(tags: pydicom.Dataset) -> tuple[float, float] | None:
     return 1000 * float(x), 1000 * float(y)
 
 
+def _sort_folder(folder: Location) -> _Folder:
+    files = {file: stamp for file, stamp in files_in(folder).items() if file.name[0] != "."}
+
+    def starts_as_dicom(path: Location) -> bool:
+        with suppress(PermissionError):
+            return _is_dicom(path, files[path])
+        return False
+
+    unsure = [path for path in files if path.suffix.lower() != ".dcm"]
+    for path, is_dicom in zip(unsure, side_by_side(starts_as_dicom, unsure), strict=True):
+        if not is_dicom:
+            del files[path]
+    pyramids: dict[tuple[str, str], dict[str, Instance]] = {}
+    found = _Folder([], {}, [])
+    for path, stamp in files.items():
+        try:
+            instance = _read_instance(path, stamp)
+        except SlideError:
+            found.unreadable.append(path)
+        else:
+            if instance and instance.is_level:
+                pyramids.setdefault(instance.series, {}).setdefault(instance.uid, instance)
+    for (series, _), instances in pyramids.items():
+        levels = sorted(instances.values(), key=lambda file: -file.size[0])
+        found.slides.append(levels)
+        found.by_series.setdefault(series, []).append(levels)
+    return found
+
+
+_look: ContextVar[Callable[[Location], _Folder]] = ContextVar("look", default=_sort_folder)
+
+
+@contextmanager
+def listing_once() -> Iterator[None]:
+    """Inside this, a folder is listed once, and not again for each of its slides."""
+    sort, lock_of = cache(_sort_folder), dict[Location, Lock]()
+
+    def look(folder: Location) -> _Folder:
+        with lock_of.setdefault(folder, Lock()):
+            return sort(folder)
+
+    token = _look.set(look)
+    try:
+        yield
+    finally:
+        _look.reset(token)
+
+
 def find_series(folder: Location) -> tuple[list[list[Instance]], list[Location]]:
     """The levels of each slide in `folder`, largest first, and the files that cannot be read."""
-    series: dict[tuple[str, str], dict[str, Instance]] = {}
-    unreadable = []
-    for path, stamp in files_in(folder).items():
-        if path.name.startswith("."):
-            continue
-        try:
-            if path.suffix.lower() == ".dcm" or _is_dicom(path, stamp):
-                instance = _read_instance(path, stamp)
-                if instance and instance.is_level:
-                    series.setdefault(instance.series, {}).setdefault(instance.uid, instance)
-        except SlideError:
-            unreadable.append(path)
-        except PermissionError:
-            continue
-    levels = [sorted(files.values(), key=lambda file: -file.size[0]) for files in series.values()]
-    return levels, unreadable
+    found = _look.get()(folder)
+    return found.slides, found.unreadable
 
 
 def series_of(path: Location) -> list[Instance]:
     """The levels of the slide that `path`, a folder or any one of its files, stands for."""
     is_file = path.is_file()
-    found, unreadable = find_series(path.parent if is_file else path)
+    folder = _look.get()(path.parent if is_file else path)
+    found, unreadable = folder.slides, folder.unreadable
     if is_file:
         own = _read_instance(path, stamp_of(path))
         if own is None:
             raise SlideError(f"{path} is DICOM but not a whole-slide image; give a slide's file.")
-        found = [levels for levels in found if levels[0].series[0] == own.series[0]]
+        found = folder.by_series.get(own.series[0], [])
         found = [levels for levels in found if levels[0].series == own.series] or found
     # A lower level must not stand in for a full-resolution file that has been lost.
     if unreadable and (not found or found[0][0].resampled):
