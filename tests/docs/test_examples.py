@@ -1,0 +1,124 @@
+"""The manual's examples work: each page's in order, starting from the inputs alone."""
+
+import re
+import shutil
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from urllib.request import urlopen
+
+import pytest
+
+import ki67dask
+from ki67dask.cli.main import main
+from ki67dask.cluster.recipe import read_recipe
+from tests.docs.inputs import write_inputs
+from tests.docs.pages import PAGES, blocks, commands, page_commands, subcommand
+from tests.he.classifiers import dotted_patches, save_dataset, save_random_weights
+from tests.slides.writers import svs
+
+# Commands are named by their first words. These are parsed by the real command line, and not run.
+ONLY_PARSED = (
+    "ki67dask demo",  # slow, and tests/cli runs it
+    "ki67dask score study.xlsx --cluster",
+    "ki67dask score slides --out results --cluster",
+    "ki67dask score slides --out results --scheduler",
+    "ki67dask score s3://",
+    "ki67dask convert slide.ndpi s3://",
+)
+# These are not ours, or are slow. test_references.py checks the files and options that they name.
+NOT_RUN = (
+    *("make ", "pip install ", "python3 -m venv ", "source ", "export AWS_", "micromamba create "),
+    "PATH=$PATH:$PWD/build/seaweedfs/bin .venv/bin/pytest ",
+    "sudo env PATH=$PWD/.venv/bin:$PATH deploy/trials/",
+    "python pipelines/learn_from_he.py ",  # tests/pipelines runs it
+    *("python benchmarks/", "python -m benchmarks."),
+)
+# These are run with more options, which make the job smaller.
+SHORTENED = {
+    "ki67dask he dataset": ["--patch-px", "64"],
+    "ki67dask train": ["--steps", "2"],
+    "ki67dask he train": ["--epochs", "1", "--weights", "random.safetensors"],
+}
+
+
+def begins(words, start):
+    return " ".join(words).startswith(start)
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inputs")
+    write_inputs(folder)
+    return folder
+
+
+@pytest.fixture
+def folder(inputs, client, monkeypatch, tmp_path):
+    """A user's folder. Runs in it share one cluster, and the viewer ends once it has answered."""
+
+    def look(viewer):
+        with urlopen(f"{viewer.url}slides") as reply:
+            assert b'"scored"' in reply.read()
+
+    shutil.copytree(inputs, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        "ki67dask.workflows.running.local_cluster", lambda *_, **__: nullcontext(client)
+    )
+    monkeypatch.setattr("webbrowser.open", lambda url: True)
+    monkeypatch.setattr(f"{ki67dask.view.__module__}.Viewer.wait", look)
+    monkeypatch.setattr(sys, "argv", [])
+    return tmp_path
+
+
+def run(words, comment):
+    if begins(words, NOT_RUN):
+        return
+    assert words[0] == "ki67dask", f"{words} cannot be run; list it in NOT_RUN"
+    if begins(words, ONLY_PARSED):
+        command, rest = subcommand(words[1:])
+        command.make_context(command.name, rest)
+        return
+    more = [word for start, added in SHORTENED.items() if begins(words, start) for word in added]
+    sys.argv[:] = words + more
+    with pytest.raises(SystemExit) as stop:
+        main()
+    assert not stop.value.code, words
+    for promised in re.findall(r"\w+/[\w/]+\.\w+", comment):
+        assert Path(promised).is_file(), words
+
+
+def save_toml(text):
+    """A recipe is read now; the file of a `--config` is read by the command that names it."""
+    path = Path(re.match(r"# (\S+\.toml)\n", text)[1])
+    path.write_text(text)
+    if path.stem == "recipe":
+        read_recipe(path)
+
+
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.stem)
+def test_a_pages_examples_run(page, folder):
+    if page.name == "he.md":  # A data set with both classes in each split takes minutes to render.
+        save_dataset(folder / "dataset", *dotted_patches())
+        save_random_weights(folder / "random.safetensors")
+        svs(folder / "he.svs", ki67dask.open_slide("he.svs").read())  # at that set's pixel size
+    variables = {}
+    for language, text in blocks(page):
+        if language == "sh":
+            for words, comment in commands(text):
+                run(words, comment)
+        elif language == "python":
+            exec(compile(text, page.name, "exec"), variables)
+        elif language == "toml":
+            save_toml(text)
+        else:
+            assert language == "text"
+    for name in ("scores.csv", "regions.csv", "predictions.csv"):
+        for table in folder.glob(f"*/{name}"):
+            assert not re.search("no_score|no_prediction|failed", table.read_text()), table
+
+
+@pytest.mark.parametrize("start", [*ONLY_PARSED, *SHORTENED])
+def test_a_listed_command_is_still_in_the_manual(start):
+    assert any(begins(words, start) for page in PAGES for words in page_commands(page))
