@@ -5,7 +5,6 @@ from typer import Exit, Option
 
 import ki67dask
 from ki67dask.cli.options import Workers
-from ki67dask.files import make_writable_folder
 
 SHAPE = (4000, 5200)  # 1 × 1.3 mm
 NAME = "rendered-ki67"
@@ -20,6 +19,7 @@ def demo(
     Example: ki67dask demo --out demo
     """
     from ki67dask.cli.terminal import terminal
+    from ki67dask.files import make_writable_folder
     from ki67dask.synthetic.slide import render_slide
 
     make_writable_folder(out)

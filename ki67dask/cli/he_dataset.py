@@ -4,8 +4,10 @@ from typer import Argument, Exit, Option
 
 import ki67dask
 from ki67dask.cli import options
+from ki67dask.cli.remote import with_cluster_options
 
 
+@with_cluster_options
 def dataset(
     pairs: Annotated[
         str, Argument(metavar="PAIRS", help="A table with the columns he, ki67 and patient.")
@@ -31,18 +33,12 @@ def dataset(
     ] = "patient",
     seed: Annotated[int, Option(metavar="N", help="Of the split.")] = 0,
     workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    tls_ca_file: options.TlsFile = None,
-    tls_cert: options.TlsFile = None,
-    tls_key: options.TlsFile = None,
-    cluster: options.ClusterFile = None,
-    timeout: options.Timeout = None,
+    remote: "ki67dask.Remote | None" = None,
 ) -> None:
     """Label H&E patches from the same place on registered Ki67 sections.
 
     Example: ki67dask he dataset pairs.csv --out dataset
     """
-    remote = options.remote_of(scheduler, tls_ca_file, tls_cert, tls_key, cluster, timeout)
     from ki67dask.cli.terminal import printable, terminal
     from ki67dask.report.dataset_page import split_counts
     from ki67dask.workflows.he.labels import RULES

@@ -4,8 +4,10 @@ from typer import Argument, Exit, Option
 
 import ki67dask
 from ki67dask.cli import options
+from ki67dask.cli.remote import with_cluster_options
 
 
+@with_cluster_options
 def predict(
     inputs: Annotated[
         list[str], Argument(metavar="INPUT...", help="H&E slides, folders or manifests.")
@@ -16,16 +18,9 @@ def predict(
     roi: Annotated[
         str | None, Option(metavar="GEOJSON", help="Call only in these QuPath annotations.")
     ] = None,
-    block_px: Annotated[
-        int, Option(metavar="N", help="Side of one task's block. It changes no result.")
-    ] = 4096,
+    block_px: options.BlockPx = 4096,
     workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    tls_ca_file: options.TlsFile = None,
-    tls_cert: options.TlsFile = None,
-    tls_key: options.TlsFile = None,
-    cluster: options.ClusterFile = None,
-    timeout: options.Timeout = None,
+    remote: "ki67dask.Remote | None" = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
 ) -> None:
@@ -46,7 +41,7 @@ def predict(
             device=device,
             precision=precision,
             workers=workers,
-            client=options.remote_of(scheduler, tls_ca_file, tls_cert, tls_key, cluster, timeout),
+            client=remote,
             watcher=watcher,
         )
     from ki67dask.he.model_file import open_classifier

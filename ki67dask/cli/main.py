@@ -2,9 +2,7 @@
 
 import io
 import logging
-import signal
 import sys
-from importlib.metadata import version as installed
 from typing import Annotated
 
 import typer
@@ -27,6 +25,7 @@ from ki67dask.cli import (
     view,
     warp,
 )
+from ki67dask.cluster.signals import unwinding_on_termination
 from ki67dask.errors import Ki67Error, UsageError
 
 app = typer.Typer(
@@ -61,7 +60,9 @@ app.add_typer(he, name="he")
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(installed("ki67dask"))
+        from importlib.metadata import version
+
+        print(version("ki67dask"))
         raise typer.Exit
 
 
@@ -83,10 +84,10 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # A worker that is killed leaves a semaphore, which Python's helper process clears up aloud.
     sys.warnoptions.append("ignore:resource_tracker")
-    # A batch system or `kill` ends a run as Ctrl-C does, closing all that it started.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
-        app()
+        # A batch system or `kill` ends a run as Ctrl-C does, closing all that it started.
+        with unwinding_on_termination():
+            app()
     except Ki67Error as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -5,8 +5,6 @@ from typing import Annotated, Literal
 
 from typer import Argument, BadParameter, Option
 
-import ki67dask
-
 
 def decimal(text: str) -> float:
     try:
@@ -22,17 +20,8 @@ Mpp = Annotated[
 Workers = Annotated[
     int | None, Option(metavar="N", help="Worker processes. [default: as cores and memory allow]")
 ]
-Scheduler = Annotated[
-    str | None,
-    Option(metavar="ADDRESS", help="Join a running cluster, by its address or scheduler file."),
-]
-TlsFile = Annotated[Path | None, Option(metavar="PEM", help="For a scheduler that uses TLS.")]
-ClusterFile = Annotated[
-    Path | None, Option(metavar="FILE", help="Start a cluster on SLURM or Kubernetes, from TOML.")
-]
-Timeout = Annotated[
-    float | None,
-    Option(parser=decimal, metavar="SECONDS", help="How long to wait for a cluster's workers."),
+BlockPx = Annotated[
+    int, Option(metavar="N", help="Side of one task's block. It changes no result.")
 ]
 ModelFile = Annotated[
     str | None, Option(metavar="FILE", help="A model from `train`. [default: the bundled one]")
@@ -57,24 +46,3 @@ Manifest = Annotated[Path, Argument(metavar="MANIFEST", help="The slides, with t
 PointsFile = Annotated[
     Path, Argument(metavar="POINTS", help="A table of slide,x,y,label, or QuPath GeoJSON.")
 ]
-
-
-def remote_of(
-    scheduler: str | None,
-    tls_ca_file: Path | None,
-    tls_cert: Path | None,
-    tls_key: Path | None,
-    cluster: Path | None,
-    timeout: float | None,
-) -> "ki67dask.Remote | None":
-    """The cluster that these options name; None for one on this machine."""
-    if all(one is None for one in (scheduler, tls_ca_file, tls_cert, tls_key, cluster, timeout)):
-        return None
-    return ki67dask.Remote(
-        scheduler=scheduler,
-        tls_ca_file=tls_ca_file,
-        tls_cert=tls_cert,
-        tls_key=tls_key,
-        cluster=cluster,
-        timeout=timeout,
-    )

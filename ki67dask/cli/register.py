@@ -4,8 +4,10 @@ from typer import Argument, Exit, Option
 
 import ki67dask
 from ki67dask.cli import options
+from ki67dask.cli.remote import with_cluster_options
 
 
+@with_cluster_options
 def register(
     fixed: Annotated[str, Argument(metavar="FIXED", help="Usually the H&E slide.")],
     moving: Annotated[str, Argument(metavar="MOVING", help="Usually the Ki67 slide.")],
@@ -23,12 +25,7 @@ def register(
     fixed_mpp: options.Mpp = None,
     moving_mpp: options.Mpp = None,
     workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    tls_ca_file: options.TlsFile = None,
-    tls_cert: options.TlsFile = None,
-    tls_key: options.TlsFile = None,
-    cluster: options.ClusterFile = None,
-    timeout: options.Timeout = None,
+    remote: "ki67dask.Remote | None" = None,
 ) -> None:
     """Align two sections of one block, at any angle, mirroring and scale.
 
@@ -36,7 +33,6 @@ def register(
     """
     from ki67dask.cli.terminal import printable, terminal
 
-    remote = options.remote_of(scheduler, tls_ca_file, tls_cert, tls_key, cluster, timeout)
     with terminal() as watcher:
         result = ki67dask.register(
             fixed,

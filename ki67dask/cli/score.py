@@ -5,9 +5,11 @@ from typer import Argument, Exit, Option
 import ki67dask
 from ki67dask.cli import options
 from ki67dask.cli.config import Config
+from ki67dask.cli.remote import with_cluster_options
 from ki67dask.errors import UsageError
 
 
+@with_cluster_options
 def score(
     inputs: Annotated[
         list[str], Argument(metavar="INPUT...", help="Slides, folders or manifests.")
@@ -44,9 +46,7 @@ def score(
         list[int] | None,
         Option(metavar="N", help="Patch side; may be repeated. [default: 224, 600]"),
     ] = None,
-    block_px: Annotated[
-        int, Option(metavar="N", help="Side of one task's block. It changes no result.")
-    ] = 4096,
+    block_px: options.BlockPx = 4096,
     keep_pyramids: Annotated[
         bool, Option("--keep-pyramids", help="Keep each slide's working pyramid.")
     ] = False,
@@ -55,12 +55,7 @@ def score(
     ] = False,
     config: Config = None,
     workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    tls_ca_file: options.TlsFile = None,
-    tls_cert: options.TlsFile = None,
-    tls_key: options.TlsFile = None,
-    cluster: options.ClusterFile = None,
-    timeout: options.Timeout = None,
+    remote: "ki67dask.Remote | None" = None,
     performance_report: Annotated[
         str | None, Option(metavar="FILE", help="Save Dask's performance report, as HTML.")
     ] = None,
@@ -87,7 +82,6 @@ def score(
         precision=precision,
         keep_pyramids=keep_pyramids,
     )
-    remote = options.remote_of(scheduler, tls_ca_file, tls_cert, tls_key, cluster, timeout)
     from ki67dask.cli.dry_run import print_plan
     from ki67dask.cli.terminal import terminal
     from ki67dask.workflows.running import check_cluster

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -15,6 +16,9 @@ from ki67dask.quality.flags import area_text
 from ki67dask.scoring.grades import GUIDELINES, shown
 from ki67dask.workflows.running import Pace, Watcher
 from ki67dask.workflows.store import SlideScore
+
+if TYPE_CHECKING:
+    from ki67dask.workflows.regions.row import SlideRegions
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -48,6 +52,25 @@ def describe(score: SlideScore) -> str:
     left_out = f"{area_text(score.left_out_mm2)} left out." if score.left_out_mm2 else ""
     notes = filter(None, [f"{score.slide}: {figures}.", score.message, flags, left_out])
     return printable(" ".join(notes))
+
+
+def describe_regions(row: "SlideRegions") -> str:
+    from ki67dask.report.regions_page import VERDICTS
+
+    parts = []
+    if row.tumour_windows:
+        parts.append(f"{row.tumour_windows:,} tumour and {row.normal_windows:,} normal windows.")
+    if row.difference is not None:
+        interval = f"{row.ci_low:+z.3f} to {row.ci_high:+z.3f}"
+        parts.append(f"Tumour less normal: {row.difference:+z.3f} OD ({interval}).")
+    if row.verdict:
+        parts.append(f"{VERDICTS[row.verdict]}.")
+    if row.f_score is not None:
+        parts.append(
+            f"F-score {row.f_score:.3f}, accuracy {row.accuracy:.3f} (F-score at the mean density "
+            f"{row.mean_f_score or 0:.3f}, by an SVM {row.svm_f_score or 0:.3f})."
+        )
+    return printable(f"{row.slide}: {' '.join([*parts, row.message])}".rstrip())
 
 
 def describe_pace(pace: Pace) -> str:
@@ -105,6 +128,12 @@ class Terminal(Watcher):
             self.note(f"error: {printable(score.message)}")
         else:
             print(describe(score), flush=True)
+
+    def regions_done(self, row: "SlideRegions") -> None:
+        if row.status == "failed":
+            self.note(f"error: {printable(row.message)}")
+        else:
+            print(describe_regions(row), flush=True)
 
 
 @contextmanager

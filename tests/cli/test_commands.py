@@ -45,7 +45,8 @@ def test_the_demo_measures_its_true_index(tmp_path):
 def test_a_damaged_tile_is_one_line_and_exit_status_1(scene, tmp_path):
     save(tmp_path / "good.jpg", scene.rgb)
     (tmp_path / "bad.jpg").write_bytes((tmp_path / "good.jpg").read_bytes()[:50_000])
-    run = program("score", "bad.jpg", "good.jpg", "--out", "out", "--mpp", "0,5", cwd=tmp_path)
+    options = "--out", "out", "--mpp", "0,5", "--method", "nuclei", "--workers", "1"
+    run = program("score", "bad.jpg", "good.jpg", *options, cwd=tmp_path)
     assert run.returncode == 1
     assert "good: Ki67 index" in run.stdout
     assert "bad.jpg is damaged" in run.stderr
@@ -127,16 +128,25 @@ def test_info_tells_where_a_pixel_size_came_from(command, scene, tmp_path):
     assert json.loads(command("info b.tif --json")[1])["mpp"] is None
 
 
+@pytest.mark.usefixtures("no_new_cluster")
 def test_train_ends_with_a_comparison_and_evaluate_takes_its_model(command, tmp_path):
     save_marked_set(tmp_path, [render((200, 200), seed=seed, tumour_cover=1) for seed in (1, 2)])
     code, output, _ = command("train manifest.csv points.csv --out m --steps 3")
     assert code == 0
     assert re.search(r"bundled model +\d.*\nnew model +\d", output)
-    code, output, _ = command("evaluate manifest.csv points.csv --model m --workers 1")
+    code, output, _ = command("evaluate manifest.csv points.csv --model m")
     assert code == 0
     assert re.search(r"^pooled +[01]\.\d{3}", output, re.MULTILINE)
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, ki67dask.cli.main; print({'torch', 'dask', 'numpy'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+    """Typer builds every command, and reads its annotations, to show the help of one."""
+    code = (
+        "import sys; from ki67dask.cli.main import app; app(['--help'], standalone_mode=False);"
+        "print(*sys.modules, file=sys.stderr)"
+    )
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "score" in run.stdout
+    modules = set(run.stderr.split())
+    assert "ki67dask.cli.score" in modules
+    assert not modules & {"torch", "dask", "distributed", "numpy", "fsspec", "filelock"}

@@ -1,0 +1,54 @@
+"""The options that name a cluster on other machines, for each command that can use one."""
+
+from collections.abc import Callable
+from functools import wraps
+from inspect import signature
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import ki67dask
+from ki67dask.cli.options import decimal
+
+_TLS_FILE = Annotated[Path | None, Option(metavar="PEM", help="For a scheduler that uses TLS.")]
+# By the field of `Remote` that each one fills.
+_OPTIONS = {
+    "scheduler": Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="Join a running cluster, by its address or scheduler file."),
+    ],
+    "tls_ca_file": _TLS_FILE,
+    "tls_cert": _TLS_FILE,
+    "tls_key": _TLS_FILE,
+    "cluster": Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Start a cluster on SLURM or Kubernetes, from TOML."),
+    ],
+    "timeout": Annotated[
+        float | None,
+        Option(parser=decimal, metavar="SECONDS", help="How long to wait for a cluster's workers."),
+    ],
+}
+
+
+def with_cluster_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show these options in place of the parameter `remote`, which is None if none is given.
+
+    Typer has no groups of options, and reads a command's from its signature.
+    """
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        named = {name: given.pop(name) for name in _OPTIONS}
+        unset = all(value is None for value in named.values())
+        command(**given, remote=None if unset else ki67dask.Remote(**named))
+
+    parameters = list(signature(command).parameters.values())
+    at = [parameter.name for parameter in parameters].index("remote")
+    parameters[at : at + 1] = [
+        parameters[at].replace(name=name, annotation=option) for name, option in _OPTIONS.items()
+    ]
+    run.__signature__ = signature(command).replace(parameters=parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
