@@ -4,6 +4,7 @@ import hashlib
 import re
 import shutil
 import tempfile
+import unicodedata
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -60,6 +61,16 @@ def folder_name(name: str, *, taken: bool = False) -> str:
     return f"{safe}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
+def comparable_name(name: str) -> str:
+    """The same for file names that Windows and macOS do not tell apart."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def encodable(text: str) -> str:
+    """With escapes for the bytes of a file's name that are not UTF-8, so that it can be written."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def make_folder(folder: Location) -> None:
     """With its parents. An object store has no folders to make, and its bucket is the user's."""
     if isinstance(folder, Path):
@@ -96,6 +107,12 @@ def remove(location: Location) -> None:
             shutil.rmtree(location)
         else:
             location.unlink()
+
+
+def clear_scratch(folder: Location) -> None:
+    """`remove` as far as it goes, since a cancelled task may still be writing."""
+    with suppress(OSError, StorageError):
+        remove(folder)
 
 
 def move(source: Location, target: Location) -> None:

@@ -69,7 +69,6 @@ def _entries(folder: "UPath", kind: str) -> dict[str, dict[str, Any]]:
 
 
 def _stamp(info: dict[str, Any]) -> Stamp:
-    version = info[
-        "ETag" if "ETag" in info else "etag"
-    ]  # S3 spells it one way, the others the other
+    # S3 spells it one way, and the others the other.
+    version = info["ETag" if "ETag" in info else "etag"]
     return int(info["size"]), str(version).strip('"')

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from zarr.codecs import BloscCodec
 
 from ki67dask.errors import UsageError
-from ki67dask.files import make_folder, remove, replace_bytes, replace_text
+from ki67dask.files import remove, replace_bytes, replace_text
 from ki67dask.locations import AnyPath, Location, locate
 from ki67dask.slides.ome_zarr import open_group
 
@@ -63,7 +63,12 @@ class Dataset:
 
     def read(self, rows: ArrayLike) -> NDArray[np.uint8]:
         """The (n, y, x, 3) RGB patches at these positions in the table."""
-        return read_patches(self.path, rows)
+        array, wanted = _array(self.path, "r"), np.asarray(rows, int).tolist()
+        patches = np.empty((len(wanted), *array.shape[1:]), np.uint8)
+        # One by one, since Zarr answers a list of rows in a shard pixel by pixel.
+        for place, row in enumerate(wanted):
+            patches[place] = array[row]
+        return patches
 
 
 def open_dataset(path: AnyPath) -> Dataset:
@@ -83,16 +88,6 @@ def open_dataset(path: AnyPath) -> Dataset:
     if shape != (len(table), dataset.patch_px, dataset.patch_px, 3):
         raise UsageError(f"The data set in {path} is damaged; {again}.")
     return dataset
-
-
-def read_patches(path: Location, rows: ArrayLike) -> NDArray[np.uint8]:
-    """`Dataset.read` for a task, which need not carry the table."""
-    array, wanted = _array(path, "r"), np.asarray(rows, int).tolist()
-    patches = np.empty((len(wanted), *array.shape[1:]), np.uint8)
-    # One by one, since Zarr answers a list of rows in a shard pixel by pixel.
-    for place, row in enumerate(wanted):
-        patches[place] = array[row]
-    return patches
 
 
 def read_stamp(path: Location) -> dict[str, Any] | None:
@@ -149,15 +144,6 @@ def finish(dataset: Dataset) -> None:
     replace_bytes(dataset.path / TABLE, dataset.table.to_parquet(index=False))
     facts = {name: getattr(dataset, name) for name in _FACTS}
     _write_stamp(dataset.path, complete=True, labels="model-derived", **facts)
-
-
-def write_dataset(dataset: Dataset, patches: NDArray[np.uint8]) -> None:
-    """Store a data set whose (n, y, x, 3) patches are in memory."""
-    make_folder(dataset.path)
-    mark_unfinished(dataset.path)
-    create_patches(dataset.path, len(patches), dataset.patch_px)
-    write_patches(dataset.path, 0, patches)
-    finish(dataset)
 
 
 def _array(path: Location, mode: str) -> Any:

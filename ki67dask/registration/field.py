@@ -60,12 +60,6 @@ class Field:
     def inverse_affine(self) -> NDArray[np.float64]:
         return np.asarray(cv2.invertAffineTransform(self.affine), float)
 
-    def inverse(self, points: NDArray[np.floating]) -> NDArray[np.float64]:
-        wanted = found = np.asarray(cv2.transform(points, self.inverse_affine), float)
-        for _ in range(30):
-            found = wanted - self.at(self.shifts, found)
-        return found
-
     def mask(self, piece: Piece, rim: int = 0) -> Plane:
         return piece.mask(self.origin, self.step, self.box, rim)
 

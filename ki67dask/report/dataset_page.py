@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ki67dask.files import replace_bytes, replace_text
+from ki67dask.geometry import ceil_div
 from ki67dask.he.dataset import CLASSES, SPLITS, Dataset
 from ki67dask.report.html import render
 from ki67dask.report.page import REPORT
@@ -55,7 +56,7 @@ def split_counts(table: pd.DataFrame) -> dict[str, dict[str, int]]:
 
 def _contact_sheet(rows: pd.DataFrame, shown: Shown) -> NDArray[np.uint8]:
     width, height = 2 * (TILE_PX + 1 + _MARGIN_PX), TILE_PX + _CAPTION_PX + _MARGIN_PX
-    down = -(-len(rows) // _ACROSS)
+    down = ceil_div(len(rows), _ACROSS)
     sheet = np.full((_CAPTION_PX + down * height + _MARGIN_PX, _ACROSS * width, 3), 255, np.uint8)
 
     def write(text: str, x: int, y: int) -> None:

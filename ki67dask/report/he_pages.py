@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.special import expit
 
+from ki67dask.files import encodable
 from ki67dask.he.calls import Calls
 from ki67dask.he.model_file import Card, Classifier
 from ki67dask.optics import Rgb
@@ -80,7 +81,7 @@ def training_page(name: str, result: Mapping[str, Any]) -> str:
     axes.legend(frameon=False)
     return render(
         "he_training.html",
-        name=name.encode(errors="backslashreplace").decode(),
+        name=encodable(name),
         result=result,
         cautions=training_cautions(result),
         curves=data_url(_png(figure), "png"),

@@ -1,5 +1,7 @@
 """Pages from templates. Whatever goes into one is escaped."""
 
+import base64
+import hashlib
 from typing import Any
 
 import jinja2
@@ -19,3 +21,8 @@ def render(template: str, **values: Any) -> str:
 def source_of(name: str) -> str:
     assert _TEMPLATES.loader
     return _TEMPLATES.loader.get_source(_TEMPLATES, name)[0]
+
+
+def script_hash(script: str) -> str:
+    """What a page's Content-Security-Policy names to let this script, and no other, run."""
+    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()

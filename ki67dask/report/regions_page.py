@@ -1,7 +1,5 @@
 """The pages of `regions`: one to review and mark each slide, and the cohort's list."""
 
-import base64
-import hashlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +11,7 @@ from ki67dask.optics import Rgb
 from ki67dask.regions.finding import Regions
 from ki67dask.regions.graph import picture_level
 from ki67dask.regions.segmentation import Mask
-from ki67dask.report.html import render, source_of
+from ki67dask.report.html import render, script_hash, source_of
 from ki67dask.report.pictures import data_url
 from ki67dask.slides.pyramid import Pyramid
 
@@ -50,7 +48,7 @@ def review_page(row: dict[str, Any], review: Review | None) -> str:
         data=review and _data(row, review),
         pictures=review and _pictures(review),
         script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        script_hash=script_hash(script),
     )
 
 

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ki67dask.geometry import Box
+from ki67dask.geometry import Box, ceil_div
 from ki67dask.registration.transform import Points, Transform
 
 Rgb = NDArray[np.uint8]
@@ -30,8 +30,8 @@ def _darkness(rgb: Rgb) -> NDArray[Any]:
     return np.asarray(1 - 0.55 ** (dark / usual))
 
 
-def checkerboard(fixed: Rgb, warped: Rgb, squares: int = _SQUARES) -> Rgb:
-    side = max(1, -(-max(fixed.shape[:2]) // squares))
+def checkerboard(fixed: Rgb, warped: Rgb) -> Rgb:
+    side = max(1, ceil_div(max(fixed.shape[:2]), _SQUARES))
     rows, columns = np.ogrid[: fixed.shape[0], : fixed.shape[1]]
     return np.where(((rows // side + columns // side) % 2 == 0)[..., None], fixed, warped)
 

@@ -49,10 +49,9 @@ class PairTruth:
     mpp: float
     ki67_mpp: float
 
-    def to_ki67(self, points: ArrayLike) -> Points:
+    def __call__(self, points: ArrayLike) -> Points:
+        """The same places on the Ki67 slide."""
         return self.placement.forward(np.multiply(points, self.mpp)) / self.ki67_mpp
-
-    __call__ = to_ki67
 
     def to_he(self, ki67_points: ArrayLike) -> Points:
         return self.placement.back(np.multiply(ki67_points, self.ki67_mpp)) / self.mpp
@@ -85,7 +84,6 @@ def render_pair(
     spread: float = 0.8,
     angle: float | None = None,
     mirror: bool = False,
-    shift_um: tuple[float, float] | None = None,
     deformation: float = 0.007,
     mpp: float = RENDER_MPP,
     ki67_mpp: float | None = None,
@@ -101,7 +99,6 @@ def render_pair(
     percent : The Ki67 share of the patient's median region; by default, drawn from 10 to 80.
     spread : How far regions differ from it: a standard deviation, in logits.
     angle : Clockwise, in degrees, after `mirror` has swapped left and right. Random by default.
-    shift_um : From the slide's centre; by default, up to 2% of the shorter side each way.
     deformation : Its root mean square, as a share of the shorter side; 0.015 at most.
     mpp, ki67_mpp : The slides' pixel sizes in µm; the same, by default.
     """
@@ -117,7 +114,7 @@ def render_pair(
     cos, sin = np.cos(radians), np.sin(radians)
     turn = np.array([[cos, -sin], [sin, cos]]) * (-1 if mirror else 1, 1)
     canvas = np.linalg.norm(turn * size, axis=1)
-    shift = moved * size.min() if shift_um is None else shift_um
+    shift = moved * size.min()
     waves = _waves(rng, size.min(), deformation)
     placement = Placement(turn, canvas / 2 + shift - turn @ size / 2, waves)
     width, height = np.round(canvas / ki67_mpp).astype(int).tolist()

@@ -9,8 +9,7 @@ import torch
 from safetensors.torch import save_file
 
 from ki67dask import UsageError
-from ki67dask.he import imagenet
-from ki67dask.he.dataset import Dataset, write_dataset
+from ki67dask.he import dataset, imagenet
 from ki67dask.he.model_file import Card, save_classifier
 from ki67dask.he.resnet import ResNet18
 
@@ -66,5 +65,8 @@ def dotted_patches(count=96, side=32):
 
 
 def save_dataset(path, table, patches, **facts):
-    write_dataset(Dataset(path, table, patches.shape[1], 0.5, **facts), patches)
+    path.mkdir(exist_ok=True)
+    dataset.create_patches(path, len(patches), patches.shape[1])
+    dataset.write_patches(path, 0, patches)
+    dataset.finish(dataset.Dataset(path, table, patches.shape[1], 0.5, **facts))
     return path

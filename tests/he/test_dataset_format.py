@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from ki67dask import UsageError
-from ki67dask.he.dataset import Dataset, mark_unfinished, open_dataset, write_dataset
+from ki67dask.he.dataset import mark_unfinished, open_dataset
+from tests.he.classifiers import save_dataset
 
 PATCHES = np.random.default_rng(0).integers(0, 256, (70, 8, 8, 3), np.uint8)
 PATCHES[32:64] = 0  # a shard that Zarr would rather not write
@@ -14,7 +15,7 @@ PATCHES[32:64] = 0  # a shard that Zarr would rather not write
 @pytest.fixture
 def stored(tmp_path):
     table = pd.DataFrame({"patient": ["007", "NA"] * 35, "label": ""})
-    write_dataset(Dataset(tmp_path, table, 8, 0.5, low=5), PATCHES)
+    save_dataset(tmp_path, table, PATCHES, low=5)
     return tmp_path
 
 

@@ -12,7 +12,7 @@ def test_the_true_map_lays_the_architecture_over_itself_but_not_the_cells(tmp_pa
     truth = render_pair(he, ki67, (600, 800), seed=0, percent=0, **options)
     assert open_slide(ki67).mpp == pytest.approx((1.4, 1.4))
     points = np.dstack(np.meshgrid(np.arange(800), np.arange(600))) + 0.5
-    there = truth.to_ki67(points)
+    there = truth(points)
     assert np.abs(truth.to_he(there[::9, ::9]) - points[::9, ::9]).max() < 0.02
     fixed = open_slide(he).read()[..., 0].astype("f")
     moving = cv2.remap(

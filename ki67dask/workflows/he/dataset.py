@@ -11,7 +11,7 @@ import pandas as pd
 
 from ki67dask.cluster.pool import LOST, Pool
 from ki67dask.errors import ClusterError, Ki67Error, UsageError, is_disk_full
-from ki67dask.files import make_writable_folder, remove, replace_text, sole_writer
+from ki67dask.files import encodable, make_writable_folder, remove, replace_text, sole_writer
 from ki67dask.he import dataset as stored
 from ki67dask.he.dataset import CLASSES, SPLITS, Dataset
 from ki67dask.he.splits import FEWEST_PATIENTS, split_by_patient, split_by_region
@@ -163,7 +163,7 @@ def _assemble(
                 "pair": pair.name,
                 "patient": pair.patient,
                 "status": "ok" if work.source else "failed",
-                "message": work.message.encode(errors="backslashreplace").decode(),
+                "message": encodable(work.message),
                 "quality": work.quality,
                 "report": f"{work.folder}/{REPORT}" if work.reported else None,
                 **counts,

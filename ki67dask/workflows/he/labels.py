@@ -26,6 +26,7 @@ RULES = {
     "unstained": "too few stained pixels for a ratio",
     "repeated": "already kept for another row",
 }
+_BLOCK_PX = 2048  # the most that a task takes, on either slide
 _ALONG = np.linspace(0, 1, 16, endpoint=False)
 _OUTLINE = np.column_stack(  # of the unit square
     [np.r_[_ALONG, [1] * 16, 1 - _ALONG, [0] * 16], np.r_[[0] * 16, _ALONG, [1] * 16, 1 - _ALONG]]
@@ -49,14 +50,11 @@ def measure_patches(
     ki67: Pyramid,
     transform: Transform,
     pool: Pool,
-    *,
-    block_px: int = 2048,
 ) -> pd.DataFrame:
     """A row for each whole patch of the H&E `grid` that has tissue. `ki67` has its class map."""
     side, (across, down) = grid.patch_px, he.scale
     whole = Box(0, 0, he.bounds.width // side, he.bounds.height // side)
-    # A block is no larger than `block_px` on either slide.
-    together = max(1, int(block_px / side / max(1, he.mean_mpp / ki67.mean_mpp)))
+    together = max(1, int(_BLOCK_PX / side / max(1, he.mean_mpp / ki67.mean_mpp)))
     covers, blocks = grid.cover, []
     for cells in whole.tiles(together):
         rows, columns = np.argwhere(grid.counts[0][cells.slices]).T + np.c_[[cells.y0, cells.x0]]

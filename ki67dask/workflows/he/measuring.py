@@ -13,8 +13,8 @@ import pandas as pd
 
 from ki67dask.cluster.pool import Pool
 from ki67dask.errors import PixelSizeError, SlideError
-from ki67dask.files import folder_name, make_folder, remove, replace_bytes
-from ki67dask.locations import Location, StorageError
+from ki67dask.files import clear_scratch, folder_name, make_folder, remove, replace_bytes
+from ki67dask.locations import Location
 from ki67dask.nuclei.model_file import open_model
 from ki67dask.quality.flags import Flag
 from ki67dask.registration.transform import Transform
@@ -90,8 +90,7 @@ def measure_pair(work: PairWork, out: Location, pool: Pool, *, patch_px: int, mp
         try:
             patches = _measure(he, ki67, found.transform, out / WORKING, pool, patch_px, mpp)
         finally:
-            with suppress(OSError, StorageError):  # A cancelled task may still be writing.
-                remove(out / WORKING)
+            clear_scratch(out / WORKING)
         patches.attrs["fingerprint"] = fingerprint
         replace_bytes(folder / MEASURED, patches.to_parquet(index=False))
     work.message = f"{work.message} {patches.attrs['flags']}".strip()

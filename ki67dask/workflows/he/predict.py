@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING
@@ -21,10 +21,16 @@ from ki67dask.errors import (
     WorkerCrashError,
     is_disk_full,
 )
-from ki67dask.files import make_folder, make_writable_folder, remove, sole_writer
+from ki67dask.files import (
+    clear_scratch,
+    encodable,
+    make_folder,
+    make_writable_folder,
+    sole_writer,
+)
 from ki67dask.he.model_file import Classifier, open_classifier
 from ki67dask.inference.routing import DeviceChoice
-from ki67dask.locations import AnyPath, Location, StorageError, locate
+from ki67dask.locations import AnyPath, Location, locate
 from ki67dask.slides.opener import open_slide
 from ki67dask.slides.region import read_region
 from ki67dask.workflows.flight import fly
@@ -84,8 +90,8 @@ def he_predict(
     make_writable_folder(out)
     with sole_writer(out, watcher.note), ExitStack() as stack:
         store, scratch = Predictions(out, classifier), out / WORKING
-        _clear(scratch)
-        stack.callback(_clear, scratch)
+        clear_scratch(scratch)
+        stack.callback(clear_scratch, scratch)
         rows: dict[str, Summary] = {}
         jobs, prints, faults = [], {}, []
         for entry in entries:
@@ -147,7 +153,7 @@ def _job(entry: Entry, model: Classifier, settings: Settings) -> tuple[HeJob, st
         )
     facts = [slide.fingerprint, slide.mpp, region and region.sha256, entry.patient, model.sha256]
     facts += [settings.device, settings.precision, versions()["ki67dask"]]
-    job = HeJob(entry.name, entry.patient, slide, entry.roi, model, settings)
+    job = HeJob(entry.name, slide, entry.roi, entry.patient, model, settings)
     return job, hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
@@ -166,13 +172,8 @@ def _attempt(scratch: Location, job: HeJob, pool: Pool) -> tuple[Summary, Locati
         message = str(error) if isinstance(error, Ki67Error) else unforeseen
         return _failure(job.name, job.patient, message), scratch / uuid4().hex
     finally:
-        _clear(store)
+        clear_scratch(store)
 
 
 def _failure(name: str, patient: str, message: str) -> Summary:
-    return Summary(name, patient, "failed", message.encode(errors="backslashreplace").decode())
-
-
-def _clear(folder: Location) -> None:
-    with suppress(OSError, StorageError):  # A cancelled task may still be writing.
-        remove(folder)
+    return Summary(name, patient, "failed", encodable(message))

@@ -16,13 +16,14 @@ from ki67dask.he.model_file import Classifier
 from ki67dask.locations import Location
 from ki67dask.optics import Rgb
 from ki67dask.report.he_pages import heat_map, prediction_page
-from ki67dask.slides.opener import PIECE_PX, Slide
+from ki67dask.report.page import REPORT
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import read_region
+from ki67dask.workflows.attempt import NamedSlide
 from ki67dask.workflows.he.cells import find_cells
 from ki67dask.workflows.settings import Settings
 
-PATCHES, HEAT_MAP, REPORT = "patches.csv", "heat_map.png", "report.html"
+PATCHES, HEAT_MAP = "patches.csv", "heat_map.png"
 # Nuclear size is what the network goes by, so pixels are never off its own by more than this.
 SCALE_TOLERANCE = 0.04
 
@@ -45,21 +46,10 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class HeJob:
-    name: str
+class HeJob(NamedSlide):
     patient: str
-    slide: Slide
-    roi: Location | None
     model: Classifier
     settings: Settings
-
-    @property
-    def pixels(self) -> int:
-        return math.prod(self.slide.bounds.shape)
-
-    @property
-    def breadth(self) -> int:
-        return 1 + self.pixels // (8 * PIECE_PX**2)
 
 
 def predict_slide(job: HeJob, results: Location, store: Location, pool: Pool) -> Summary:

@@ -3,13 +3,12 @@
 Nothing but a failed slide's record is ever deleted. What must make way gets `-earlier-N`.
 """
 
-import unicodedata
 from dataclasses import asdict, fields, replace
 from itertools import count
 from typing import Any
 
 from ki67dask.errors import UsageError
-from ki67dask.files import folder_name, make_folder, move, remove, replace_bytes
+from ki67dask.files import comparable_name, folder_name, make_folder, move, remove, replace_bytes
 from ki67dask.he.model_file import Classifier
 from ki67dask.locations import Location
 from ki67dask.tables import csv_text
@@ -28,7 +27,7 @@ class Predictions:
         self.out, self.model = out, model
         self._records: dict[str, dict[str, Any]] = {}  # by slide
         names = [path.name for path in out.iterdir()] if out.is_dir() else []
-        self._taken = {*map(_folded, names), TABLE}
+        self._taken = {*map(comparable_name, names), TABLE}
         for name in names:
             record = read_stamped(out / name / RECORD)
             if record and record["row"]["folder"] == name:  # A copy is not that slide.
@@ -60,7 +59,7 @@ class Predictions:
                 remove(folder)
             else:
                 kept.append(self._set_aside(folder))
-            self._taken.discard(_folded(folder.name))
+            self._taken.discard(comparable_name(folder.name))
         self.write_table()
         return kept
 
@@ -72,8 +71,8 @@ class Predictions:
 
     def _free(self, stem: str, suffix: str = "", *, plain_first: bool = False) -> str:
         names = (f"{stem}-{n}{suffix}" if n else stem for n in count(0 if plain_first else 1))
-        name = next(name for name in names if _folded(name) not in self._taken)
-        self._taken.add(_folded(name))
+        name = next(name for name in names if comparable_name(name) not in self._taken)
+        self._taken.add(comparable_name(name))
         return name
 
     def place(self, row: Summary, results: Location, fingerprint: str | None) -> Summary:
@@ -99,8 +98,3 @@ class Predictions:
     def write_table(self) -> None:
         if self._records:
             replace_bytes(self.out / TABLE, self._table())
-
-
-def _folded(name: str) -> str:
-    """As Windows and macOS compare names."""
-    return unicodedata.normalize("NFC", name).casefold()

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ki67dask.files import encodable
 from ki67dask.regions.evaluation import evaluate
 from ki67dask.regions.expression import Verdict
 from ki67dask.regions.finding import Regions
@@ -52,9 +53,7 @@ COLUMNS = [column.name for column in fields(SlideRegions)]
 
 
 def failure(name: str, message: str) -> SlideRegions:
-    return SlideRegions(
-        name, "", "failed", None, message.encode(errors="backslashreplace").decode()
-    )
+    return SlideRegions(name, "", "failed", None, encodable(message))
 
 
 def summarise(

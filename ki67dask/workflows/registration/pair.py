@@ -13,8 +13,8 @@ import numpy as np
 
 from ki67dask.cluster.pool import Pool
 from ki67dask.errors import SlideError, UsageError
-from ki67dask.files import make_folder, remove
-from ki67dask.locations import Location, StorageError
+from ki67dask.files import clear_scratch, encodable, make_folder, remove
+from ki67dask.locations import Location
 from ki67dask.registration.choice import Side, find_matches, is_main
 from ki67dask.registration.density import Density
 from ki67dask.registration.graph import Fit, fit
@@ -154,8 +154,7 @@ def run_request(
         write_stamped(folder / REGISTRATION, record)
         return Registration(record, kept)
     finally:
-        with suppress(OSError, StorageError):  # A cancelled task may still be writing.
-            remove(scratch.parent)
+        clear_scratch(scratch.parent)
 
 
 def _side(slide: Slide, chosen: int | None, path: Location, pool: Pool) -> Side:
@@ -193,10 +192,7 @@ def _record(
     found: Fit | None,
     transform: Transform | None,
 ) -> dict[str, Any]:
-    names = [
-        slide.path.name.encode(errors="backslashreplace").decode()
-        for slide in (request.fixed, request.moving)
-    ]
+    names = [encodable(slide.path.name) for slide in (request.fixed, request.moving)]
     facts, own, other = describe_fit(found, transform), request.fixed.mpp, request.moving.mpp
     source, notes = "landmarks" if request.landmarks else "estimated", []
     fault = _fault(request, fixed, moving, found, names)
