@@ -1,5 +1,6 @@
 import os
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,14 @@ def data():
 def client():
     with local_cluster(2) as client:
         yield client
+
+
+@pytest.fixture
+def no_new_cluster(client, monkeypatch):
+    """Commands and scripts get the suite's workers in place of the ones that they would start."""
+    monkeypatch.setattr(
+        "ki67dask.workflows.running.local_cluster", lambda *_, **__: nullcontext(client)
+    )
 
 
 @pytest.fixture(scope="module")

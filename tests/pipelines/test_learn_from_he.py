@@ -1,9 +1,9 @@
 import runpy
 import sys
-from functools import partial
 from pathlib import Path
 
-import ki67dask
+import pytest
+
 from ki67dask.he.dataset import open_dataset
 from ki67dask.he.model_file import open_classifier
 from ki67dask.synthetic.pair import render_pair
@@ -12,7 +12,8 @@ from tests.he.classifiers import save_random_weights
 SCRIPT = Path(__file__).parents[2] / "pipelines" / "learn_from_he.py"
 
 
-def test_the_script_goes_from_pairs_to_a_tested_classifier(client, monkeypatch, capsys, tmp_path):
+@pytest.mark.usefixtures("no_new_cluster")
+def test_the_script_goes_from_pairs_to_a_tested_classifier(monkeypatch, capsys, tmp_path):
     rows = ["he,ki67,patient"]
     for seed in range(3):
         he, ki67 = tmp_path / f"he{seed}.tif", tmp_path / f"ki67{seed}.tif"
@@ -30,7 +31,6 @@ def test_the_script_goes_from_pairs_to_a_tested_classifier(client, monkeypatch, 
         weights,
     ]
     monkeypatch.setattr(sys, "argv", list(map(str, words)))
-    monkeypatch.setattr(ki67dask, "he_dataset", partial(ki67dask.he_dataset, client=client))
     runpy.run_path(str(SCRIPT))["main"]()
 
     table, output = open_dataset(out / "dataset").table, capsys.readouterr().out

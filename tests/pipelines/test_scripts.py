@@ -22,6 +22,7 @@ def script(monkeypatch, capsys):
     return run
 
 
+@pytest.mark.usefixtures("no_new_cluster")
 def test_the_nuclei_script_averages_a_patients_cores(script, tmp_path):
     scenes = [render((400, 400), positive_share=share, tumour_cover=1) for share in (0.1, 0.5)]
     manifest, _ = save_marked_set(tmp_path, scenes, patients=["p", "p"])
@@ -31,6 +32,7 @@ def test_the_nuclei_script_averages_a_patients_cores(script, tmp_path):
     assert float(mean) == pytest.approx(sum(scene.truth.percent for scene in scenes) / 2, abs=1.5)
 
 
+@pytest.mark.usefixtures("no_new_cluster")
 def test_the_colour_script_gives_the_ratio_and_patches(script, scene, tmp_path):
     output = script("cluster_colours.py", save_marked_set(tmp_path, [scene])[0], tmp_path / "out")
     assert float(re.search(r"blue\) ([\d.]+)%", output)[1]) == pytest.approx(

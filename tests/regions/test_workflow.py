@@ -157,11 +157,9 @@ def test_a_wrong_option_starts_nothing(field, tmp_path, monkeypatch, words):
     assert not (tmp_path / "out").exists()
 
 
-def test_the_command_and_the_script_give_the_verdict(regions, field, tmp_path, monkeypatch, capsys):
+@pytest.mark.usefixtures("no_new_cluster")
+def test_the_command_and_the_script_give_the_verdict(field, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(
-        ki67dask, "regions", lambda *given, client=None, **rest: regions(*given, **rest)
-    )
     Path("empty.svs").touch()
     monkeypatch.setattr(sys, "argv", ["ki67dask", "regions", ".", "--out", "a"])
     with pytest.raises(SystemExit, match="1"):
