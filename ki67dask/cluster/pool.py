@@ -152,9 +152,13 @@ def _submit(
         return futures[-1]
 
     def wait_for(future: Future[Any]) -> None:
+        # Dask's own waits go through its event loop, which a thousand slides would keep busy.
+        ended = Event()
+        if not future.done():
+            future.add_done_callback(lambda _: ended.set())
         while not (future.done() or pool.stop.is_set()):
-            with suppress(TimeoutError):
-                future.exception(timeout=0.25)
+            if ended.wait(0.25):
+                ended.clear()
         if pool.stop.is_set():
             raise CancelledError
 

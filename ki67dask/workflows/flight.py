@@ -17,7 +17,7 @@ from ki67dask.errors import WorkerCrashError
 from ki67dask.workflows.running import Watcher
 
 MOST_IN_FLIGHT = 1024  # Each is a thread, and a login node may allow a user only a few thousand.
-FED_THREADS = 32  # of the workers, that the client keeps busy with time to spare
+FED_THREADS = 16  # of the workers, that the client keeps busy with time to spare
 _TICK_S = 0.25
 
 
