@@ -5,10 +5,12 @@ BIN := .venv/bin
 
 install: .venv/installed
 
+# In setuptools' default editable mode, a script beside the clone imports its folder as an empty package.
 .venv/installed: pyproject.toml constraints.txt
 	@echo "Installing into .venv. The first time, this takes some minutes."
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]' \
+		--config-settings editable_mode=compat
 	touch $@
 
 demo: install

@@ -13,7 +13,7 @@ import ki67dask
 from ki67dask.cli.main import main
 from ki67dask.cluster.recipe import read_recipe
 from tests.docs.inputs import write_inputs
-from tests.docs.pages import PAGES, blocks, commands, page_commands, subcommand
+from tests.docs.pages import PAGES, ROOT, blocks, commands, page_commands, subcommand
 from tests.he.classifiers import dotted_patches, save_dataset, save_random_weights
 from tests.slides.writers import svs
 
@@ -78,7 +78,9 @@ def run(words, comment):
     assert words[0] == "ki67dask", f"{words} cannot be run; list it in NOT_RUN"
     if begins(words, ONLY_PARSED):
         command, rest = subcommand(words[1:])
-        command.make_context(command.name, rest)
+        recipe = command.make_context(command.name, rest).params.get("cluster")
+        if recipe:
+            read_recipe(Path(recipe) if Path(recipe).exists() else ROOT / recipe)
         return
     more = [word for start, added in SHORTENED.items() if begins(words, start) for word in added]
     sys.argv[:] = words + more
