@@ -9,6 +9,7 @@ from hypothesis import settings
 import ki67dask
 from ki67dask.cluster.local import local_cluster
 from tests.scenes import render
+from tests.storage.seaweedfs import started
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -27,6 +28,16 @@ def own_state_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def seaweedfs(request, tmp_path_factory):
+    """Started first, if any test needs it, so that it warms up while other tests run."""
+    if shutil.which("weed") and any("s3" in test.fixturenames for test in request.session.items):
+        with started(tmp_path_factory.mktemp("seaweedfs")) as server:
+            yield server
+    else:
+        yield None
 
 
 @pytest.fixture(scope="session")
