@@ -52,9 +52,14 @@ def test_real_h_and_e_gets_no_score(path, mpp, data, score):
 
 
 def test_the_bundled_model_agrees_with_the_marks(data, client, tmp_path):
+    def evaluate(name, method):
+        files = (data / "nuclei" / name / file for file in ("manifest.csv", "points.csv"))
+        return ki67dask.evaluate(*files, settings=ki67dask.Settings(method=method), client=client)
+
     nests, bcdata, pnet = results = [
-        ki67dask.evaluate(folder / "manifest.csv", folder / "points.csv", client=client)
-        for folder in (data / "nuclei" / name for name in ("nests", "bcdata", "pnet"))
+        evaluate("nests", "both"),
+        evaluate("bcdata", "nuclei"),
+        evaluate("pnet", "nuclei"),
     ]
     scores = [
         one["pooled"][name]["f1"] for one in (nests, pnet) for name in ("negative", "positive")

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,7 @@ from scipy.ndimage import binary_erosion
 
 import ki67dask
 from ki67dask import Settings, Shape, UsageError, Watcher
+from ki67dask.nuclei import training as recipes
 from ki67dask.nuclei.heat import find_peaks
 from ki67dask.nuclei.levels import Levels
 from ki67dask.nuclei.marked_examples import Field, marked_batch
@@ -37,8 +40,17 @@ def marked(tmp_path):
     return save_marked_set(tmp_path, [contrary(seed) for seed in range(3)])
 
 
+@pytest.fixture
+def small_batches(monkeypatch):
+    """For the tests of the loop round the steps, which are then an eighth of the work."""
+    for name in ("FROM_SCRATCH", "FINE_TUNING"):
+        monkeypatch.setattr(
+            recipes, name, replace(getattr(recipes, name), crop_px=64, batch_size=4)
+        )
+
+
 def test_fine_tuning_learns_a_labs_marks_and_score_uses_the_model(marked, client, tmp_path):
-    result = ki67dask.train(*marked, tmp_path / "lab", steps=120, device="cpu")
+    result = ki67dask.train(*marked, tmp_path / "lab", steps=40, device="cpu")
     assert result["before"]["index_error"] > 30 > 3 > result["after"]["index_error"]
     assert open_model(tmp_path / "lab").threshold == result["threshold"]
     assert result["curves"].exists()
@@ -59,6 +71,7 @@ class Interrupter(Watcher):
             raise KeyboardInterrupt
 
 
+@pytest.mark.usefixtures("small_batches")
 def test_an_interrupted_training_resumes_to_the_same_model(marked, tmp_path):
     options = {"start": Shape(1, 8, 4), "steps": 40, "seed": 3, "device": "cpu"}
     ki67dask.train(*marked, tmp_path / "straight", **options)
@@ -78,6 +91,7 @@ def test_minutes_end_a_training_that_steps_would_not(marked, tmp_path):
     assert ki67dask.train(*marked, tmp_path / "m", steps=10**9, minutes=0.01)["steps"] < 10**6
 
 
+@pytest.mark.usefixtures("small_batches")
 def test_weights_that_training_does_not_beat_are_kept(tmp_path):
     """One field is marked rightly, and is held out; the other's marks are all misplaced."""
     good, bad = render((256, 256), tumour_cover=1), render((256, 256), seed=2, tumour_cover=1)
