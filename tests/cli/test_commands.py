@@ -1,5 +1,6 @@
 import json
 import re
+import signal
 import subprocess
 import sys
 
@@ -86,6 +87,11 @@ def test_bad_input_gets_one_line_before_a_cluster_starts(
     assert code == status
     assert message in errors
     assert [line[:7] for line in errors.splitlines() if not line.startswith("Needs")] == ["error: "]
+
+
+def test_a_termination_unwinds_the_command_as_ctrl_c_does(command, monkeypatch):
+    monkeypatch.setattr(ki67dask, "open_slide", lambda _: signal.raise_signal(signal.SIGTERM))
+    assert command("info a.svs")[0] == 128 + signal.SIGTERM
 
 
 def test_options_come_from_a_file_unless_they_are_typed(command, monkeypatch, tmp_path):
