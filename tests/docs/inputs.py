@@ -16,14 +16,16 @@ def write_inputs(folder):
         name: render((256, 320), seed=seed, positive_share=share, tumour_cover=1)
         for seed, (name, share) in enumerate(SHARES.items())
     }
-    (folder / "slides").mkdir()
+    for name in ("slides", "validation"):
+        (folder / name).mkdir()
     for name, field in fields.items():
-        svs(folder / "slides" / f"{name}.svs", field.rgb)
+        svs(folder / "validation" / f"{name}.svs", field.rgb)
+    svs(folder / "slides" / "a.svs", fields["a"].rgb)
     svs(folder / "slide.svs", fields["b"].rgb)
     save(folder / "photos" / "photo.png", fields["b"].rgb.repeat(2, 0).repeat(2, 1))
     save_marked_set(folder, [fields["a"], fields["c"]])
     tables = {
-        "study.xlsx": {"path": ["slides/a.svs", "slides/b.svs"], "patient": "p"},
+        "study.xlsx": {"path": ["slides/a.svs"], "patient": "p"},
         "manual.xlsx": {"slide": list(SHARES), "ki67_percent": [100 * s for s in SHARES.values()]},
     }
     for name, columns in tables.items():

@@ -91,12 +91,12 @@ def run(words, comment):
         assert Path(promised).is_file(), words
 
 
-def save_toml(text):
-    """A recipe is read now; the file of a `--config` is read by the command that names it."""
-    path = Path(re.match(r"# (\S+\.toml)\n", text)[1])
-    path.write_text(text)
-    if path.stem == "recipe":
-        read_recipe(path)
+def save_toml(page):
+    """Each block goes in the file that its first line names, for a command of the page to read."""
+    for text in (text for language, text in blocks(page) if language == "toml"):
+        name = re.match(r"# (\S+\.toml)\n", text)[1]
+        assert any(name in words for words in page_commands(page))
+        Path(name).write_text(text, "utf-8")
 
 
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.stem)
@@ -105,6 +105,7 @@ def test_a_pages_examples_run(page, folder):
         save_dataset(folder / "dataset", *dotted_patches())
         save_random_weights(folder / "random.safetensors")
         svs(folder / "he.svs", ki67dask.open_slide("he.svs").read())  # at that set's pixel size
+    save_toml(page)
     variables = {}
     for language, text in blocks(page):
         if language == "sh":
@@ -112,10 +113,8 @@ def test_a_pages_examples_run(page, folder):
                 run(words, comment)
         elif language == "python":
             exec(compile(text, page.name, "exec"), variables)
-        elif language == "toml":
-            save_toml(text)
         else:
-            assert language == "text"
+            assert language in ("text", "toml")
     for name in ("scores.csv", "regions.csv", "predictions.csv"):
         for table in folder.glob(f"*/{name}"):
             assert not re.search("no_score|no_prediction|failed", table.read_text()), table
