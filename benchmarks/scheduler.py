@@ -99,7 +99,8 @@ def spent(client: Client, work) -> np.ndarray:
     work()
     after, seconds = clocks(client), time.monotonic() - began
     Pool(client).run("Waiting", time.sleep, [5])
-    return after - before - (clocks(client) - after) * [1, 1, 1, 0] * seconds / 5
+    idle = (clocks(client) - after) * [1, 1, 1, 0] * seconds / 5
+    return (after - before - idle).clip(0)
 
 
 def tasks(client: Client, count: int = 2000) -> None:
@@ -124,7 +125,7 @@ def slide(client: Client, path: Path, *, whole: bool) -> None:
     with (
         counting("read_from_fd"),
         counting("write_to_fd"),
-        patch.object(flight, "FED_THREADS", 0 if whole else 10**6, create=True),
+        patch.object(flight, "FED_THREADS", 0 if whole else 10**6),
     ):
         cost = spent(client, lambda: ki67dask.score(path, out, settings=settings, client=client))
     with tifffile.TiffFile(path) as file:

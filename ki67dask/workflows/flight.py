@@ -16,7 +16,9 @@ from ki67dask.cluster.pool import Pool, workers_of
 from ki67dask.errors import WorkerCrashError
 from ki67dask.workflows.running import Watcher
 
-MOST_IN_FLIGHT = 1024  # Each is a thread, and a login node may allow a user only a few thousand.
+# Of the slides' breadth together. The client has a thread for each slide, and memory that follows
+# its breadth; a login node allows a user little of either.
+MOST_IN_FLIGHT = 1024
 FED_THREADS = 16  # of the workers, that the client keeps busy with time to spare
 _TICK_S = 0.25
 
@@ -38,7 +40,7 @@ def has_room(breadths: Sequence[int], threads: int) -> bool:
     """Whether another slide may start. Twice the threads' worth hides the waits between steps."""
     threads = max(threads, 1)
     busy = sum(min(breadth, threads) for breadth in breadths)
-    return busy < 2 * threads and len(breadths) < MOST_IN_FLIGHT
+    return busy < min(2 * threads, MOST_IN_FLIGHT)
 
 
 def goes_whole(breadth: int, behind: int, threads: int) -> bool:

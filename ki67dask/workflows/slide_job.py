@@ -21,8 +21,8 @@ from ki67dask.workflows.score_slide import examine, summarise
 from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.store import CLASSES, PYRAMID, SlideScore, place_results
 
-# Of its working pyramid: about 12 Gpx at 0.25 µm/px. A worker holds the maps of a whole slide.
-_LARGEST_WHOLE_BYTES = 16 * 2**30
+# Of its working pyramid: about 9 Gpx at 0.25 µm/px. A worker holds the maps of a whole slide.
+_LARGEST_WHOLE_BYTES = 12 * 2**30
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import pytest
 from ki67dask import Watcher
 from ki67dask.cluster.pool import Pool
 from ki67dask.errors import WorkerCrashError
-from ki67dask.workflows.flight import fly
+from ki67dask.workflows.flight import fly, has_room
 
 
 class Job(NamedTuple):
@@ -28,6 +28,11 @@ def test_enough_slides_are_in_flight_and_no_more(breadth, together, client):
     ended = [job for tick in fly(jobs, run, Pool(client), Watcher()) for job, _ in tick]
     assert sorted(ended) == sorted(jobs)
     assert max(most) == together
+
+
+def test_large_slides_in_flight_do_not_grow_with_the_cluster():
+    assert has_room([36] * 20, threads=10_000)
+    assert not has_room([36] * 30, threads=10_000)
 
 
 def test_a_slide_blamed_for_a_crash_has_another_turn_alone(client):
