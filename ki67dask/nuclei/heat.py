@@ -41,7 +41,11 @@ def find_peaks(heat: NDArray[np.float32], *, threshold: float) -> NDArray[np.voi
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * PEAK_RADIUS_PX + 1,) * 2)
     crests = (total >= threshold) & (total >= cv2.dilate(total, disc))
     # A centre that falls between pixels makes them tie; touching crests are one peak.
-    centres = cv2.connectedComponentsWithStats(crests.astype(np.uint8))[3][1:]
+    places = np.flatnonzero(crests)
+    peak = cv2.connectedComponents(crests.view(np.uint8))[1].ravel()[places].astype(np.intp) - 1
+    rows, columns = np.divmod(places, crests.shape[1])
+    sums = np.column_stack([np.bincount(peak, columns), np.bincount(peak, rows)])
+    centres = sums / np.bincount(peak)[:, None]
     at = tuple(np.rint(centres[:, ::-1]).astype(int).T)
     peaks = np.zeros(len(centres), PEAK)
     peaks["x"], peaks["y"] = centres.T + 0.5

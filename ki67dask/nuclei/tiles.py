@@ -84,7 +84,8 @@ def dab_density(
     rows = np.clip(peaks["y"].astype(int)[:, None] + dy, 0, rgb.shape[0] - 1)
     columns = np.clip(peaks["x"].astype(int)[:, None] + dx, 0, rgb.shape[1] - 1)
     table = optical_density(np.arange(256)[:, None], white)
-    density = table[rgb[rows, columns], np.arange(3)].mean(axis=1)
+    discs = rgb.reshape(-1, 3).take(rows * rgb.shape[1] + columns, axis=0)
+    density = np.column_stack([table[:, c].take(discs[..., c]).mean(axis=1) for c in range(3)])
     return np.maximum(unmix(density)[1], 0)
 
 

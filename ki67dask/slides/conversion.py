@@ -66,14 +66,14 @@ class Conversion:
 
     def _compressed_share(self) -> float:
         """Of a sample of the slide. Glass takes little room, and most slides are mostly glass."""
-        bounds, codec = self.slide.bounds, numcodecs.Blosc("zstd", 2)
+        bounds, codec = self.slide.bounds, numcodecs.Blosc("zstd", **ome_zarr.BLOSC)
         raw = packed = 0
         with self.slide.reading() as reader:
             for x, y in (
                 np.random.default_rng(0).integers(bounds.shape[::-1], size=(200, 2)).tolist()
             ):
                 box = Box(x, y, x + CHUNK_PX // 2, y + CHUNK_PX // 2).clipped(bounds)
-                planes = np.ascontiguousarray(reader.read(box).transpose(2, 0, 1))
+                planes = ome_zarr.planes_of(reader.read(box))
                 raw, packed = raw + planes.nbytes, packed + len(codec.encode(planes))
         return packed / raw
 
@@ -96,7 +96,6 @@ def _copy(slide: Slide, out: Location, pieces: list[Box]) -> None:
     array = ome_zarr.open_level(out, 0, sparse=False)
     with slide.reading() as reader:
         for piece in pieces:
-            pixels = reader.read(piece)
-            for shard in piece.tiles(SHARD_PX):
-                planes = pixels[shard.within(piece)].transpose(2, 0, 1)
-                array[:, *shard.slices] = np.ascontiguousarray(planes)
+            shards = list(piece.tiles(SHARD_PX))
+            for shard, pixels in zip(shards, reader.read_parts(piece, shards), strict=True):
+                array[:, *shard.slices] = ome_zarr.planes_of(pixels)

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+import cv2
 import numcodecs
 import numpy as np
 import zarr
@@ -22,6 +23,8 @@ from ki67dask.locations import Location
 
 FORMAT_VERSION = 1
 CHUNK_PX = 512
+# On scanned tissue, zstd's next level saves 4% of the room, and takes over three times as long.
+BLOSC: dict[str, Any] = {"clevel": 1, "blocksize": 2**17}
 ZarrFormat = Literal[2, 3]
 RGB_CHANNELS = (("Red", "FF0000"), ("Green", "00FF00"), ("Blue", "0000FF"))
 
@@ -92,9 +95,9 @@ def create_levels(
             chunks=(channels, CHUNK_PX, CHUNK_PX),
             shards=(channels, shard_px, shard_px) if shard_px else None,
             fill_value=fill,
-            compressors=BloscCodec(cname=codec, clevel=2, shuffle="shuffle")
+            compressors=BloscCodec(cname=codec, shuffle="shuffle", **BLOSC)
             if version_3
-            else numcodecs.Blosc(cname=codec, clevel=2),
+            else numcodecs.Blosc(cname=codec, **BLOSC),
             dimension_names=("c", "y", "x") if version_3 else None,
             chunk_key_encoding={"name": "default" if version_3 else "v2", "separator": "/"},
         )
@@ -111,14 +114,25 @@ def read_box(array: Any, box: Box) -> NDArray[Any]:
     return samples
 
 
+def planes_of(pixels: NDArray[Any]) -> NDArray[Any]:
+    """(y, x, channel) pixels as the (channel, y, x) samples of an array."""
+    return np.ascontiguousarray(pixels.transpose(2, 0, 1))
+
+
+def write_box(array: Any, box: Box, samples: NDArray[Any]) -> None:
+    """Fill a box that starts on the grid of chunks."""
+    # Zarr's search for empty chunks costs more than the writing, and their corners rule most out.
+    if not (samples[:, ::CHUNK_PX, ::CHUNK_PX] == array.fill_value).all(axis=0).any():
+        array = array.with_config({"write_empty_chunks": True})
+    array[:, *box.slices] = samples
+
+
 def halve(samples: NDArray[Any]) -> NDArray[Any]:
     """The rounded mean of each 2 × 2 of a (channel, y, x) array; an odd edge counts twice."""
     _, height, width = samples.shape
     if height % 2 or width % 2:
         samples = np.pad(samples, ((0, 0), (0, height % 2), (0, width % 2)), "edge")
-    wider = np.uint16 if samples.dtype == np.uint8 else np.uint32
-    rows = np.add(samples[:, ::2], samples[:, 1::2], dtype=wider)
-    return np.asarray((rows[:, :, ::2] + rows[:, :, 1::2] + 2) >> 2, samples.dtype)
+    return np.stack([cv2.resize(plane, None, None, 0.5, 0.5, cv2.INTER_AREA) for plane in samples])
 
 
 def write_halved(
@@ -128,7 +142,7 @@ def write_halved(
     finer = open_level(path, level - 1, "r")
     samples = read_box(finer, box.finer(2).clipped(Box.of_shape(finer.shape[1:])))
     halved = samples[:, ::2, ::2] if labels else halve(samples)
-    open_level(path, level, sparse=sparse)[:, *box.slices] = halved
+    write_box(open_level(path, level, sparse=sparse), box, halved)
 
 
 def write_lower_levels(

@@ -3,9 +3,10 @@
 import hashlib
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -143,6 +144,14 @@ class _CheckedReader:
     def read(self, box: Box) -> Pixels:
         with _failing_as_damage(self.path, f"{place(box)} cannot be decoded"):
             return self.reader.read(box)
+
+    def read_parts(self, whole: Box, parts: Sequence[Box]) -> Iterator[Pixels]:
+        """The `parts` of a box, row by row. If rows share no tile, one at a time is in memory."""
+        apart = not any(part.y0 % self.reader.header.segment[1] for part in parts)
+        rows = groupby(parts, lambda p: replace(whole, y0=p.y0, y1=p.y1) if apart else whole)
+        for row, own in rows:
+            pixels = self.read(row)
+            yield from (pixels[part.within(row)] for part in own)
 
     def close(self) -> None:
         self.reader.close()

@@ -155,22 +155,22 @@ def to_eight_bits(pixels: Pixels, full: int) -> NDArray[np.uint8]:
 def _read_slide(
     slide: Slide, resampling: Resampling, path: Location, full: int, pieces: list[Box]
 ) -> tuple[Survey, list[Box]]:
-    array = ome_zarr.open_level(path, 0)
+    array = ome_zarr.open_level(path, 0, sparse=False)
     whole = Box(pieces[0].x0, pieces[0].y0, pieces[-1].x1, pieces[-1].y1)
     survey, written = Survey(resampling.to_working(whole)), []
     with slide.reading() as reader:
         for piece in pieces:
-            pixels = reader.read(piece)
-            for chunk in resampling.to_working(piece).tiles(CHUNK_PX):
-                source = resampling.to_source(chunk).clipped(piece)
-                rgb = _working_pixels(pixels[source.within(piece)], chunk, full)
+            chunks = list(resampling.to_working(piece).tiles(CHUNK_PX))
+            sources = [resampling.to_source(chunk).clipped(piece) for chunk in chunks]
+            for chunk, pixels in zip(chunks, reader.read_parts(piece, sources), strict=True):
+                rgb = _working_pixels(pixels, chunk, full)
                 if (black := unscanned(rgb)) is None:
                     part = survey_chunk(rgb, chunk)
                 else:
                     part = survey_whitened(rgb, black, chunk)
                 survey.add(part)
                 if not part.bare:
-                    array[:, *chunk.slices] = np.stack(cv2.split(rgb))
+                    array[:, *chunk.slices] = ome_zarr.planes_of(rgb)
                     written.append(chunk)
     return survey, written
 

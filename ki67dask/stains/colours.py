@@ -14,16 +14,23 @@ Histogram = NDArray[np.int64]  # pixels in each of the `BINS`
 
 def bin_of(rgb: NDArray[np.uint8]) -> NDArray[np.int32]:
     """The histogram bin of each pixel of a (y, x, 3) image."""
-    red, green, blue = (np.asarray(plane, np.uint8) for plane in cv2.split(rgb >> 2))
-    bins = red.astype(np.int32) << 6
-    bins |= green
-    bins <<= 6
-    bins |= blue
-    return bins
+    levels = (rgb >> 2).astype(np.float32)  # in which these sums are exact
+    return cv2.transform(levels, np.array([[LEVELS**2, LEVELS, 1]], np.float32)).astype(np.int32)
+
+
+def classes_of(rgb: NDArray[np.uint8], table: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """`table` of each pixel's bin. A few rows are done at a time, which stay in the cache."""
+    classes = np.empty(rgb.shape[:2], np.uint8)
+    step = max(1, 2**15 // rgb.shape[1])
+    for y in range(0, len(rgb), step):
+        table.take(bin_of(rgb[y : y + step]), out=classes[y : y + step], mode="clip")
+    return classes
 
 
 def count_colours(rgb: NDArray[np.uint8], mask: NDArray[np.bool_]) -> Histogram:
-    return np.bincount(bin_of(rgb)[mask], minlength=BINS)
+    """Exact for up to 2²⁴ pixels, since OpenCV hands its counts back in single precision."""
+    counts = cv2.calcHist([rgb], [0, 1, 2], mask.view(np.uint8), [LEVELS] * 3, [0, 256] * 3)
+    return counts.ravel().astype(np.int64)
 
 
 def colour_of(bins: NDArray[np.integer]) -> NDArray[np.floating]:

@@ -14,7 +14,7 @@ from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import Region
 from ki67dask.slides.tissue import Tissue
 from ki67dask.stains.absorbance import StainClass
-from ki67dask.stains.colours import BINS, Histogram, bin_of, count_colours
+from ki67dask.stains.colours import BINS, Histogram, classes_of, count_colours
 from ki67dask.stains.palette import Palette
 from ki67dask.stains.patches import PatchGrid, cell_radius_px, cellular, count_patches
 
@@ -100,10 +100,10 @@ def _class_pixels(
     class_map, results = ome_zarr.open_level(class_map_path(pyramid), 0), []
     for box in filter(tissue.touches, block.tiles(_PART_PX)):
         wide = box.grown(radius).clipped(pyramid.bounds)
-        classes = table[bin_of(pyramid.read(wide))] * tissue.pixels(wide)
+        classes = classes_of(pyramid.read(wide), table) * tissue.pixels(wide)
         cells = cellular(classes, radius_px=radius)[box.within(wide)]
         classes = np.ascontiguousarray(classes[box.within(wide)])
-        class_map[0, *box.slices] = classes
+        ome_zarr.write_box(class_map, box, classes[None])
         if region:
             inside = region.pixels(box)
             classes, cells = classes * inside, cells & inside

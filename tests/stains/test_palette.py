@@ -3,7 +3,7 @@ import pytest
 from sklearn.cluster import KMeans
 
 from ki67dask.stains.absorbance import StainClass
-from ki67dask.stains.colours import BINS, bin_of, colour_of, coordinates
+from ki67dask.stains.colours import BINS, bin_of, classes_of, colour_of, coordinates, count_colours
 from ki67dask.stains.palette import cluster_colours, elbow, fit_palette
 from tests.scenes import BLUE, BROWN, CYTOPLASM, GLASS
 
@@ -52,3 +52,12 @@ def test_the_elbow_is_at_the_number_of_colours():
 def test_hues_on_either_side_of_red_are_close():
     first, second = coordinates(np.array([[200.0, 52, 50], [200, 50, 52]]), "hsv")
     assert np.linalg.norm(first - second) < 0.03
+
+
+def test_pixels_are_counted_and_classed_by_their_top_six_bits():
+    rng = np.random.default_rng(0)
+    rgb = rng.integers(256, size=(300, 257, 3), dtype=np.uint8)
+    mask, table = rng.random(rgb.shape[:2]) < 0.5, rng.integers(4, size=BINS, dtype=np.uint8)
+    bins = np.ravel_multi_index(tuple(rgb.transpose(2, 0, 1) // 4), (64,) * 3)
+    assert np.array_equal(count_colours(rgb, mask), np.bincount(bins[mask], minlength=BINS))
+    assert np.array_equal(classes_of(rgb, table), table[bins])

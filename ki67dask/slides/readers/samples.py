@@ -25,13 +25,19 @@ def check_jpeg(data: bytes, tables: bytes | None = None) -> None:
 
     libjpeg only warns of that and fills in with grey, and the usual decoders drop the warning.
     """
+    checked_jpeg(data, tables, colorspace="GRAY", min_height=1, min_width=1)
+
+
+def checked_jpeg(data: bytes, tables: bytes | None, **options: Any) -> NDArray[np.uint8] | None:
+    """`check_jpeg`, and the pixels too: RGB from YCbCr. None leaves them to another decoder."""
     stream = tables[:-2] + data[2:] if tables else data
     try:
-        simplejpeg.decode_jpeg(stream, "GRAY", min_height=1, min_width=1, strict=True)
+        return np.asarray(simplejpeg.decode_jpeg(stream, strict=True, **options))
     except ValueError as error:
-        # Anything else is harmless, or will stop the real decoder too.
+        # Anything else is harmless, or will stop the other decoder too.
         if _BROKEN_JPEG.search(str(error)):
             raise
+        return None
 
 
 def over_white(

@@ -26,7 +26,13 @@ from ki67dask.slides.header import (
     place,
     several_images,
 )
-from ki67dask.slides.readers.samples import NOT_THE_SLIDE, check_jpeg, over_white, read_channels
+from ki67dask.slides.readers.samples import (
+    NOT_THE_SLIDE,
+    check_jpeg,
+    checked_jpeg,
+    over_white,
+    read_channels,
+)
 from ki67dask.slides.readers.tiff_metadata import (
     channel_names,
     choose_series,
@@ -173,9 +179,7 @@ class TiffReader:
                 self._stream.seek(offset)
                 data = self._stream.read(count)
                 try:
-                    if self._key.compression == COMPRESSION.JPEG:
-                        check_jpeg(data, page.jpegtables)
-                    samples = self._key.decode(data, index, jpegtables=page.jpegtables)[0][0]
+                    samples = self._decompress(data, index, page.jpegtables)
                     if samples.shape[0] < box.height or samples.shape[1] < box.width:
                         raise ValueError("too few pixels")
                 except NotImplementedError as error:
@@ -187,6 +191,15 @@ class TiffReader:
                     raise damaged(self._path, f"{place(box)} cannot be decoded") from error
                 planes.append(samples)
         return planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
+
+    def _decompress(self, data: bytes, index: int, tables: bytes | None) -> NDArray[Any]:
+        key = self._key
+        if key.compression == COMPRESSION.JPEG:
+            if (key.photometric, key.shaped[-1], key.bitspersample) != (PHOTOMETRIC.YCBCR, 3, 8):
+                check_jpeg(data, tables)
+            elif (pixels := checked_jpeg(data, tables)) is not None:
+                return pixels
+        return np.asarray(key.decode(data, index, jpegtables=tables)[0][0])
 
     def _colours(self, samples: NDArray[Any]) -> NDArray[Any]:
         key = self._key
