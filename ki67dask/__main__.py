@@ -1,4 +1,4 @@
-from ki67dask.cli.main import main
+from ki67dask.cli.program import run
 
 if __name__ == "__main__":
-    main()
+    run()

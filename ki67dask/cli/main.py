@@ -82,8 +82,6 @@ def main() -> None:
         logging.getLogger(library).setLevel(logging.CRITICAL)
     if isinstance(sys.stdout, io.TextIOWrapper):  # No slide's name may stop a run.
         sys.stdout.reconfigure(errors="backslashreplace")
-    # A worker that is killed leaves a semaphore, which Python's helper process clears up aloud.
-    sys.warnoptions.append("ignore:resource_tracker")
     try:
         # A batch system or `kill` ends a run as Ctrl-C does, closing all that it started.
         with unwinding_on_termination():

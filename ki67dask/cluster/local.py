@@ -7,8 +7,9 @@ import os
 import shutil
 import socket
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
@@ -24,11 +25,13 @@ DASHBOARD_PORT = 8787
 # Ctrl-C reaches every process of a terminal. The client closes its workers, without tracebacks.
 _DEAF_TO_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 WORKER_ENVIRONMENT = {
-    **{f"{library}_NUM_THREADS": 1 for library in ("OMP", "MKL", "OPENBLAS")},
+    **{f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")},
+    "OPENCV_FOR_THREADS_NUM": "1",
     # Dask has glibc hand back memory at once, so each layer of a network would fault it in again.
-    "MALLOC_TRIM_THRESHOLD_": 2**28,
-    "MALLOC_MMAP_THRESHOLD_": 2**25,
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
 }
+start_method = ContextVar("start_method", default="spawn")  # `head_start` changes it
 
 
 def worker_count(pixels: float, *, cores: int, memory_bytes: int) -> int:
@@ -37,10 +40,14 @@ def worker_count(pixels: float, *, cores: int, memory_bytes: int) -> int:
     return max(1, min(cores, by_memory, 1 + int(pixels / PIXELS_PER_WORKER)))
 
 
+def has_gpu_driver() -> bool:
+    return bool(shutil.which("nvidia-smi")) or Path("/dev/nvidiactl").exists()
+
+
 def local_gpus() -> list[str]:
     """The GPUs that PyTorch can use here, each as a value for CUDA_VISIBLE_DEVICES."""
-    if not (shutil.which("nvidia-smi") or Path("/dev/nvidiactl").exists()):
-        return []  # No driver, so spare the import.
+    if not has_gpu_driver():
+        return []  # Spare the import.
     import torch
 
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
@@ -66,6 +73,7 @@ def local_cluster(
         workers = worker_count(pixels, cores=CPU_COUNT, memory_bytes=MEMORY_LIMIT)
     settings = {
         "distributed.worker.profile.enabled": False,
+        "distributed.worker.multiprocessing-method": start_method.get(),
         # An idle GPU worker would steal CPU work, and then keep its GPU waiting.
         "distributed.scheduler.work-stealing": not gpus,
         "distributed.nanny.pre-spawn-environ": WORKER_ENVIRONMENT,
@@ -73,7 +81,8 @@ def local_cluster(
     with (
         TemporaryDirectory(prefix="ki67dask-") as scratch,
         dask.config.set(settings),
-        _environment_kept(),
+        # Dask sets its workers' variables here too, where they would slow a later training.
+        environment_kept(WORKER_ENVIRONMENT),
     ):
 
         def worker(gpu: str | None = None) -> dict[str, Any]:
@@ -85,7 +94,7 @@ def local_cluster(
                 # that has to decode a large untiled picture.
                 "memory_limit": 0,
                 "resources": {GPU: 1} if gpu else None,
-                "env": {"OPENCV_FOR_THREADS_NUM": "1", "CUDA_VISIBLE_DEVICES": gpu or ""},
+                "env": {"CUDA_VISIBLE_DEVICES": gpu or ""},
                 "preload": [_DEAF_TO_CTRL_C],
                 "local_directory": scratch,
                 "silence_logs": logging.CRITICAL,
@@ -119,10 +128,9 @@ def _dashboard_port() -> int:
 
 
 @contextmanager
-def _environment_kept() -> Iterator[None]:
-    """Dask sets its workers' variables in this process, where they would slow a later training."""
-    absent = WORKER_ENVIRONMENT.keys() - os.environ.keys()
-    before = {name: os.environ[name] for name in WORKER_ENVIRONMENT.keys() - absent}
+def environment_kept(names: Collection[str]) -> Iterator[None]:
+    absent = set(names) - os.environ.keys()
+    before = {name: os.environ[name] for name in set(names) - absent}
     try:
         yield
     finally:

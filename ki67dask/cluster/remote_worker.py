@@ -17,8 +17,7 @@ DEATH_SECONDS = 60  # A worker that finds no scheduler for this long ends.
 
 def worker_environment(*, gpu: bool) -> dict[str, str]:
     return {
-        **{name: str(value) for name, value in WORKER_ENVIRONMENT.items()},
-        "OPENCV_FOR_THREADS_NUM": "1",
+        **WORKER_ENVIRONMENT,
         "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
         **({} if gpu else {"CUDA_VISIBLE_DEVICES": ""}),
     }
