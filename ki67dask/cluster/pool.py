@@ -5,9 +5,10 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
-from contextlib import suppress
-from dataclasses import dataclass, field
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from dataclasses import dataclass, field, replace
 from functools import partial
 from threading import Event, Lock
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -72,6 +73,24 @@ class Pool:
         self._report(step, 0, len(items))
         for done, result in enumerate(results, 1):
             self._report(step, done, len(items))
+            yield result
+
+    @contextmanager
+    def meanwhile(
+        self, step: str, task: Callable[[Item], Result], item: Item
+    ) -> Iterator[Callable[[], Result]]:
+        """Run one task beside the steps in the `with`, which can then ask for its result."""
+        if not self.client:
+            yield lambda: self.run(step, task, [item])[0]
+            return
+        with ThreadPoolExecutor(1, "ki67dask-meanwhile") as thread:
+            unheard = replace(self, progress=None)
+            running = thread.submit(copy_context().run, unheard.run, step, task, [item])
+
+            def result() -> Result:
+                self._report(step, 0, 1)
+                return running.result()[0]
+
             yield result
 
     def _report(self, step: str, done: int, total: int) -> None:

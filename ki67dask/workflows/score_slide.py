@@ -1,12 +1,13 @@
 """Score one slide: the steps of both methods in order, and the figures that follow from them."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from ki67dask.cluster.pool import Pool
+from ki67dask.cluster.pool import Pool, workers_of
 from ki67dask.files import remove, replace_text
 from ki67dask.locations import Location
 from ki67dask.nuclei.graph import COARSEST_MPP, Detector
@@ -18,7 +19,7 @@ from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.slides.glass import brightest_colour, lighting_fault
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.region import Region
-from ki67dask.slides.tissue import find_tissue
+from ki67dask.slides.tissue import Tissue, find_tissue
 from ki67dask.slides.working import ANALYSIS_MPP, write_working_pyramid
 from ki67dask.stains.absorbance import StainClass, looks_like_h_and_e
 from ki67dask.stains.colours import Histogram, colour_of
@@ -38,6 +39,7 @@ from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.store import PATCHES, PYRAMID, SlideScore
 
 _CENSUS_PATCH_PX = 224  # at `ANALYSIS_MPP`
+_BLOCKS_A_THREAD = 6  # With fewer, some workers stand idle at the end of each step.
 NOT_BRIGHTFIELD = {
     "fluorescence": "This image is dark, as in fluorescence; give a well-lit brightfield DAB scan.",
     "tinted": "No background is bright and clear enough to be glass; white-balance the image.",
@@ -54,7 +56,7 @@ def examine(
     pool: Pool,
 ) -> tuple[Evidence, str]:
     """Run the methods, writing into `folder`. The text, if any, says why they could not run."""
-    found, block_px = Evidence(slide, region), settings.whole_chunks_px
+    found = Evidence(slide, region)
     if slide.header.colour != "rgb":
         return found, NOT_BRIGHTFIELD[slide.header.colour]
 
@@ -65,6 +67,7 @@ def examine(
         return found, NOT_BRIGHTFIELD[fault]
     if not tissue.mask.any():
         return found, "No tissue was found, only glass; check that this is the right scan."
+    block_px = share_out(tissue, settings.whole_chunks_px, pool)
     if not (inspected := inspect(found, survey, pool, block_px=block_px)):
         return found, "No tissue was found, only pen on glass; check that this is the right scan."
 
@@ -82,23 +85,39 @@ def examine(
         cutoff = settings.dab_cutoff
         census = count_nuclei(nuclei, found, artefacts, folder, pool, dab_cutoff=cutoff)
         found.devices = sorted(detector.devices_used)
-    if settings.method != "nuclei" or too_coarse:
-        _measure_pixels(found, artefacts, histogram, settings, pool)
-        table = pd.concat([grid.table(pyramid.scale) for grid in found.patches])
-        replace_text(folder / PATCHES, table.round(4).to_csv(index=False))
 
-    raise_flags(found, artefacts, census)
-    if found.tally and found.tally.count.total >= FEWEST_NUCLEI and not found.refusal:
-        assess = partial(assess_slide, folder, settings)
-        (found.assessment,) = pool.run("Finding hot spots", assess, [found])
-        write_parts(folder, found)
+    assess, so_far = partial(assess_slide, folder, settings), replace(found, flags=[*found.flags])
+    enough = found.tally and found.tally.count.total >= FEWEST_NUCLEI
+    with pool.meanwhile("Finding hot spots", assess, so_far) if enough else nullcontext() as spots:
+        if settings.method != "nuclei" or too_coarse:
+            _measure_pixels(found, artefacts, histogram, settings, pool, block_px)
+            table = pd.concat([grid.table(pyramid.scale) for grid in found.patches])
+            replace_text(folder / PATCHES, table.round(4).to_csv(index=False))
+        raise_flags(found, artefacts, census)
+        if spots and not found.refusal:
+            found.assessment = spots()
+            write_parts(folder, found)
     if found.assessment or found.flags:
         write_annotations(folder, found)
     return found, ""
 
 
+def share_out(tissue: Tissue, block_px: int, pool: Pool) -> int:
+    """A block's side: less than `block_px` if that leaves workers with no other slide to go to."""
+    threads = workers_of(pool.client, age_s=1).threads
+    if threads > 1 and not pool.priority:  # which is the number of slides that wait
+        while block_px % 2048 == 0 and len(tissue.blocks(block_px)) < _BLOCKS_A_THREAD * threads:
+            block_px //= 2
+    return block_px
+
+
 def _measure_pixels(
-    found: Evidence, artefacts: Artefacts, histogram: Histogram, settings: Settings, pool: Pool
+    found: Evidence,
+    artefacts: Artefacts,
+    histogram: Histogram,
+    settings: Settings,
+    pool: Pool,
+    block_px: int,
 ) -> None:
     pyramid, tissue = artefacts.pyramid, artefacts.clean
     assigned = {number: StainClass[name.upper()] for number, name in settings.assign.items()}
@@ -123,7 +142,7 @@ def _measure_pixels(
             pool,
             region=region and region.in_pixels_of(pyramid.scale),
             patch_px=sides,
-            block_px=settings.whole_chunks_px,
+            block_px=block_px,
         )
         return dict(zip(sides, grids, strict=True))
 
