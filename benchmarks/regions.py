@@ -16,7 +16,7 @@ import pandas as pd
 import shapely
 
 import ki67dask
-from benchmarks.whole_slide import measured_run
+from benchmarks.measure import measured_run
 from ki67dask.geometry import Box
 from ki67dask.regions.finding import outline
 from ki67dask.regions.windows import Grid

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import ki67dask
-from benchmarks.whole_slide import measured_run
+from benchmarks.measure import measured_run
 from ki67dask.cluster.pool import Pool
 from ki67dask.synthetic.pair import render_pair
 from ki67dask.workflows.registration.pair import Registration, register_pair
