@@ -17,7 +17,7 @@ from ki67dask.slides.readers.dicom_series import listing_once
 from ki67dask.slides.region import Region, read_region
 from ki67dask.slides.working import working_bytes
 from ki67dask.workflows.cohort_tables import CohortTables
-from ki67dask.workflows.flight import Job, goes_whole, has_room
+from ki67dask.workflows.flight import MOST_IN_FLIGHT, Job, goes_whole, has_room
 from ki67dask.workflows.inputs import Entry, gather
 from ki67dask.workflows.record import fingerprint
 from ki67dask.workflows.settings import Settings
@@ -55,14 +55,13 @@ class Plan(Agenda[SlideJob, SlideScore]):
         staying = round(_REPORT_BYTES * len(sizes) + _RESULTS_SHARE * sum(sizes.values()))
         if any(job.settings.keep_pyramids for job in self.jobs):
             return staying + sum(sizes.values()), 0
-        breadths: list[int] = []
-        behind = sum(job.breadth for job in self.jobs)
+        behind, whole = sum(job.breadth for job in self.jobs), 0
         for job in self.jobs:
             behind -= job.breadth
-            if goes_whole(job.breadth, behind, threads):
-                breadths.append(1)
+            whole += goes_whole(job.breadth, behind, threads)
+        # A whole slide takes no room until a worker begins it.
+        breadths = [1] * min(whole, threads, MOST_IN_FLIGHT)
         largest = sorted(self.jobs, key=lambda job: -sizes[job.name])
-        del breadths[threads:]  # A whole slide takes no room until a worker begins it.
         for job in largest[len(breadths) :]:
             if has_room(breadths, threads):
                 breadths.append(job.breadth)

@@ -102,7 +102,8 @@ class SlideStore(Generic[Row]):
         self._statuses: dict[str, dict[str, Any]] = {}  # by slide
         self._folders: dict[str, str] = {}
         self._taken: set[str] = set()
-        paths = sorted(out.iterdir(), key=lambda path: path.name) if out.is_dir() else []
+        names = sorted(path.name for path in out.iterdir()) if out.is_dir() else []
+        paths = [out / name for name in names]
         statuses = side_by_side(read_stamped, [path / STATUS for path in paths])
         for path, status in zip(paths, statuses, strict=True):
             # A copy that the user made of a slide's folder is not that slide.
