@@ -1,5 +1,7 @@
 """Progress on standard error: bars on a terminal, and plain lines when piped."""
 
+from __future__ import annotations
+
 import re
 import sys
 import time
@@ -12,13 +14,12 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Column
 
-from ki67dask.quality.flags import area_text
 from ki67dask.scoring.grades import GUIDELINES, shown
 from ki67dask.workflows.running import Pace, Watcher
-from ki67dask.workflows.store import SlideScore
 
 if TYPE_CHECKING:
     from ki67dask.workflows.regions.row import SlideRegions
+    from ki67dask.workflows.store import SlideScore
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -33,6 +34,8 @@ def _with_interval(*percents: float | None) -> str:
 
 
 def describe(score: SlideScore) -> str:
+    from ki67dask.quality.flags import area_text  # `convert` need not wait for SciPy.
+
     parts = []
     if score.ki67_percent is not None and score.positive is not None:
         parts.append(
@@ -54,7 +57,7 @@ def describe(score: SlideScore) -> str:
     return printable(" ".join(notes))
 
 
-def describe_regions(row: "SlideRegions") -> str:
+def describe_regions(row: SlideRegions) -> str:
     from ki67dask.report.regions_page import VERDICTS
 
     parts = []
@@ -129,7 +132,7 @@ class Terminal(Watcher):
         else:
             print(describe(score), flush=True)
 
-    def regions_done(self, row: "SlideRegions") -> None:
+    def regions_done(self, row: SlideRegions) -> None:
         if row.status == "failed":
             self.note(f"error: {printable(row.message)}")
         else:

@@ -84,7 +84,12 @@ class Conversion:
             # By its source's likeness, the copy can stand in for the slide of a registration.
             with store.writing(note, copy_of=slide.likeness):
                 pieces = slide.pieces((SHARD_PX, SHARD_PX))
-                store.write(0, partial(_copy, slide, self.out), pieces, pool)
+                # A task that has all the pixels of a shard of level 1 need not leave them to be
+                # read back.
+                squares = [[box] for box in slide.bounds.tiles(2 * SHARD_PX)]
+                both = pieces == squares and len(pieces) > 1
+                copy = partial(_copy, slide, self.out, both)
+                store.write(0, copy, pieces, pool, also=[1] * both)
                 store.write_lower_levels(slide.bounds, pool, sparse=False)
         store.tidy()
 
@@ -92,10 +97,16 @@ class Conversion:
         self._store.tidy()
 
 
-def _copy(slide: Slide, out: Location, pieces: list[Box]) -> None:
+def _copy(slide: Slide, out: Location, halved_too: bool, pieces: list[Box]) -> None:
     array = ome_zarr.open_level(out, 0, sparse=False)
     with slide.reading() as reader:
         for piece in pieces:
             shards = list(piece.tiles(SHARD_PX))
+            above = piece.coarser(2)
+            halved = np.empty((array.shape[0], *above.shape), array.dtype)
             for shard, pixels in zip(shards, reader.read_parts(piece, shards), strict=True):
-                array[:, *shard.slices] = ome_zarr.planes_of(pixels)
+                array[:, *shard.slices] = planes = ome_zarr.planes_of(pixels)
+                if halved_too:
+                    halved[:, *shard.coarser(2).within(above)] = ome_zarr.halve(planes)
+            if halved_too:
+                ome_zarr.open_level(out, 1, sparse=False)[:, *above.slices] = halved

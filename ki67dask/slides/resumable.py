@@ -95,12 +95,24 @@ class ResumableStore:
             remove(self.out / _PROGRESS)
 
     def write(
-        self, level: int | str, task: Callable[[Any], None], items: Sequence[Any], pool: Pool
+        self,
+        level: int | str,
+        task: Callable[[Any], None],
+        items: Sequence[Any],
+        pool: Pool,
+        *,
+        also: Sequence[int] = (),
     ) -> None:
-        """Run the tasks of a level, or of a named step, that are not yet done."""
-        marks = (self.out / _PROGRESS / f"{level}-{index}.done" for index in range(len(items)))
+        """Run the tasks of a level, or of a named step, that are not yet done.
+
+        Each also does the task with its number in the levels `also`.
+        """
+        jobs = [
+            (item, [self.out / _PROGRESS / f"{one}-{index}.done" for one in (level, *also)])
+            for index, item in enumerate(items)
+        ]
         done = files_in(self.out / _PROGRESS)
-        left = [(item, mark) for item, mark in zip(items, marks, strict=True) if mark not in done]
+        left = [(item, marks) for item, marks in jobs if marks[0] not in done]
         step = level if isinstance(level, str) else f"Writing level {level}"
         pool.run(step, partial(_write_and_mark, task), left)
 
@@ -156,10 +168,11 @@ def shards(box: Box, extent: Box) -> list[Box]:
     return list(box.coarser(SHARD_PX).finer(SHARD_PX).clipped(extent).tiles(SHARD_PX))
 
 
-def _write_and_mark(write: Callable[[Any], None], job: tuple[Any, Location]) -> None:
-    item, mark = job
+def _write_and_mark(write: Callable[[Any], None], job: tuple[Any, list[Location]]) -> None:
+    item, marks = job
     write(item)
-    mark.write_bytes(b"")
+    for mark in marks:
+        mark.write_bytes(b"")
 
 
 def _ome_xml(store: ResumableStore, channels: Sequence[tuple[str, str]]) -> bytes:

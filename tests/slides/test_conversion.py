@@ -129,6 +129,9 @@ def test_threads_and_processes_write_the_same_bytes_as_one(zarr_format, large, c
         == contents(tmp_path / "threads")
     )
     assert np.array_equal(open_slide(tmp_path / "one").read(), rgb)
+    expected, levels = rgb.transpose(2, 0, 1), zarr.open_group(tmp_path / "one", mode="r")
+    for level in "123":
+        assert np.array_equal(levels[level][:], expected := halve(expected))
 
 
 @pytest.mark.parametrize("layout", [{"rowsperstrip": 50}, {"rowsperstrip": 4301}])
