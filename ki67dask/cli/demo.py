@@ -18,17 +18,22 @@ def demo(
 
     Example: ki67dask demo --out demo
     """
+    import pandas as pd
+
     from ki67dask.cli.terminal import terminal
-    from ki67dask.files import make_writable_folder
+    from ki67dask.files import make_writable_folder, replace_text
     from ki67dask.synthetic.slide import render_slide
 
     make_writable_folder(out)
-    slide = out / f"{NAME}.tif"
+    slide, marks = out / f"{NAME}.tif", out / f"{NAME}-truth.csv"
     with terminal() as watcher:
-        watcher.note(f"Rendering {slide}")
-        truth = render_slide(slide, SHAPE, zoom=2, seed=7)
-        truth.insert(0, "slide", NAME)
-        truth.round(1).to_csv(out / f"{NAME}-truth.csv", index=False)
+        if not (slide.exists() and marks.exists()):
+            watcher.note(f"Rendering {slide}")
+            marks.unlink(missing_ok=True)  # It is written last, and vouches for the slide.
+            truth = render_slide(slide, SHAPE, zoom=2, seed=7)
+            truth.insert(0, "slide", NAME)
+            replace_text(marks, truth.round(1).to_csv(index=False))
+        truth = pd.read_csv(marks)
         score = ki67dask.score(slide, out, workers=workers, watcher=watcher).iloc[0]
     if score.status != "scored":
         raise Exit(1)
