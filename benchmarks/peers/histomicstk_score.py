@@ -18,8 +18,9 @@ from tiffslide import TiffSlide
 
 TILE_PX = 1024  # HistomicsTK's default
 STAINS = np.array([stain_color_map[name] for name in ("hematoxylin", "dab", "null")]).T
-SETTINGS = {"min_radius": 4, "max_radius": 10, "min_nucleus_area": 40, "local_max_search_radius": 7}
-FLOOR = 140  # keeps strong DAB from drawing the threshold below pale nuclei
+SETTINGS = {"min_radius": 3, "max_radius": 8, "min_nucleus_area": 30, "local_max_search_radius": 6}
+FLOOR = 120  # keeps strong DAB from drawing the threshold below pale nuclei
+BROWN = 190  # A nucleus is positive if its DAB image is darker than this.
 opened = cache(TiffSlide)
 
 
@@ -33,12 +34,12 @@ def find_nuclei(job: tuple[str, float, tuple[int, int], tuple[int, int]]) -> pd.
     labels = detect_nuclei_kofahi(stain, mask, **SETTINGS).astype(int)
     areas = np.bincount(labels.ravel())
     present = np.flatnonzero(areas[1:]) + 1
-    y, x, blue, brown = (
+    y, x, brown = (
         np.bincount(labels.ravel(), plane.ravel())[present] / areas[present]
-        for plane in (*np.indices(labels.shape), blue, brown)
+        for plane in (*np.indices(labels.shape), brown)
     )
     x, y = corner[0] + (x + 0.5) / zoom, corner[1] + (y + 0.5) / zoom
-    return pd.DataFrame({"path": path, "x": x, "y": y, "positive": brown < blue, "blue": blue, "brown": brown})
+    return pd.DataFrame({"path": path, "x": x, "y": y, "positive": brown < BROWN})
 
 
 def main(out: str, *slides: str) -> None:
