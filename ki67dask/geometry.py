@@ -5,9 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def runs_of(mask: NDArray[np.bool_]) -> tuple[NDArray[np.intp], ...]:
+    """The row, first column and end column of each unbroken run along the rows of a mask."""
+    rows, columns = np.nonzero(np.diff(mask, axis=1, prepend=False, append=False))
+    return rows[::2], columns[::2], columns[1::2]
 
 
 @dataclass(frozen=True, order=True)

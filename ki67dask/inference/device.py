@@ -5,6 +5,8 @@ from typing import Literal
 
 import torch
 
+from ki67dask.errors import UsageError
+
 Precision = Literal["auto", "float32"]
 
 
@@ -21,6 +23,14 @@ class Device:
 def has_fast_bfloat16() -> bool:
     """Whether the CPU has bfloat16 instructions. Emulating them is slower than float32."""
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def training_device(device: str) -> str:
+    """Where this process trains, for the user's `auto`, `cpu` or `gpu`."""
+    on = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
+    if device == "gpu" and on == "cpu":
+        raise UsageError("A GPU was asked for, but PyTorch finds none; leave out --device.")
+    return on
 
 
 def local_device(*, gpu: bool, precision: Precision = "auto") -> Device:

@@ -27,10 +27,5 @@ class Shape:
         if self.width % STAGES or not 0 < self.width <= 128:
             raise ValueError("width must be a multiple of 4, up to 128")
 
-    @property
-    def stride_px(self) -> int:
-        """An input's sides must be multiples of this."""
-        return int(self.stem * 2**self.depth)
-
 
 PAPER_SHAPE = Shape(depth=4, width=16, stem=1)

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from ki67dask.geometry import Box
+from ki67dask.geometry import Box, runs_of
 from ki67dask.slides.survey import CELL_PX, cell_means
 
 Mask = NDArray[np.bool_]
@@ -48,8 +48,7 @@ def areas(mask: Mask, *, longer_than: float, margin: int = 0) -> Iterator[tuple[
 
 def outline(mask: Mask, cell: tuple[float, float]) -> shapely.Geometry:
     """Round the cells of `mask`, which are (width, height) `cell`; coarser if they are strewn."""
-    steps = np.diff(np.pad(mask, ((0, 0), (1, 1))).view(np.int8), axis=1)
-    (rows, starts), (_, ends) = np.nonzero(steps > 0), np.nonzero(steps < 0)
+    rows, starts, ends = runs_of(mask)
     if len(rows) > _MOST_RUNS:
         return outline(any_of(mask, 2), (2 * cell[0], 2 * cell[1]))
     whole = shapely.union_all(shapely.box(starts, rows, ends, rows + 1)).simplify(0)

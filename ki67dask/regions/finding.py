@@ -6,6 +6,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from ki67dask.geometry import runs_of
 from ki67dask.regions.expression import Comparison, compare, inner_windows, region_stains, shading
 from ki67dask.regions.segmentation import Mask, grown
 from ki67dask.regions.split import find_tumour
@@ -57,6 +58,6 @@ def find_regions(counts: NDArray[np.int64], grid: Grid, inside: Mask) -> Regions
 def outline(windows: Mask, grid: Grid) -> shapely.Geometry:
     """The area of `windows`, in the source's pixels."""
     x, y = grid.edges
-    rows, columns = np.nonzero(np.diff(windows, axis=1, prepend=False, append=False))
-    runs = shapely.box(x[columns[::2]], y[rows[::2]], x[columns[1::2]], y[rows[::2] + 1])
+    rows, starts, ends = runs_of(windows)
+    runs = shapely.box(x[starts], y[rows], x[ends], y[rows + 1])
     return shapely.simplify(shapely.union_all(runs), 0).normalize()

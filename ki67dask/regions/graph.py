@@ -13,7 +13,7 @@ from ki67dask.optics import Rgb
 from ki67dask.regions.absorbance import BACKGROUND_PX
 from ki67dask.regions.segmentation import Method, Segmenter, fit_segmenter
 from ki67dask.regions.windows import LAYERS, Grid, Layer, layers_of, window_sums
-from ki67dask.slides.ome_zarr import CHUNK_PX, level_bounds
+from ki67dask.slides.ome_zarr import CHUNK_PX
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.tissue import Tissue
 
@@ -31,8 +31,7 @@ class Counted:
 
 
 def picture_level(pyramid: Pyramid) -> tuple[int, Box]:
-    levels = enumerate(level_bounds(pyramid.bounds))
-    return next((level, box) for level, box in levels if max(box.shape) <= PICTURE_PX)
+    return pyramid.level_within(PICTURE_PX)
 
 
 def fit_slide(pyramid: Pyramid, tissue: Tissue, method: Method, pool: Pool) -> Segmenter:

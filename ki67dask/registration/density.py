@@ -50,8 +50,7 @@ class Density:
 
     @property
     def overview_level(self) -> int:
-        levels = level_bounds(self.pyramid.bounds)
-        return next(n for n, box in enumerate(levels) if max(box.shape) <= OVERVIEW_PX)
+        return self.pyramid.level_within(OVERVIEW_PX)[0]
 
     def overview(self) -> Plane:
         """Optical density of the whole slide, at `overview_level`."""

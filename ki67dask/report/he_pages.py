@@ -17,7 +17,6 @@ from ki67dask.optics import Rgb
 from ki67dask.report.charts import BLUE, ORANGE
 from ki67dask.report.html import render
 from ki67dask.report.pictures import data_url
-from ki67dask.slides.ome_zarr import level_bounds
 from ki67dask.slides.pyramid import Pyramid
 
 FEW_PATIENTS = 10
@@ -90,8 +89,7 @@ def training_page(name: str, result: Mapping[str, Any]) -> str:
 
 def heat_map(pyramid: Pyramid, white: Rgb, calls: Calls) -> bytes:
     """A PNG of the slide, and beside it the patches' scores over its grey image."""
-    bounds, levels = pyramid.bounds, enumerate(level_bounds(pyramid.bounds))
-    level, box = next(one for one in levels if max(one[1].shape) <= _SLIDE_PX)
+    bounds, (level, box) = pyramid.bounds, pyramid.level_within(_SLIDE_PX)
     # Glass that was left out of the pyramid gets its colour back.
     rgb = np.minimum(pyramid.read(box, level), np.uint8(max(white)))
     mm = pyramid.mean_mpp / 1000

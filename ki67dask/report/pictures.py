@@ -15,7 +15,7 @@ from ki67dask.geometry import Box
 from ki67dask.locations import Location
 from ki67dask.scoring.assessment import Assessment
 from ki67dask.scoring.index import FEWEST_NUCLEI
-from ki67dask.slides.ome_zarr import level_bounds, open_level
+from ki67dask.slides.ome_zarr import open_level
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import Region
@@ -53,8 +53,7 @@ def encoded(rgb: NDArray[Any], kind: str = "jpeg") -> str:
 
 
 def _overview_level(pyramid: Pyramid) -> tuple[int, Box]:
-    levels = enumerate(level_bounds(pyramid.bounds))
-    return next((level, box) for level, box in levels if max(box.shape) <= 1.5 * OVERVIEW_PX)
+    return pyramid.level_within(1.5 * OVERVIEW_PX)
 
 
 def _overview(pyramid: Pyramid, tissue: Tissue, side_px: int) -> tuple[NDArray[Any], float]:
@@ -167,7 +166,7 @@ def flagged(
     box = Box(x0, y0, x0 + width, y0 + height).clipped(bounds)
     with slide.reading() as reader:
         pixels = reader.read(box)
-    near = to_eight_bits(pixels, 255 if slide.header.dtype == "uint8" else full_scale(slide))
+    near = to_eight_bits(pixels, full_scale(slide))
     closer = FLAG_PX / max(box.shape)
     near = np.asarray(cv2.resize(near, None, None, closer, closer, cv2.INTER_AREA), np.uint8)
     for picture, corner, factor in ((view, (0, 0), from_source), (near, (x0, y0), closer)):
@@ -206,7 +205,7 @@ def crops(
             rows = pq.read_table(file, columns=["x", "y", "label"], filters=inside).to_pylist()
         return [row | {"x": row["x"] - box.x0, "y": row["y"] - box.y0} for row in rows]
 
-    full = 255 if slide.header.dtype == "uint8" else full_scale(slide)
+    full = full_scale(slide)
     with slide.reading() as reader:
         return [
             Crop(

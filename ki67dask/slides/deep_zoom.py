@@ -76,7 +76,7 @@ class DeepZoom:
         self.slide, self._bounds = slide, slide.bounds
         self.progress = 0.0  # 1 when no tile is a stand-in any more
         self.fault = ""
-        self._white = 255 if slide.header.dtype == "uint8" else full_scale(slide)
+        self._white = full_scale(slide)
         self._untiled = max(slide.header.segment) > _DIRECT_PX
         self._idle: dict[int, list[Any]] = defaultdict(list)  # readers, by level
         self._factors = {0: 1.0} | ({} if self._untiled else self._lower_levels())

@@ -50,6 +50,11 @@ class Slide:
         stated = self.header.stated
         return (stated.x, stated.y) if stated and not stated.fault else None
 
+    @property
+    def tabled_mpp(self) -> float | None:
+        """The pixel size as one number, for a table."""
+        return round(math.sqrt(math.prod(self.mpp)), 6) if self.mpp else None
+
     def require_mpp(self) -> tuple[float, float]:
         if self.mpp:
             return self.mpp

@@ -10,6 +10,7 @@ import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from ki67dask.geometry import runs_of
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.survey import CELL_PX
 from ki67dask.slides.tissue import Tissue
@@ -116,8 +117,7 @@ def _without_lumens(tissue: Mask) -> Mask:
 
 def _outline(mask: Mask, corner: NDArray[np.floating], least: float) -> shapely.Geometry:
     """Along the cells' own edges, in working pixels. Holes too small for a piece are left in."""
-    steps = np.diff(np.pad(mask, ((0, 0), (1, 1))).view(np.int8), axis=1)
-    (rows, starts), (_, ends) = np.nonzero(steps == 1), np.nonzero(steps == -1)
+    rows, starts, ends = runs_of(mask)
     area = shapely.union_all(shapely.box(starts, rows, ends, rows + 1)).simplify(0)
     parts = [
         shapely.Polygon(

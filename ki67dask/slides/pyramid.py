@@ -35,6 +35,11 @@ class Pyramid:
     def level_count(self) -> int:
         return len(level_bounds(self.bounds))
 
+    def level_within(self, side_px: float) -> tuple[int, Box]:
+        """The finest level with no side over `side_px` (a chunk's or more), and its extent."""
+        levels = enumerate(level_bounds(self.bounds))
+        return next((level, box) for level, box in levels if max(box.shape) <= side_px)
+
     def read(self, box: Box, level: int = 0) -> NDArray[Any]:
         """(y, x, channel) pixels; white outside the image, and where glass was left out."""
         planes = read_box(open_level(self.path, level, "r"), box)

@@ -13,6 +13,7 @@ from ki67dask.optics import Rgb, optical_density
 from ki67dask.slides.glass import judge_glass
 from ki67dask.slides.survey import CELL_PX, Survey
 
+ONLY_GLASS = "No tissue was found, only glass; check that this is the right scan."
 # Optical densities. Shading across bare glass stays below these.
 DARK = 0.15
 TINTED = 0.045  # between the most and the least absorbed channel

@@ -134,7 +134,9 @@ def detach_labels(store: Location, name: str, target: Location) -> None:
 
 
 def full_scale(slide: Slide) -> int:
-    """The white of a 16-bit file, whose camera may have filled only 8, 10, 12 or 14 of its bits."""
+    """The file's white. Of 16 bits, its camera may have filled only 8, 10, 12 or 14."""
+    if slide.header.dtype == "uint8":
+        return 255
     bounds, counts = slide.bounds, np.zeros(2**16, np.int64)
     with slide.reading() as reader:
         for y in np.linspace(0, max(bounds.height - 256, 0), 9, dtype=int).tolist():

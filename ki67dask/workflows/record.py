@@ -8,6 +8,7 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
+from ki67dask.files import encodable
 from ki67dask.nuclei.model_file import Model
 from ki67dask.report.page import Evidence
 from ki67dask.slides.opener import Slide
@@ -61,8 +62,7 @@ def make_record(
     return {
         "fingerprint": fingerprint(slide, region, settings, model),
         "score": asdict(score),
-        "slide": {"file": slide.path.name.encode(errors="backslashreplace").decode()}
-        | slide.describe(),
+        "slide": {"file": encodable(slide.path.name)} | slide.describe(),
         "analysis_mpp": found.pyramid and found.pyramid.mean_mpp,
         "glass_rgb": found.tissue and found.tissue.white,
         "region": region and {"sha256": region.sha256, "classes": region.classes},

@@ -19,7 +19,7 @@ from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.slides.glass import brightest_colour, lighting_fault
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.region import Region
-from ki67dask.slides.tissue import Tissue, find_tissue
+from ki67dask.slides.tissue import ONLY_GLASS, Tissue, find_tissue
 from ki67dask.slides.working import ANALYSIS_MPP, write_working_pyramid
 from ki67dask.stains.absorbance import StainClass, looks_like_h_and_e
 from ki67dask.stains.colours import Histogram, colour_of
@@ -66,7 +66,7 @@ def examine(
     if fault := lighting_fault(survey):
         return found, NOT_BRIGHTFIELD[fault]
     if not tissue.mask.any():
-        return found, "No tissue was found, only glass; check that this is the right scan."
+        return found, ONLY_GLASS
     block_px = share_out(tissue, settings.whole_chunks_px, pool)
     if not (inspected := inspect(found, survey, pool, block_px=block_px)):
         return found, "No tissue was found, only pen on glass; check that this is the right scan."

@@ -1,13 +1,12 @@
 """One slide of a cohort, from its header to its results in place, whatever goes wrong with it."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 from uuid import uuid4
 
 from ki67dask.cluster.pool import Pool, workers_of
-from ki67dask.files import make_folder, remove
+from ki67dask.files import encodable, make_folder, remove
 from ki67dask.locations import Location
 from ki67dask.nuclei.model_file import Model
 from ki67dask.report.page import write_report
@@ -31,12 +30,11 @@ class SlideJob(NamedSlide):
     model: Model
 
     def failure(self, message: str = "") -> SlideScore:
-        mpp = self.slide.mpp and round(math.sqrt(math.prod(self.slide.mpp)), 6)
-        return replace(failure(self.name, message), mpp=mpp)
+        return replace(failure(self.name, message), mpp=self.slide.tabled_mpp)
 
 
 def failure(name: str, message: str) -> SlideScore:
-    return SlideScore(name, "", "failed", message.encode(errors="backslashreplace").decode())
+    return SlideScore(name, "", "failed", encodable(message))
 
 
 def run_job(job: SlideJob, folder: Location, pool: Pool) -> SlideScore:

@@ -64,14 +64,13 @@ def train(
 
     import torch
 
+    from ki67dask.inference.device import training_device
     from ki67dask.nuclei.training import FINE_TUNING, FROM_SCRATCH, Trainer
     from ki67dask.nuclei.uvnet import UVNet
     from ki67dask.report.charts import write_training_curves
     from ki67dask.workflows.fitting import Fitting, measure, predict_fields, split_fields
 
-    on = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
-    if device == "gpu" and on == "cpu":
-        raise UsageError("A GPU was asked for, but PyTorch finds none; leave out --device.")
+    on = training_device(device)
     scale = ANALYSIS_MPP if scratch else old.mpp
     fields = [field for slide in slides for field in read_fields(slide, Pool(), mpp=scale)]
     training, validation, split_by = split_fields(fields, seed=seed)

@@ -10,7 +10,7 @@ from ki67dask.slides.glass import brightest_colour, lighting_fault
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import Region
-from ki67dask.slides.tissue import Tissue, find_tissue
+from ki67dask.slides.tissue import ONLY_GLASS, Tissue, find_tissue
 from ki67dask.slides.working import Resampling, write_working_pyramid
 from ki67dask.stains.absorbance import StainClass, looks_like_h_and_e
 from ki67dask.stains.colours import BINS, colour_of
@@ -45,7 +45,7 @@ def find_cells(
         return _REFUSALS[fault]
     tissue = find_tissue(survey)
     if not tissue.mask.any():
-        return "No tissue was found, only glass; check that this is the right scan."
+        return ONLY_GLASS
 
     histogram = colour_histogram(pyramid, tissue, pool, block_px=block_px)
     bins = np.flatnonzero(histogram)

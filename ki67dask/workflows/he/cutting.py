@@ -98,7 +98,7 @@ def _boxes(rows: pd.DataFrame) -> list[Box]:
 
 
 def _read(slide: Slide, boxes: list[Box]) -> Iterator[Pixels]:
-    full = 255 if slide.header.dtype == "uint8" else full_scale(slide)
+    full = full_scale(slide)
     with slide.reading() as reader:
         for box in boxes:
             yield to_eight_bits(reader.read(box.clipped(slide.bounds)), full)

@@ -1,6 +1,5 @@
 """Call the patches of one H&E slide: the steps in order, and the files that they leave."""
 
-import math
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Literal
@@ -54,7 +53,7 @@ class HeJob(NamedSlide):
 
 def predict_slide(job: HeJob, results: Location, store: Location, pool: Pool) -> Summary:
     """Write into the folder `results`, with the working pyramid at `store`."""
-    mpp = job.slide.mpp and round(math.sqrt(math.prod(job.slide.mpp)), 6)
+    mpp = job.slide.tabled_mpp
     row, found = Summary(job.name, job.patient, "no_prediction", mpp=mpp), _call(job, store, pool)
     if isinstance(found, str):
         row, picture = replace(row, message=found), None

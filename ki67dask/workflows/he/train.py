@@ -67,15 +67,12 @@ def he_train(
     refuse_to_overwrite()
     make_writable_folder(out.parent)
 
-    import torch
-
     from ki67dask.he.metrics import measure
     from ki67dask.he.training import BATCH, Learner, Split, fit
+    from ki67dask.inference.device import training_device
     from ki67dask.report.he_pages import training_page
 
-    on = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
-    if device == "gpu" and on == "cpu":
-        raise UsageError("A GPU was asked for, but PyTorch finds none; leave out --device.")
+    on = training_device(device)
     network, start = imagenet_network(locate(weights) if weights else None)
     learner, rng = Learner(network, data.read, on), np.random.default_rng(seed)
     high, patients = (data.table.label == "high").to_numpy(bool), data.table.patient.to_numpy(str)

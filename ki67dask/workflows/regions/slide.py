@@ -1,7 +1,6 @@
 """One slide's regions: the method's steps in order, its row and its files."""
 
 import json
-import math
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -26,7 +25,7 @@ from ki67dask.slides.ome_zarr import CHUNK_PX
 from ki67dask.slides.opener import PIECE_PX
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import read_region
-from ki67dask.slides.tissue import find_tissue
+from ki67dask.slides.tissue import ONLY_GLASS, find_tissue
 from ki67dask.slides.working import ANALYSIS_MPP, Resampling, write_working_pyramid
 from ki67dask.stains.absorbance import looks_like_h_and_e
 from ki67dask.stains.colours import colour_of
@@ -40,7 +39,6 @@ from ki67dask.workflows.store import PYRAMID, place_results
 
 WINDOWS, OUTLINE = "windows.csv", "tumour.geojson"
 COARSEST_MPP = 6
-_GLASS = "No tissue was found, only glass; check that this is the right scan."
 
 
 @dataclass(frozen=True)
@@ -57,8 +55,7 @@ class RegionsJob(NamedSlide):
         return read_region(self.roi).holds(*grid.centres) if self.roi else np.ones(grid.shape, bool)
 
     def row(self, status: Literal["scored", "no_score", "failed"], message: str) -> SlideRegions:
-        mpp = self.slide.mpp and round(math.sqrt(math.prod(self.slide.mpp)), 6)
-        blank = failure(self.name, message)
+        blank, mpp = failure(self.name, message), self.slide.tabled_mpp
         return replace(blank, status=status, mpp=mpp, window_px=self.grid.window_px)
 
     def failure(self, message: str) -> SlideRegions:
@@ -88,7 +85,7 @@ def _find_regions(
     measured = _measure(job, folder, pool)
     if isinstance(measured, str):
         row, segmenter = job.row("no_score", measured), None
-        if measured == _GLASS:
+        if measured == ONLY_GLASS:
             glass = find_regions(
                 np.zeros((LAYERS, *job.grid.shape), np.int64), job.grid, job.inside()
             )
@@ -124,7 +121,7 @@ def _measure(
         return NOT_BRIGHTFIELD[fault]
     tissue = find_tissue(survey)
     if not tissue.mask.any():
-        return _GLASS
+        return ONLY_GLASS
     histogram = colour_histogram(pyramid, tissue, pool, block_px=job.block_px)
     bins, whites = np.flatnonzero(histogram), (tissue.white, brightest_colour(survey))
     if looks_like_h_and_e(colour_of(bins), histogram[bins], [*map(glass_colour, whites)]):
