@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -21,27 +22,30 @@ class Run:
 
 
 def measure(*words: object, cores: int | None = None) -> Run:
-    command, peak = list(map(str, words)), 0
+    command, peak, bound = list(map(str, words)), 0, 0
     confine = partial(os.sched_setaffinity, 0, sorted(os.sched_getaffinity(0))[:cores])
     began = time.monotonic()
     pipe = subprocess.PIPE
     with psutil.Popen(command, stdout=pipe, stderr=pipe, text=True, preexec_fn=confine) as process:
         while True:
             with suppress(subprocess.TimeoutExpired):
-                printed, errors = process.communicate(timeout=1)
+                printed, errors = process.communicate(timeout=0.25)
                 break
-            peak = max(peak, _bytes_of(process))
+            # Sharing out the pages takes time from the command, so it is done only after growth.
+            if (resident := _total(process, lambda one: one.memory_info().rss)) > 1.02 * bound:
+                bound = resident
+                peak = max(peak, _total(process, lambda one: one.memory_full_info().pss))
     if process.returncode:
         sys.exit(f"{errors}\nThis failed: {' '.join(command)}")
     return Run(time.monotonic() - began, peak / 2**30, printed)
 
 
-def _bytes_of(root: psutil.Process) -> int:
+def _total(root: psutil.Process, size: Callable[[psutil.Process], int]) -> int:
     total = 0
     with suppress(psutil.NoSuchProcess):
         for process in [root, *root.children(recursive=True)]:
             with suppress(psutil.NoSuchProcess):
-                total += process.memory_full_info().pss
+                total += size(process)
     return total
 
 

@@ -16,7 +16,7 @@ ENVIRONMENTS = {
     "ngff_zarr": ("ngff-zarr==0.50.0 imagecodecs tifffile zarr", ""),
     "wsic": (
         "wsic[cli,codecs,formats,performance]==0.9.0 distributed numcodecs<0.16 tifffile<2025.5 "
-        "xarray<2024.10 zarr<3",
+        "xarray<2024.10 zarr<3 openslide-bin openslide-python",
         "",
     ),
 }

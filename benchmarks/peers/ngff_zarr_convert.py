@@ -18,7 +18,7 @@ def main(slide: str, out: str, levels: str) -> None:
         cache=False,
     )
     shards = {"c": 1, "y": 4, "x": 4}
-    codec = BloscCodec(cname="zstd", clevel=1, shuffle="shuffle", blocksize=2**17)
+    codec = BloscCodec(cname="zstd", clevel=1, shuffle="shuffle")
     ngff_zarr.to_ngff_zarr(out, multiscales, "0.5", chunks_per_shard=shards, compressors=[codec])
 
 

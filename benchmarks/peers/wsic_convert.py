@@ -5,12 +5,12 @@ import sys
 from pathlib import Path
 
 from numcodecs import Blosc
-from wsic.readers import Reader
+from wsic.readers import OpenSlideReader
 from wsic.writers import ZarrWriter
 
 
 def main(slide: str, out: str, levels: str) -> None:
-    reader = Reader.from_file(Path(slide))
+    reader = OpenSlideReader(Path(slide))  # Its TIFF reader did not get through in 24 GB.
     steps = [2**level for level in range(1, int(levels))]
     writer = ZarrWriter(Path(out), reader.shape, (512, 512), pyramid_downsamples=steps, ome=True)
     writer.compressor = Blosc("zstd", 1, blocksize=2**17)

@@ -34,6 +34,10 @@ def _sees_cuda() -> bool:
     return torch.cuda.is_available()
 
 
+def goes_to_gpus(pool: Pool, choice: DeviceChoice) -> bool:
+    return choice == "gpu" or (choice == "auto" and bool(workers_of(pool.client, age_s=1).gpus))
+
+
 def map_through_network(
     pool: Pool,
     step: str,
@@ -45,9 +49,7 @@ def map_through_network(
     choice: DeviceChoice,
 ) -> Iterator[Any]:
     """`finish(item, inputs, predict(item, inputs, gpu=...))` with `inputs = prepare(item)`."""
-    workers = workers_of(pool.client, age_s=1)
-    gpus, others = workers.gpus, workers.others
-    if choice == "cpu" or (choice == "auto" and not gpus):
+    if not goes_to_gpus(pool, choice):
         # One task does all three, so no pixels pass between workers.
         stages = [Stage(prepare), Stage(partial(predict, gpu=False)), Stage(finish)]
         return pool.map(step, partial(run_network, stages), items)
@@ -57,8 +59,9 @@ def map_through_network(
         Stage(finish),
     ]
     # Prepared tiles wait in memory for a GPU, so few are prepared ahead.
-    count = max(len(gpus), 1)  # The only GPU worker may be between two jobs.
-    return pool.chain(step, stages, items, window=2 * count + min(len(others), 8 * count))
+    workers = workers_of(pool.client, age_s=1)
+    count = max(len(workers.gpus), 1)  # The only GPU worker may be between two jobs.
+    return pool.chain(step, stages, items, window=2 * count + min(len(workers.others), 8 * count))
 
 
 def run_network(stages: Sequence[Stage], item: Any) -> Any:

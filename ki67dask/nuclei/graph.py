@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ki67dask.cluster.pool import Pool
 from ki67dask.geometry import Box
-from ki67dask.inference.routing import DeviceChoice, map_through_network
+from ki67dask.inference.routing import DeviceChoice, goes_to_gpus, map_through_network
 from ki67dask.nuclei.heat import EDGE_PX, clear_of_edges, find_peaks
 from ki67dask.nuclei.levels import Levels
 from ki67dask.nuclei.model_file import Model
@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 
 # Beyond this, a small nucleus is under 5 px across, and crowded ones merge.
 COARSEST_MPP = 1.1
+_CPU_BLOCK_PX = 2048  # A second of work. A larger block is no faster, and its maps fill memory.
+
+# Each half-precision number as a single. NumPy's own conversion takes three times as long.
+_SINGLE = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 Prediction = tuple[NDArray[np.float16], str]  # (n, 2, y, x) heat maps, and the device's name
 
@@ -59,6 +63,8 @@ class Detector:
         They come a row of blocks at a time, in an order that no block size changes.
         """
         grid = TileGrid.for_scale(pyramid.bounds, mpp=pyramid.mean_mpp, model_mpp=self.model.mpp)
+        if not goes_to_gpus(pool, self.device):
+            block_px = min(block_px, _CPU_BLOCK_PX)
         boxes = tissue.blocks(grid.core_px * max(1, block_px // CORE_PX))
         blocks = [
             _Block(pyramid, tissue.part(box), grid, box, self.model, levels, self.precision)
@@ -116,7 +122,7 @@ def find_nuclei(
     heats, device = prediction
     found = []
     for core, tile, heat in zip(block.cores, tiles, heats, strict=True):
-        peaks = find_peaks(heat.astype(np.float32), threshold=block.model.threshold)
+        peaks = find_peaks(_SINGLE.take(heat.view(np.uint16)), threshold=block.model.threshold)
         dab_od = dab_density(tile, peaks, block.tissue.white, mpp=block.model.mpp)
         found.append(block.grid.place(core, peaks, dab_od))
     return np.concatenate(found), device

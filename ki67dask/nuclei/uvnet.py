@@ -34,6 +34,15 @@ class VBlock(nn.Module):
         return features
 
 
+class _PixelShuffle(nn.PixelShuffle):
+    """PyTorch's own is slow with channels last."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        (count, _, height, width), side = features.shape, self.upscale_factor
+        squares = features.unflatten(1, (-1, side, side)).permute(0, 1, 4, 2, 5, 3)
+        return squares.reshape(count, -1, height * side, width * side)
+
+
 class UVNet(nn.Module):
     """Maps (n, 3, y, x) absorbances to (n, 2, y, x) heat maps: negative and positive centres."""
 
@@ -49,7 +58,7 @@ class UVNet(nn.Module):
         head = nn.Conv2d(2 * shape.width, 2 * shape.stem**2, 3, padding=1)
         for parameter in head.parameters():
             nn.init.zeros_(parameter)  # Start from "no nuclei", which is nearly everywhere true.
-        self.head = nn.Sequential(head, nn.PixelShuffle(shape.stem))
+        self.head = nn.Sequential(head, _PixelShuffle(shape.stem))
 
     def forward(self, image: Tensor) -> Tensor:
         skips = [self.down[0](self.stem(image))]

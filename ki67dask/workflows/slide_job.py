@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
-from ki67dask.cluster.pool import Pool, workers_of
+from ki67dask.cluster.pool import Pool
 from ki67dask.files import encodable, make_folder, remove
+from ki67dask.inference.routing import goes_to_gpus
 from ki67dask.locations import Location
 from ki67dask.nuclei.model_file import Model
 from ki67dask.report.page import write_report
@@ -66,9 +67,7 @@ def _is_one_task(job: SlideJob, pool: Pool) -> bool:
 
 
 def _uses_gpu(settings: Settings, pool: Pool) -> bool:
-    return settings.may_use_gpu and (
-        settings.device == "gpu" or bool(workers_of(pool.client, age_s=1).gpus)
-    )
+    return settings.may_use_gpu and goes_to_gpus(pool, settings.device)
 
 
 def score_image(

@@ -32,6 +32,13 @@ def test_a_model_file_carries_its_shape_scale_and_threshold(shape, tmp_path):
     assert torch.equal(model.network()(image), network(image))
 
 
+@pytest.mark.parametrize("stem", [1, 2, 4])
+def test_the_head_lays_out_its_pixels_as_a_pixel_shuffle_does(stem):
+    features = torch.rand(2, 2 * stem**2, 3, 5).to(memory_format=torch.channels_last)
+    shuffle = UVNet(Shape(1, 4, stem)).head[1]
+    assert torch.equal(shuffle(features), torch.pixel_shuffle(features, stem))
+
+
 def test_the_bundled_model_is_small_and_saw_no_real_image():
     assert BUNDLED_MODEL.stat().st_size < 3 * 10**6
     assert open_model().trained_on == "rendered tissue"

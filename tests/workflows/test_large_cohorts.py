@@ -14,6 +14,7 @@ from ki67dask import Settings
 from ki67dask.cluster.pool import Pool, Workers
 from ki67dask.cluster.side_by_side import AT_ONCE, side_by_side
 from ki67dask.errors import ClusterError
+from ki67dask.inference import routing
 from ki67dask.slides.readers import dicom_series
 from ki67dask.workflows import flight, planning, slide_job
 from ki67dask.workflows.attempt import on_one_worker
@@ -41,7 +42,7 @@ def test_on_a_large_cluster_a_slide_is_one_task_and_scores_the_same(
 
 
 def test_a_slide_stays_in_blocks_if_it_needs_a_gpu_worker(scene, monkeypatch, tmp_path):
-    monkeypatch.setattr(slide_job, "workers_of", lambda *_, **__: Workers(["g"], ["c"], 2))
+    monkeypatch.setattr(routing, "workers_of", lambda *_, **__: Workers(["g"], ["c"], 2))
     path = save(tmp_path / "a.png", scene.rgb[:64, :64])
     for device, whole in (("auto", False), ("cpu", True)):
         (job,) = ki67dask.plan(path, tmp_path, mpp=0.5, settings=Settings(device=device)).jobs
