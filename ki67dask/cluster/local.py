@@ -8,12 +8,14 @@ import shutil
 import socket
 import sys
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
+
+from ki67dask.cluster.signals import ctrl_c_put_off
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -83,6 +85,7 @@ def local_cluster(
         dask.config.set(settings),
         # Dask sets its workers' variables here too, where they would slow a later training.
         environment_kept(WORKER_ENVIRONMENT),
+        ExitStack() as stack,
     ):
 
         def worker(gpu: str | None = None) -> dict[str, Any]:
@@ -109,13 +112,14 @@ def local_cluster(
             "dashboard": True,
             "dashboard_address": f"127.0.0.1:{_dashboard_port()}",
         }
-        with _main_hidden():
+        with _main_hidden(), ctrl_c_put_off():  # Dask cannot close a cluster that is half started.
             cluster = SpecCluster(
                 specs, {"cls": Scheduler, "options": scheduler}, silence_logs=logging.CRITICAL
             )
-        with cluster, Client(cluster, set_as_default=False) as client:
-            client.wait_for_workers(len(specs), timeout=120)
-            yield client
+            stack.enter_context(cluster)
+            client = stack.enter_context(Client(cluster, set_as_default=False))
+        client.wait_for_workers(len(specs), timeout=120)
+        yield client
 
 
 def _dashboard_port() -> int:

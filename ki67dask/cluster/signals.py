@@ -30,6 +30,21 @@ def ctrl_c_kept() -> AbstractContextManager[None]:
 
 
 @contextmanager
+def ctrl_c_put_off() -> Iterator[None]:
+    """Act on Ctrl-C only when leaving, unless it is pressed a second time."""
+    usual, pressed = signal.getsignal(signal.SIGINT), []
+
+    def put_off(number: int, frame: FrameType | None) -> None:
+        pressed.append(number)
+        signal.signal(number, usual)
+
+    with _handled([signal.SIGINT] if callable(usual) else [], put_off):
+        yield
+    if pressed:
+        signal.raise_signal(signal.SIGINT)
+
+
+@contextmanager
 def _handled(
     numbers: list[int], handler: Callable[[int, FrameType | None], object] | int | None
 ) -> Iterator[None]:

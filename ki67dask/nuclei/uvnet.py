@@ -39,7 +39,7 @@ class _PixelShuffle(nn.PixelShuffle):
 
     def forward(self, features: Tensor) -> Tensor:
         (count, _, height, width), side = features.shape, self.upscale_factor
-        squares = features.unflatten(1, (-1, side, side)).permute(0, 1, 4, 2, 5, 3)
+        squares: Tensor = features.unflatten(1, (-1, side, side)).permute(0, 1, 4, 2, 5, 3)
         return squares.reshape(count, -1, height * side, width * side)
 
 

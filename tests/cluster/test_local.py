@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 
@@ -5,6 +6,7 @@ import psutil
 import pytest
 
 from ki67dask.cluster.local import worker_count
+from ki67dask.cluster.signals import ctrl_c_kept, ctrl_c_put_off
 from tests.scenes import save
 
 GIB = 2**30
@@ -32,3 +34,19 @@ def test_a_script_needs_no_main_guard(scene, tmp_path):
         [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True
     )
     assert (run.stdout, run.stderr) == ("scored\n", "")
+
+
+@pytest.mark.parametrize(("presses", "finished"), [(1, [True]), (2, [])])
+def test_ctrl_c_waits_for_the_cluster_to_start_unless_it_is_repeated(presses, finished):
+    def start():
+        with ctrl_c_put_off():
+            for _ in range(presses):
+                signal.raise_signal(signal.SIGINT)
+            started.append(True)
+
+    started = []
+    with ctrl_c_kept():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with pytest.raises(KeyboardInterrupt):
+            start()
+    assert started == finished
