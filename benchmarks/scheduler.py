@@ -67,8 +67,7 @@ def write_slide(path: Path, shape: tuple[int, int]) -> Path:
 def separate_processes() -> Iterator[Client]:
     """A scheduler and one worker, so that each has a CPU clock of its own."""
     here = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    settings = {name: str(value) for name, value in WORKER_ENVIRONMENT.items()}
-    settings |= {"OPENCV_FOR_THREADS_NUM": "1", "DASK_LOGGING__DISTRIBUTED": "error"}
+    settings = WORKER_ENVIRONMENT | {"DASK_LOGGING__DISTRIBUTED": "error"}
     with (
         patch.dict(os.environ, settings),
         SubprocessCluster(
