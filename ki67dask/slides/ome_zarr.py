@@ -17,7 +17,7 @@ from zarr.abc.store import Store
 from zarr.codecs import BloscCodec
 
 from ki67dask.cluster.pool import Pool
-from ki67dask.errors import SlideError
+from ki67dask.errors import SlideError, UsageError
 from ki67dask.geometry import Box
 from ki67dask.locations import Location
 
@@ -27,6 +27,11 @@ CHUNK_PX = 512
 BLOSC: dict[str, Any] = {"clevel": 1, "blocksize": 2**17}
 ZarrFormat = Literal[2, 3]
 RGB_CHANNELS = (("Red", "FF0000"), ("Green", "00FF00"), ("Blue", "0000FF"))
+
+
+def check_zarr_format(zarr_format: int) -> None:
+    if zarr_format not in (2, 3):
+        raise UsageError("--zarr-format must be 2 (for QuPath) or 3.")
 
 
 def stamp(kind: str, *, complete: bool, **facts: Any) -> dict[str, Any]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ki67dask.errors import Ki67Error, UsageError, is_disk_full
+from ki67dask.errors import Ki67Error, is_disk_full
 from ki67dask.files import make_writable_folder
 from ki67dask.locations import AnyPath, locate
 from ki67dask.slides.conversion import Conversion
-from ki67dask.slides.ome_zarr import ZarrFormat
+from ki67dask.slides.ome_zarr import ZarrFormat, check_zarr_format
 from ki67dask.slides.opener import open_slide
 from ki67dask.slides.pyramid import Pyramid, open_pyramid
 from ki67dask.workflows.running import Watcher, check_cluster, working_pool
@@ -35,8 +35,7 @@ def convert(
     zarr_format : 3 writes OME-Zarr 0.5 with shards; 2 writes 0.4, which QuPath opens.
     """
     watcher, out = watcher or Watcher(), locate(out)
-    if zarr_format not in (2, 3):
-        raise UsageError("--zarr-format must be 2 (for QuPath) or 3.")
+    check_zarr_format(zarr_format)
     check_cluster(workers, client, "cpu")
     source = open_slide(slide, mpp=mpp)
     conversion = Conversion(source, out, zarr_format)

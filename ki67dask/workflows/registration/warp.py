@@ -12,7 +12,7 @@ from ki67dask.registration.placement import Crossing
 from ki67dask.registration.points import Side
 from ki67dask.registration.transform import Transform
 from ki67dask.registration.warp_graph import Warping
-from ki67dask.slides.ome_zarr import ZarrFormat, open_group
+from ki67dask.slides.ome_zarr import ZarrFormat, check_zarr_format, open_group
 from ki67dask.slides.opener import Slide, is_zarr, open_slide
 from ki67dask.slides.pyramid import Pyramid, open_pyramid
 from ki67dask.workflows.registration.carry import check_side, open_transform
@@ -45,8 +45,7 @@ def warp(
     zarr_format : As for `convert`.
     """
     watcher, out = watcher or Watcher(), locate(out)
-    if zarr_format not in (2, 3):
-        raise UsageError("--zarr-format must be 2 (for QuPath) or 3.")
+    check_zarr_format(zarr_format)
     check_cluster(workers, client, "cpu")
     transform = open_transform(folder)
     source, likenesses = _open_image(locate(image))
