@@ -19,6 +19,22 @@ def runs_of(mask: NDArray[np.bool_]) -> tuple[NDArray[np.intp], ...]:
     return rows[::2], columns[::2], columns[1::2]
 
 
+def scattered_rank(x: NDArray[np.floating], y: NDArray[np.floating]) -> NDArray[np.float64]:
+    """A hash of each place, from 0 to 1. The lowest are a sample that no order of work changes."""
+    return np.asarray(np.sin(x * 12.9898 + y * 78.233) * 43758.5453 % 1, np.float64)
+
+
+def reaching(mask: NDArray[np.bool_], seeds: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The connected areas of `mask` that hold a seed."""
+    import cv2
+
+    count, numbered = cv2.connectedComponents(mask.astype(np.uint8))
+    labels = np.asarray(numbered, np.int32)
+    seeded = np.zeros(count, bool)
+    seeded[labels[seeds & mask]] = True
+    return np.asarray(seeded[labels])
+
+
 @dataclass(frozen=True, order=True)
 class Box:
     """The half-open rectangle [x0, x1) x [y0, y1), in pixels."""

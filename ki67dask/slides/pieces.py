@@ -10,13 +10,15 @@ import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ki67dask.geometry import runs_of
+from ki67dask.geometry import Box, runs_of
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.survey import CELL_PX
 from ki67dask.slides.tissue import Tissue
 
 GAP_UM = 50  # Tissue that is nearer than this is one piece, unless it is round cores.
 SMALLEST_MM2 = 0.01  # about 50 cells
+IN_FAT_MM2 = 0.1  # Anything smaller that lies in fat is one of its vessels or septa.
+_AROUND_UM, _LEAST_FAT = 300, 0.015
 CORE_RADIUS_UM = (100, 2600)
 
 Mask = NDArray[np.bool_]
@@ -30,14 +32,17 @@ class TissuePiece:
 
 
 def tissue_pieces(tissue: Tissue, pyramid: Pyramid) -> list[TissuePiece]:
-    """Crumbs under `SMALLEST_MM2` are in no piece, unless there is nothing larger."""
+    """Fat, and crumbs under `SMALLEST_MM2`, are in no piece, unless there is nothing else."""
     cell_um = CELL_PX * pyramid.mean_mpp
     cell_mm2, reach = (cell_um / 1000) ** 2, round(GAP_UM / 2 / cell_um)
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * reach + 1,) * 2)
-    padded = np.pad(tissue.mask, reach + 1)
+    fat = np.zeros_like(tissue.mask) if tissue.fat is None else tissue.fat
+    solid, fat = tissue.mask & ~fat, np.pad(fat, reach + 1)
+    padded = np.pad(solid if solid.any() else tissue.mask, reach + 1)
     closed = cv2.morphologyEx(padded.view(np.uint8), cv2.MORPH_CLOSE, disc)
     _, labels, stats, _ = cv2.connectedComponentsWithStats(closed)
-    least = min(SMALLEST_MM2 / cell_mm2, stats[1:, cv2.CC_STAT_AREA].max(initial=0))
+    largest = stats[1:, cv2.CC_STAT_AREA].max(initial=0)
+    least = min(SMALLEST_MM2 / cell_mm2, largest)
     origin = np.array([tissue.box.x0, tissue.box.y0]) / CELL_PX - (reach + 1)
     frame = shapely.box(tissue.box.x0, tissue.box.y0, tissue.box.x1, tissue.box.y1)
     found = []
@@ -45,6 +50,12 @@ def tissue_pieces(tissue: Tissue, pyramid: Pyramid) -> list[TissuePiece]:
         x, y, width, height = stats[label, :4]
         at = slice(y - 1, y + height + 1), slice(x - 1, x + width + 1)
         whole = labels[at] == label
+        size = stats[label, cv2.CC_STAT_AREA]
+        if size < min(IN_FAT_MM2 / cell_mm2, largest):
+            own = Box(x, y, x + width, y + height)
+            around = own.grown(round(_AROUND_UM / cell_um)).clipped(Box.of_shape(padded.shape))
+            if np.count_nonzero(fat[around.slices]) > _LEAST_FAT * around.width * around.height:
+                continue
         for corner, part in _cores(whole, whole & padded[at], cell_um):
             rows, columns = part.shape
             x0, y0 = x - 1 + corner[0], y - 1 + corner[1]

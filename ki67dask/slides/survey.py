@@ -17,6 +17,7 @@ CELL_PX = 16  # of the survey and of the mask, in pixels of the working pyramid
 _GRAIN_PX = 4  # averaging over this takes out sensor noise, and keeps nuclei
 
 TEXTURED = 0.035  # a range of optical density that noise on bare glass stays below
+GRAINY = 0.015  # one that pale tissue reaches, and a few cells of glass
 
 
 class Whitened(IntEnum):
@@ -34,8 +35,10 @@ class Survey:
     box: Box
     mean: NDArray[np.uint8] = field(init=False)  # (y, x, 3), for each cell
     textured: NDArray[np.bool_] = field(init=False)
+    grainy: NDArray[np.bool_] = field(init=False)
     brightest: NDArray[np.uint8] = field(init=False)  # the grey level of its brightest grain
     clearest: NDArray[np.uint8] = field(init=False)  # (y, x, 3): the most of each channel
+    darkest: NDArray[np.uint8] = field(init=False)  # and the least
     whitened: NDArray[np.uint8] = field(init=False)  # a `Whitened`
     # For each grey level: how many grains have it, and their summed red, green and blue.
     greys: NDArray[np.int64] = field(init=False)
@@ -46,17 +49,17 @@ class Survey:
     def __post_init__(self) -> None:
         shape = self.box.coarser(CELL_PX).shape
         self.mean = np.full((*shape, 3), 255, np.uint8)
-        self.textured = np.zeros(shape, bool)
+        self.textured, self.grainy = np.zeros((2, *shape), bool)
         self.brightest = np.full(shape, 255, np.uint8)
-        self.clearest = self.mean.copy()
+        self.clearest, self.darkest = self.mean.copy(), self.mean.copy()
         self.whitened = np.zeros(shape, np.uint8)
         self.greys = np.zeros((4, 256), np.int64)
 
     def add(self, other: Survey) -> None:
         at = other.box.coarser(CELL_PX).within(self.box.coarser(CELL_PX))
-        self.mean[at], self.textured[at] = other.mean, other.textured
+        self.mean[at], self.textured[at], self.grainy[at] = other.mean, other.textured, other.grainy
         self.brightest[at], self.clearest[at] = other.brightest, other.clearest
-        self.whitened[at] = other.whitened
+        self.darkest[at], self.whitened[at] = other.darkest, other.whitened
         self.greys += other.greys
         self.dim += other.dim
         self.lit += other.lit
@@ -66,7 +69,8 @@ class Survey:
     def bare(self) -> bool:
         """Whether this is plainly glass, whatever the slide's white turns out to be."""
         low, high = int(self.mean.min()), int(self.mean.max())
-        return not self.textured.any() and low > 180 and low > 0.9 * high
+        smooth = not self.textured.any() and self.grainy.mean() < 0.25
+        return smooth and low > 180 and low > 0.9 * high
 
 
 def survey_chunk(rgb: NDArray[np.uint8], box: Box) -> Survey:
@@ -87,7 +91,9 @@ def survey_chunk(rgb: NDArray[np.uint8], box: Box) -> Survey:
     darkest = cv2.erode(grey, square, anchor=(0, 0))[::step, ::step]
     survey.brightest[:] = cv2.dilate(grey, square, anchor=(0, 0))[::step, ::step]
     survey.clearest[:] = cv2.dilate(grains, square, anchor=(0, 0))[::step, ::step]
+    survey.darkest[:] = cv2.erode(grains, square, anchor=(0, 0))[::step, ::step]
     survey.textured[:] = survey.brightest > darkest * 10**TEXTURED
+    survey.grainy[:] = survey.brightest > darkest * 10**GRAINY
     for row, weights in enumerate((None, red[scanned], green[scanned], blue[scanned])):
         survey.greys[row] = np.bincount(grey[scanned], weights, 256)
     survey.dim = int(np.count_nonzero((grey < 60) & (most > BLACK)))

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ki67dask.geometry import Box
+from ki67dask.geometry import Box, reaching
 from ki67dask.optics import Rgb, optical_density
 from ki67dask.slides.glass import judge_glass
 from ki67dask.slides.survey import CELL_PX, Survey
@@ -16,6 +16,7 @@ from ki67dask.slides.survey import CELL_PX, Survey
 ONLY_GLASS = "No tissue was found, only glass; check that this is the right scan."
 # Optical densities. Shading across bare glass stays below these.
 DARK = 0.15
+SOLID = 0.04  # over 40 µm; fat stays below it
 TINTED = 0.045  # between the most and the least absorbed channel
 
 
@@ -24,6 +25,7 @@ class Tissue:
     mask: NDArray[np.bool_]  # one value for each `CELL_PX` square of `box`
     box: Box
     white: Rgb  # the colour of the glass
+    fat: NDArray[np.bool_] | None = None  # the cells of `mask` that are only thin, pale strands
 
     def part(self, box: Box) -> Tissue:
         """The mask round `box` alone, small enough to go in a task."""
@@ -63,6 +65,14 @@ def find_tissue(survey: Survey) -> Tissue:
     mask = marked.astype(np.uint8)
     crowding = cv2.blur(mask * 255, (31, 31), borderType=cv2.BORDER_REFLECT)
     mask[crowding < 0.03 * 255] = 0
+    # Pale tissue is only grainy, but is so nearly all over, and adjoins plainer tissue.
+    pale = (survey.grainy & (most > 0)).view(np.uint8) | mask
+    pale &= cv2.blur(pale * 255, (5, 5), borderType=cv2.BORDER_REFLECT) > 0.45 * 255
+    mask = reaching((pale | mask) > 0, mask > 0).view(np.uint8)
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (5, 5))
     closed = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, disc)
-    return Tissue(closed.astype(bool), survey.box, white)
+    # Tissue proper fills most of any patch of it, or else is well stained.
+    filled = cv2.blur((mask & (survey.grainy | marked)) * 255, (9, 9)) > 0.85 * 255
+    solid = (filled | (cv2.blur(most, (5, 5)) > 100 * SOLID)).view(np.uint8)
+    near = cv2.dilate(solid, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (13, 13)))
+    return Tissue(closed > 0, survey.box, white, fat=closed > near)

@@ -22,6 +22,7 @@ from ki67dask.slides.header import Pixels
 from ki67dask.slides.ome_zarr import CHUNK_PX
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pyramid import Pyramid
+from ki67dask.slides.shading import Shading
 from ki67dask.slides.survey import Survey, survey_chunk, survey_whitened
 from ki67dask.slides.unscanned import unscanned
 
@@ -72,7 +73,12 @@ class Resampling:
 
 
 def write_working_pyramid(
-    slide: Slide, path: Location, pool: Pool, resampling: Resampling | None = None
+    slide: Slide,
+    path: Location,
+    pool: Pool,
+    resampling: Resampling | None = None,
+    *,
+    shading: Shading | None = None,
 ) -> tuple[Pyramid, Survey]:
     """Write the pyramid of an RGB or greyscale slide at `path`, and survey it on the way.
 
@@ -89,7 +95,7 @@ def write_working_pyramid(
     if slide.header.dtype != "uint8":
         (full,) = pool.run("Finding the bit depth", full_scale, [slide])
     survey, written = Survey(bounds), []
-    task = partial(_read_slide, slide, resampling, path, full)
+    task = partial(_read_slide, slide, resampling, shading, path, full)
     for part, chunks in pool.map("Reading the slide", task, slide.pieces(resampling.source_px)):
         survey.add(part)
         written += chunks
@@ -155,7 +161,12 @@ def to_eight_bits(pixels: Pixels, full: int) -> NDArray[np.uint8]:
 
 
 def _read_slide(
-    slide: Slide, resampling: Resampling, path: Location, full: int, pieces: list[Box]
+    slide: Slide,
+    resampling: Resampling,
+    shading: Shading | None,
+    path: Location,
+    full: int,
+    pieces: list[Box],
 ) -> tuple[Survey, list[Box]]:
     array = ome_zarr.open_level(path, 0, sparse=False)
     whole = Box(pieces[0].x0, pieces[0].y0, pieces[-1].x1, pieces[-1].y1)
@@ -166,7 +177,9 @@ def _read_slide(
             sources = [resampling.to_source(chunk).clipped(piece) for chunk in chunks]
             for chunk, pixels in zip(chunks, reader.read_parts(piece, sources), strict=True):
                 rgb = _working_pixels(pixels, chunk, full)
-                if (black := unscanned(rgb)) is None:
+                black = unscanned(rgb)
+                rgb = shading.corrected(rgb, chunk) if shading else rgb
+                if black is None:
                     part = survey_chunk(rgb, chunk)
                 else:
                     part = survey_whitened(rgb, black, chunk)

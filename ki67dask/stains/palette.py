@@ -7,7 +7,7 @@ from threading import Lock
 import numpy as np
 from numpy.typing import NDArray
 
-from ki67dask.optics import Rgb
+from ki67dask.optics import Stains
 from ki67dask.stains.absorbance import StainClass, classes_by_absorbance
 from ki67dask.stains.colours import BINS, ColourSpace, Histogram, colour_of, coordinates
 
@@ -37,7 +37,7 @@ class Palette:
 
 def fit_palette(
     histogram: Histogram,
-    white: Rgb,
+    stains: Stains,
     *,
     k: int = 6,
     space: ColourSpace = "hsv",
@@ -51,7 +51,7 @@ def fit_palette(
     bins = np.flatnonzero(histogram)
     colours, counts = colour_of(bins), histogram[bins]
     members, _ = cluster_colours(coordinates(colours, space), counts, k=k)
-    classes = classes_by_absorbance(colours, counts, white)
+    classes = classes_by_absorbance(colours, stains)
     totals = np.bincount(classes, counts, len(StainClass))
     groups = [members == index for index in np.unique(members)]
     means = [np.average(colours[group], axis=0, weights=counts[group]) for group in groups]

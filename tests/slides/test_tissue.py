@@ -3,6 +3,7 @@ import pytest
 
 from ki67dask import Box, open_slide
 from ki67dask.cluster.pool import Pool
+from ki67dask.slides.region import read_region
 from ki67dask.slides.tissue import find_tissue
 from ki67dask.slides.working import write_working_pyramid
 from ki67dask.synthetic.scanner import Scanner
@@ -21,6 +22,15 @@ def test_tissue_is_found_on_any_glass_and_glass_is_not_written(white, tmp_path):
     assert tissue.holds(*truth.xy.T).all()
     assert not tissue.touches(Box(0, 0, 1536, 350))
     assert not list((tmp_path / "z" / "0" / "c").glob("0/[02]/[02]"))
+
+
+def test_a_real_pale_tumour_is_not_glass(data, tmp_path):
+    path = data / "regions/lung-lesion-1_CC10.jpg"
+    slide = open_slide(path, mpp=1.7)
+    _, survey = write_working_pyramid(slide, tmp_path / "z", Pool())
+    y, x = np.mgrid[slide.bounds.slices][:, ::8, ::8].reshape(2, -1).astype(float)
+    nodule = read_region(path.with_suffix(".geojson")).holds(x, y)
+    assert find_tissue(survey).holds(x[nodule], y[nodule]).mean() > 0.995
 
 
 @pytest.mark.parametrize("mpp", [0.12, 0.2271, 0.25, 0.346, 0.499, 0.7])
