@@ -1,4 +1,4 @@
-"""From nuclei's centres to the heat maps that UV-Net learns, and from its heat maps back."""
+"""From UV-Net's heat maps to the centres of nuclei."""
 
 import cv2
 import numpy as np
@@ -11,23 +11,6 @@ PEAK = np.dtype(
 )
 EDGE_PX = 2
 PEAK_RADIUS_PX = 6  # 3 µm: the centres of even small, moulded nuclei are further apart
-
-
-def target_heat(
-    shape: tuple[int, int],
-    centres: NDArray[np.floating],
-    positive: NDArray[np.bool_],
-    sigma_px: NDArray[np.floating],
-) -> NDArray[np.float32]:
-    """A Gaussian of height 1 on each (x, y) centre, as a (2, y, x) array: negative, positive."""
-    heat = np.zeros((2, *shape), np.float32)
-    for (x, y), channel, sigma in zip(centres, positive.astype(int), sigma_px, strict=True):
-        box = Box(int(x), int(y), int(x) + 1, int(y) + 1).grown(int(3 * sigma))
-        box = box.clipped(Box.of_shape(shape))
-        dy, dx = np.arange(box.y0, box.y1) + 0.5 - y, np.arange(box.x0, box.x1) + 0.5 - x
-        window = heat[channel][box.slices]
-        np.maximum(window, np.exp(-(dy[:, None] ** 2 + dx**2) / (2 * sigma**2)), out=window)
-    return heat
 
 
 def find_peaks(heat: NDArray[np.float32], *, threshold: float) -> NDArray[np.void]:

@@ -6,18 +6,27 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ki67dask.optics import Rgb
+from ki67dask.optics import Rgb, Stains, mean_between
 
 _FLARE = 16  # keeps the noise of near-black pixels from swamping pale nuclei
 DARKEST_GROUND = 0.8  # of the glass; darker than this, the ground is crowded nuclei
 USUAL_BLUE = 0.2
 GAINS = (0.45, 1.2)
+RESTAINING_GAINS = (0.65, 3.5)
+_STANDARD_STAINS = (0.77, 0.57, 0.29), (0.33, 0.56, 0.76)
+_OFFSET = 0.16  # a colour that is brighter than the gaps by this absorbance is still told from them
+_CODES_PER_UNIT = 135
 
 
 @dataclass(frozen=True)
 class Levels:
+    """The input of a plain network: absorbance against the colour between nuclei."""
+
     ground: Rgb  # this colour, and any brighter, is no stain
     gain: float = 1.0
+
+    def encode(self, rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        return rgb
 
     def table(self) -> NDArray[np.float32]:
         """The input for each level of each channel, as (256, 3)."""
@@ -25,8 +34,38 @@ class Levels:
         # The root spreads out the faint end, where a weak counterstain has all of its detail.
         return np.asarray(2 * (np.sqrt(absorbance + 0.09) - 0.3), np.float32)
 
-    def apply(self, rgb: NDArray[np.uint8]) -> NDArray[np.float32]:
-        return np.asarray(cv2.LUT(rgb, self.table()[:, None]))
+
+@dataclass(frozen=True)
+class Restaining:
+    """The input of a typed network: absorbance, as if the slide had the standard stains."""
+
+    stains: Stains
+
+    def encode(self, rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """A (y, x, 3) image as 8-bit codes for `table`, so that no more than that go to a GPU."""
+        own = self.stains
+        # Short of the whole way, since a slide of lymphocytes is darker than one of tumour.
+        gain = np.clip((Stains.strength / own.strength) ** 0.75, *RESTAINING_GAINS)
+        before, after = (
+            np.array([blue, brown, np.cross(blue, brown) / np.linalg.norm(np.cross(blue, brown))])
+            for blue, brown in ((own.haematoxylin, own.dab), _STANDARD_STAINS)
+        )
+        change = np.linalg.solve(before, after * [[gain], [1], [1]]).T
+        table = _absorbance(np.arange(256)[:, None, None], own.white).astype(np.float32)
+        shifted = cv2.transform(cv2.LUT(rgb, table), np.column_stack([change, [_OFFSET] * 3]))
+        root = cv2.sqrt(cv2.threshold(shifted, 0, 0, cv2.THRESH_TOZERO)[1])
+        return np.asarray(cv2.convertScaleAbs(root, alpha=_CODES_PER_UNIT), np.uint8)
+
+    def table(self) -> NDArray[np.float32]:
+        inputs = 2 * (np.arange(256) / _CODES_PER_UNIT - np.sqrt(_OFFSET))
+        return np.repeat(inputs[:, None], 3, axis=1).astype(np.float32)
+
+
+Input = Levels | Restaining
+
+
+def network_input(rgb: NDArray[np.uint8], how: Input) -> NDArray[np.float32]:
+    return np.asarray(cv2.LUT(how.encode(rgb), how.table()[:, None]))
 
 
 def judge_levels(colours: NDArray[np.floating], counts: NDArray[np.integer], white: Rgb) -> Levels:
@@ -38,7 +77,7 @@ def judge_levels(colours: NDArray[np.floating], counts: NDArray[np.integer], whi
     """
     if not counts.any():
         return Levels(white)
-    veil = _absorbance(_mean_between(colours, colours.sum(axis=1), counts, 0.5, 0.7), white).clip(0)
+    veil = _absorbance(mean_between(colours, colours.sum(axis=1), counts, 0.5, 0.7), white).clip(0)
     veil *= min(1, -np.log(DARKEST_GROUND) / max(veil.max(), 1e-3))
     red, green, blue = (round(float(v), 1) for v in np.add(white, _FLARE) * np.exp(-veil) - _FLARE)
     absorbed = _absorbance(colours, (red, green, blue))
@@ -46,23 +85,10 @@ def judge_levels(colours: NDArray[np.floating], counts: NDArray[np.integer], whi
     bluish = (absorbed[:, 0] > 1.15 * absorbed[:, 2]) & (counts > 0)
     if not bluish.any():
         return Levels((red, green, blue))
-    strength = _mean_between(absorbed[bluish, 0], absorbed[bluish, 0], counts[bluish], 0.75, 0.95)
+    strength = mean_between(absorbed[bluish, 0], absorbed[bluish, 0], counts[bluish], 0.75, 0.95)
     gain = np.clip(np.sqrt(USUAL_BLUE / max(float(strength), 1e-3)), *GAINS)
     return Levels((red, green, blue), round(float(gain), 3))
 
 
 def _absorbance(colours: NDArray[np.number], against: Rgb) -> NDArray[np.float64]:
     return np.asarray(np.log(np.add(against, _FLARE) / (colours + _FLARE)), np.float64)
-
-
-def _mean_between(
-    values: NDArray[np.floating],
-    ranks: NDArray[np.floating],
-    counts: NDArray[np.integer],
-    low: float,
-    high: float,
-) -> NDArray[np.float64]:
-    """The mean of the pixels between two quantiles of `ranks`. Unlike a quantile, it is smooth."""
-    order = np.argsort(ranks, kind="stable")
-    reached = np.clip(np.cumsum(counts[order]) / counts.sum(), low, high)
-    return np.asarray(np.average(values[order], axis=0, weights=np.diff(reached, prepend=low)))

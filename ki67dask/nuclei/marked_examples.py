@@ -6,12 +6,15 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import cKDTree
 
-from ki67dask.nuclei.heat import target_heat
-from ki67dask.nuclei.levels import Levels
-from ki67dask.optics import DAB, HAEMATOXYLIN, Rgb
+from ki67dask.cell_types import ANY_TYPE, NOT_TUMOUR, TUMOUR
+from ki67dask.nuclei.levels import Input, network_input
+from ki67dask.nuclei.targets import SIGMA_PX, Batch, Example, make_batch, new_labels
+from ki67dask.optics import DAB, HAEMATOXYLIN, Rgb, Stains
 
-SIGMA_PX = 3.2  # wide enough to forgive a mark that is a little off centre
+_SAME_PX = 10  # A detection so near a mark is of the same nucleus.
+_SURE = 0.4  # of a detection's confidence
 
 
 @dataclass(frozen=True)
@@ -21,26 +24,64 @@ class Field:
     slide: str
     patient: str
     rgb: NDArray[np.uint8]
-    levels: Levels
+    stains: Stains
+    how: Input
     marked: NDArray[np.bool_]  # the pixels where every tumour nucleus has a mark
-    centres: NDArray[np.float64]  # (n, 2): x, y
-    positive: NDArray[np.bool_]
+    marks: NDArray[np.void]  # `LABEL` records
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a network is taught of a field."""
+
+    field: Field
+    labels: NDArray[np.void]
+
+
+def plain_lesson(field: Field) -> Lesson:
+    """A plain network finds only what may be tumour."""
+    return Lesson(field, field.marks[field.marks["types"] & TUMOUR > 0])
+
+
+def typed_lesson(field: Field, found: NDArray[np.void]) -> Lesson:
+    """The marks, filled in from the `NUCLEUS` records that the starting network `found`.
+
+    It gives the stain where a mark has none. Where people marked tumour alone, the other nuclei
+    that it is sure of are still nuclei, and are not tumour.
+    """
+    labels = field.marks.copy()
+    ours, theirs = (np.column_stack([one["x"], one["y"]]) for one in (found, labels))
+    distance, nearest = cKDTree(ours).query(theirs)
+    unstained = np.isnan(labels["positive"]) & (distance < _SAME_PX)
+    labels["positive"][unstained] = found["positive"][nearest[unstained]]
+    if np.count_nonzero(labels["types"] != TUMOUR) > 0.2 * len(labels) > 1:
+        return Lesson(field, labels)
+    unmarked = found[(cKDTree(theirs).query(ours)[0] > _SAME_PX) & (found["confidence"] > _SURE)]
+    others = new_labels(len(unmarked))
+    for name in ("x", "y", "positive"):
+        others[name] = unmarked[name]
+    inside = field.marked[unmarked["y"].astype(int), unmarked["x"].astype(int)]
+    others["types"] = np.where(inside, NOT_TUMOUR, ANY_TYPE)
+    return Lesson(field, np.concatenate([labels, others]))
 
 
 def marked_batch(
-    fields: Sequence[Field], rng: np.random.Generator, *, size: int, crop_px: int, vary_stain: bool
-) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Inputs and heat maps of crops that are flipped, turned and scaled at random."""
+    lessons: Sequence[Lesson],
+    rng: np.random.Generator,
+    *,
+    size: int,
+    crop_px: int,
+    vary_stain: bool,
+) -> Batch:
+    """Crops that are flipped, turned and scaled at random."""
     # The root keeps one large or crowded field from drowning out the others.
-    weights = np.sqrt([len(field.centres) + 10 for field in fields])
-    chosen = rng.choice(len(fields), size, p=weights / weights.sum())
-    inputs, heat = zip(*(_crop(fields[i], rng, crop_px, vary_stain) for i in chosen), strict=True)
-    return np.stack(inputs), np.stack(heat)
+    weights = np.sqrt([len(lesson.field.marks) + 10 for lesson in lessons])
+    chosen = rng.choice(len(lessons), size, p=weights / weights.sum())
+    return make_batch([_crop(lessons[i], rng, crop_px, vary_stain) for i in chosen])
 
 
-def _crop(
-    field: Field, rng: np.random.Generator, side: int, vary_stain: bool
-) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+def _crop(lesson: Lesson, rng: np.random.Generator, side: int, vary_stain: bool) -> Example:
+    field, labels = lesson.field, lesson.labels.copy()
     places = rng.integers(field.marked.shape, size=(200, 2))
     middle = places[field.marked[tuple(places.T)].argmax(), ::-1]
     angle, zoom = rng.uniform(0, 2 * np.pi), np.exp(rng.uniform(-0.2, 0.2))
@@ -52,14 +93,13 @@ def _crop(
     size = (side, side)
     rgb = cv2.warpAffine(field.rgb, warp, size, flags=cv2.INTER_CUBIC, borderValue=(255,) * 3)
     marked = cv2.warpAffine(field.marked.view(np.uint8), warp, size, flags=cv2.INTER_NEAREST)
-    centres = field.centres @ turn.T + shift
+    centres = np.column_stack([labels["x"], labels["y"]]) @ turn.T + shift
+    labels["x"], labels["y"] = centres.T
     near = (np.abs(centres - side / 2) < side / 2 + 2 * SIGMA_PX).all(axis=1)
-    heat = target_heat(size, centres[near], field.positive[near], np.full(near.sum(), SIGMA_PX))
-    heat[:, marked == 0] = np.nan
     pixels = np.asarray(rgb, np.uint8)
     if vary_stain:
-        pixels = _restained(pixels, field.levels.ground, rng)
-    return field.levels.apply(pixels), heat
+        pixels = _restained(pixels, field.stains.white, rng)
+    return Example(network_input(pixels, field.how), labels[near], marked > 0)
 
 
 def _restained(rgb: NDArray[np.uint8], white: Rgb, rng: np.random.Generator) -> NDArray[np.uint8]:

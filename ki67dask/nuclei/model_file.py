@@ -22,8 +22,8 @@ from ki67dask.nuclei.shape import Shape
 if TYPE_CHECKING:
     from ki67dask.nuclei.uvnet import UVNet
 
-FORMAT_VERSION = 1
-BUNDLED_MODEL = Path(__file__).parent / "models" / "uvnet-rendered.safetensors"
+PLAIN_VERSION, FORMAT_VERSION = 1, 2  # A typed network needs the second.
+BUNDLED_MODEL = Path(__file__).parent / "models" / "uvnet-typed.safetensors"
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Model:
     mpp: float
     threshold: float
     trained_on: str
+    typed: bool
 
     @property
     def path(self) -> Location:
@@ -50,7 +51,7 @@ class Model:
         content = self.path.read_bytes()
         if hashlib.sha256(content).hexdigest() != self.sha256:
             raise UsageError(f"The model {self.path} changed during the run. Run again.")
-        network = UVNet(self.shape)
+        network = UVNet(self.shape, typed=self.typed)
         try:
             network.load_state_dict(load(content))
         except RuntimeError as error:
@@ -76,6 +77,7 @@ def open_model(path: AnyPath | None = None) -> Model:
             float(header["mpp"]),
             float(header["threshold"]),
             str(header["trained_on"]),
+            typed=header["format_version"] > PLAIN_VERSION,
         )
     except (SafetensorError, OSError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise _not_a_model(path) from error
@@ -88,7 +90,7 @@ def save_model(
     from safetensors.torch import save
 
     header = {
-        "format_version": FORMAT_VERSION,
+        "format_version": FORMAT_VERSION if network.typed else PLAIN_VERSION,
         "shape": asdict(network.shape),
         "mpp": mpp,
         "threshold": threshold,

@@ -3,15 +3,15 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ki67dask.inference.device import has_fast_bfloat16
+from ki67dask.nuclei import details
+from ki67dask.nuclei.targets import Batch
 
-# (n, y, x, 3) inputs, and the (n, 2, y, x) heat maps wanted: NaN where the truth is not known.
-Batch = tuple[NDArray[np.float32], NDArray[np.float32]]
+# Of each loss, against that of the heat maps.
+_TYPE_WEIGHT, _ELLIPSE_WEIGHT, _AREA_WEIGHT = 0.004, 0.003, 0.013
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Recipe:
     # Nuclei are found in the channels' sum, so that must be right even where the class is not.
     sum_weight: float = 0.5
     vary_stain: bool = True
+    fixed_norms: bool = False  # Batch norms keep their statistics, as they do in inference.
 
     def rate_at(self, progress: float) -> float:
         if not self.anneal:
@@ -38,11 +39,22 @@ PAPER_RECIPE = Recipe(256, 4, 1e-3, anneal=False, weight_decay=0, sum_weight=0, 
 
 
 class Trainer:
-    """Adam on the Huber loss of the heat maps."""
+    """Adam on the Huber loss of the heat maps, and on a typed network's details.
 
-    def __init__(self, network: nn.Module, recipe: Recipe, device: str = "cpu") -> None:
-        self.network, self.recipe, self.device = network, recipe, device
-        network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    Marks say nothing of shapes and areas, so a fine-tuned network is held to its `teacher`'s.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        recipe: Recipe,
+        device: str = "cpu",
+        *,
+        teacher: nn.Module | None = None,
+    ) -> None:
+        self.network, self.recipe, self.device, self._teacher = network, recipe, device, teacher
+        for module in filter(None, (network, teacher)):
+            module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimiser = torch.optim.AdamW(
             network.parameters(), weight_decay=recipe.weight_decay, fused=True
         )
@@ -50,10 +62,18 @@ class Trainer:
 
     def step(self, batch: Batch, progress: float) -> float:
         """Learn from one batch, `progress` (0 to 1) of the way through. Returns the loss."""
-        inputs, wanted = (torch.from_numpy(part).to(self.device) for part in batch)
-        with torch.autocast(self.device, torch.bfloat16, enabled=self._half):
-            predicted = self.network.train()(inputs.permute(0, 3, 1, 2))
-        loss = heat_loss(predicted.float(), wanted, self.recipe.sum_weight)
+        inputs, heat, nuclei, areas = (torch.from_numpy(part).to(self.device) for part in batch)
+        output = self._run(self.network.train(not self.recipe.fixed_norms), inputs)
+        loss = heat_loss(output[:, :2], heat, self.recipe.sum_weight)
+        if output.shape[1] > 2:
+            said = details.unpack(output[:, 2])
+            loss = loss + details_loss(said, nuclei, areas)
+            if self._teacher:
+                with torch.no_grad():
+                    taught = details.unpack(self._run(self._teacher, inputs)[:, 2])
+                drift = nn.functional.l1_loss(said[:, details.ELLIPSE], taught[:, details.ELLIPSE])
+                wanted = taught[:, details.AREAS].sigmoid()
+                loss = loss + _ELLIPSE_WEIGHT * 3 * drift + _area_loss(said, wanted)
         self.optimiser.zero_grad()
         torch.autograd.backward(100 * loss)
         nn.utils.clip_grad_norm_(self.network.parameters(), 2.0)
@@ -61,12 +81,44 @@ class Trainer:
         self.optimiser.step()
         return loss.item()
 
+    def _run(self, network: nn.Module, inputs: Tensor) -> Tensor:
+        with torch.autocast(self.device, torch.bfloat16, enabled=self._half):
+            output: Tensor = network(inputs.permute(0, 3, 1, 2))
+        return output.float()
+
 
 def heat_loss(predicted: Tensor, wanted: Tensor, sum_weight: float) -> Tensor:
+    """Of (n, 2, y, x) heat maps, against the three planes of `target_heat`."""
     known = ~wanted.isnan()
-    error = (predicted - wanted.nan_to_num()) * known
+    planes = torch.cat([predicted, predicted.sum(1, keepdim=True)], dim=1)
+    losses = nn.functional.huber_loss(planes * known, wanted.nan_to_num(), reduction="none")
+    # Where the class is not known, the sum is all that there is to learn from.
+    total = (losses[:, 2] * torch.where(known[:, 0], sum_weight, sum_weight + 0.5)).mean()
+    return (losses[:, :2].mean() + total) / known[:, 2].float().mean().clamp(min=0.1)
 
-    def huber(values: Tensor) -> Tensor:
-        return nn.functional.huber_loss(values, torch.zeros_like(values))
 
-    return (huber(error) + sum_weight * huber(error.sum(1))) / known.float().mean().clamp(min=0.1)
+def details_loss(said: Tensor, nuclei: Tensor, areas: Tensor) -> Tensor:
+    """Of (n, COUNT, y / 4, x / 4) details, against those parts of a `Batch`."""
+    size = details.STEP_PX * said.new_tensor([said.shape[3], said.shape[2]])
+    places = (2 * nuclei[..., :2] / size - 1).nan_to_num()[:, None]
+    at = nn.functional.grid_sample(said, places, padding_mode="border", align_corners=False)
+    at = at[:, :, 0].transpose(1, 2)
+    allowed, ellipse = nuclei[..., 2:5].nan_to_num(1), nuclei[..., 5:]
+    # A sheet of lymphocytes has ten times the nuclei of a tumour, and must not outweigh it.
+    counts = (~nuclei[..., :1].isnan()).sum(1, keepdim=True)
+    weights = (1 / (60 * (counts + 20)).sqrt() / len(nuclei))[..., 0]
+    chance = (at[..., details.TYPES].softmax(-1) * allowed).sum(-1)
+    type_loss = -(weights * (0.99 * chance + 0.01).log()).sum()
+    error = (at[..., details.ELLIPSE] - ellipse.nan_to_num()).abs() * ~ellipse.isnan()
+    ellipse_loss = (weights * (error @ said.new_tensor([1, 0.3, 0.3]))).sum()
+    return _TYPE_WEIGHT * type_loss + _ELLIPSE_WEIGHT * ellipse_loss + _area_loss(said, areas)
+
+
+def _area_loss(said: Tensor, wanted: Tensor) -> Tensor:
+    return (
+        2
+        * _AREA_WEIGHT
+        * nn.functional.binary_cross_entropy_with_logits(
+            said[:, details.AREAS], wanted.nan_to_num(), weight=(~wanted.isnan()).float()
+        )
+    )

@@ -44,18 +44,22 @@ class _PixelShuffle(nn.PixelShuffle):
 
 
 class UVNet(nn.Module):
-    """Maps (n, 3, y, x) absorbances to (n, 2, y, x) heat maps: negative and positive centres."""
+    """Maps (n, 3, y, x) absorbances to (n, 2, y, x) heat maps: negative and positive centres.
 
-    def __init__(self, shape: Shape) -> None:
+    A plain one finds tumour nuclei alone. A `typed` one finds every nucleus, and has a third plane
+    for `details`; its stem must be 4.
+    """
+
+    def __init__(self, shape: Shape, *, typed: bool = False) -> None:
         super().__init__()
-        self.shape = shape
+        self.shape, self.typed = shape, typed
         widths = [shape.width * 2**level for level in range(shape.depth + 1)]
         self.stem = _convolution(3, shape.width, shape.stem + 2, shape.stem)
         self.down = nn.ModuleList(VBlock(n) for n in widths)
         self.lift = nn.ModuleList(_convolution(4 * n, n, 1) for n in widths[:-1])
         self.merge = nn.ModuleList(_convolution(3 * n, n, 1) for n in widths[:-1])
         self.up = nn.ModuleList(VBlock(n) for n in widths[:-1])
-        head = nn.Conv2d(2 * shape.width, 2 * shape.stem**2, 3, padding=1)
+        head = nn.Conv2d(2 * shape.width, (3 if typed else 2) * shape.stem**2, 3, padding=1)
         for parameter in head.parameters():
             nn.init.zeros_(parameter)  # Start from "no nuclei", which is nearly everywhere true.
         self.head = nn.Sequential(head, _PixelShuffle(shape.stem))

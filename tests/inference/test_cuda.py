@@ -10,8 +10,9 @@ from ki67dask.he.imagenet import input_table
 from ki67dask.he.model_file import open_classifier
 from ki67dask.inference.device import Device, local_device
 from ki67dask.inference.predictor import Predictor
-from ki67dask.nuclei.levels import Levels
+from ki67dask.nuclei.levels import Restaining
 from ki67dask.nuclei.model_file import open_model
+from ki67dask.optics import Stains
 from tests.he.classifiers import dotted_patches, save_dataset, save_random_weights
 from tests.scenes import GLASS, render, save, save_marked_set
 
@@ -19,12 +20,13 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 
 def test_overlapped_batches_give_the_cpus_heat_maps(scene):
-    tiles = np.stack([scene.rgb[:256, x : x + 256] for x in range(0, 700, 10)])
+    how = Restaining(Stains(GLASS))
+    tiles = np.stack([how.encode(scene.rgb[:256, x : x + 256]) for x in range(0, 700, 10)])
     on_cpu, on_gpu = (
-        Predictor(open_model().network(), device)(tiles, Levels(GLASS).table())
+        Predictor(open_model().network(), device)(tiles, how.table())
         for device in (Device("cpu", torch.float32, 2), local_device(gpu=True))
     )
-    np.testing.assert_allclose(on_gpu, on_cpu, atol=0.03)
+    np.testing.assert_allclose(on_gpu, on_cpu, atol=0.03, rtol=0.02)
 
 
 def test_a_local_run_takes_the_gpu_and_agrees_with_the_cpu(scene, tmp_path):

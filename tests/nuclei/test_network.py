@@ -6,12 +6,16 @@ import torch
 from safetensors.torch import save_file
 
 from ki67dask import Shape, UsageError
-from ki67dask.nuclei.heat import find_peaks, target_heat
+from ki67dask.nuclei import details
+from ki67dask.nuclei.describe import describe_nuclei
+from ki67dask.nuclei.heat import find_peaks
 from ki67dask.nuclei.model_file import BUNDLED_MODEL, open_model, save_model
 from ki67dask.nuclei.shape import PAPER_SHAPE
+from ki67dask.nuclei.targets import new_labels, target_heat
 from ki67dask.nuclei.training import heat_loss
 from ki67dask.nuclei.uvnet import UVNet, VBlock
 from ki67dask.nuclei.watershed import watershed_peaks
+from ki67dask.optics import Stains
 
 
 def test_a_v_block_grows_as_in_the_paper_and_keeps_its_input():
@@ -39,9 +43,9 @@ def test_the_head_lays_out_its_pixels_as_a_pixel_shuffle_does(stem):
     assert torch.equal(shuffle(features), torch.pixel_shuffle(features, stem))
 
 
-def test_the_bundled_model_is_small_and_saw_no_real_image():
-    assert BUNDLED_MODEL.stat().st_size < 3 * 10**6
-    assert open_model().trained_on == "rendered tissue"
+def test_the_bundled_model_is_small_and_gives_types():
+    assert BUNDLED_MODEL.stat().st_size < 4 * 10**6
+    assert open_model().network()(torch.rand(1, 3, 64, 96)).shape == (1, 3, 64, 96)
 
 
 def test_a_file_that_is_no_model_is_refused(tmp_path):
@@ -62,14 +66,28 @@ def test_a_file_that_is_no_model_is_refused(tmp_path):
 def test_the_centres_of_heat_maps_are_found_again(find):
     centres = np.array([[10.5, 12.5], [20, 13], [40.3, 30.8], [51, 31]])
     positive = np.array([False, False, False, True])
-    peaks = np.sort(find(target_heat((48, 64), centres, positive, np.full(4, 3.0))), order="x")
+    labels = new_labels(4)
+    labels["x"], labels["y"], labels["positive"] = *centres.T, positive
+    peaks = np.sort(find(target_heat(labels, np.ones((48, 64), bool))[:2]), order="x")
     np.testing.assert_allclose(np.column_stack([peaks["x"], peaks["y"]]), centres, atol=0.8)
     assert peaks["positive"].tolist() == positive.tolist()
     assert not len(find(np.random.default_rng(0).uniform(0, 0.05, (2, 48, 64)).astype(np.float32)))
 
 
+@pytest.mark.parametrize(("radius_px", "count"), [(5, 2), (14, 1)])
+def test_two_peaks_on_one_large_nucleus_are_one(radius_px, count):
+    labels = new_labels(2)
+    labels["x"], labels["y"], labels["positive"], labels["radius"] = [26.5, 37.5], 30.5, 1, 5
+    output = target_heat(labels, np.ones((64, 64), bool))
+    output[2] = 0
+    output[2, ::4, 3::4] = np.log(radius_px / details.UNIT_RADIUS_PX)
+    rgb = np.full((64, 64, 3), 100, np.uint8)
+    nuclei = describe_nuclei(rgb, output, Stains((240, 240, 240)), threshold=0.2, mpp=0.5)
+    assert nuclei["area_um2"] == pytest.approx([np.pi * radius_px**2 / 4] * count, rel=1e-3)
+
+
 def test_there_is_no_loss_where_the_truth_is_not_known():
-    predicted, wanted = torch.ones(1, 2, 4, 4, requires_grad=True), torch.zeros(1, 2, 4, 4)
+    predicted, wanted = torch.ones(1, 2, 4, 4, requires_grad=True), torch.zeros(1, 3, 4, 4)
     wanted[..., 2:] = torch.nan
     heat_loss(predicted, wanted, 0.5).backward()
     assert (predicted.grad[..., :2] > 0).all()

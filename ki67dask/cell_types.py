@@ -1,0 +1,19 @@
+"""The types of cell that nuclei are sorted into."""
+
+from enum import IntEnum
+from typing import Literal
+
+Cells = Literal["tumour", "all"]  # which of them are counted
+
+
+class CellType(IntEnum):
+    TUMOUR = 0
+    IMMUNE = 1
+    STROMAL = 2
+
+
+TYPE_NAMES = tuple(kind.name.lower() for kind in CellType)
+# Sets of types, as bits: what a mark or a stain allows a nucleus to be.
+TUMOUR, IMMUNE, STROMAL = (1 << kind for kind in CellType)
+NOT_TUMOUR = IMMUNE | STROMAL
+ANY_TYPE = TUMOUR | NOT_TUMOUR

@@ -1,0 +1,108 @@
+"""From one tile's network output to its nuclei: their stains, shapes and likely types."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial import cKDTree
+from scipy.special import softmax
+
+from ki67dask.cell_types import CellType
+from ki67dask.nuclei import details
+from ki67dask.nuclei.heat import PEAK, find_peaks
+from ki67dask.nuclei.sorting import add_neighbours
+from ki67dask.optics import Stains, optical_density
+
+_MEASURES = (
+    "dab_od",
+    "haematoxylin_od",
+    "area_um2",
+    "elongation",
+    "angle",
+    "around_tumour",
+    "around_size",
+)
+# `chances` are the network's, for each `CellType`; `sorting` decides the `cell_type`. A plain
+# network finds tumour alone, and gives no shape (NaN).
+NUCLEUS = np.dtype(
+    [
+        *PEAK.descr,
+        *((name, np.float32) for name in _MEASURES),
+        ("chances", np.float32, (3,)),
+        ("cell_type", np.uint8),
+    ]
+)
+PLAIN_RADIUS_UM = 2.5  # inside all but the smallest nuclei
+_INNER = 0.75  # of a nucleus's ellipse; its stains are measured within this
+_SAME_NUCLEUS = 0.85  # of the ellipse; a weaker peak within this is part of the same nucleus
+_PLAIN_DAB, _NO_DEPOSIT = 0.35, -2.0  # an optical density, and a logit
+# A peak must reach this share of the mean of the nearest few, among which any further off count 0.
+_LEAST_SHARE, _NEAREST, _NEAR_UM = 0.55, 4, 12.0
+# Points that fill a disc evenly, as a sunflower's seeds do.
+_SEEDS = np.arange(32) + 0.5
+_DISC = np.sqrt(_SEEDS / len(_SEEDS)) * np.exp(1j * np.pi * (3 - np.sqrt(5)) * _SEEDS)
+
+
+def describe_nuclei(
+    rgb: NDArray[np.uint8],
+    output: NDArray[np.float32],
+    stains: Stains,
+    *,
+    threshold: float,
+    mpp: float,
+) -> NDArray[np.void]:
+    """The `NUCLEUS` records of a (y, x, 3) image, in its pixels, from the network's `output`."""
+    peaks = find_peaks(output[:2], threshold=threshold)
+    nuclei = np.zeros(len(peaks), NUCLEUS)
+    nuclei[list(PEAK.names or ())] = peaks
+    if not len(nuclei):
+        return nuclei
+    if len(output) > 2:
+        said = details.details_at(details.unpack(output[2]), peaks["x"], peaks["y"])
+        radius, elongation, angle = details.decode_ellipse(said[:, details.ELLIPSE])
+        nuclei["area_um2"] = np.pi * (radius * mpp) ** 2
+        nuclei["elongation"], nuclei["angle"] = elongation, angle
+        nuclei["chances"] = softmax(said[:, details.TYPES], axis=1)
+        single = ~_repeats(nuclei, radius)
+        single[single] = ~_outshone(nuclei[single], mpp)
+        nuclei, radius = nuclei[single], radius[single]
+        stretch, turn = np.sqrt(nuclei["elongation"])[:, None], np.exp(1j * nuclei["angle"])
+        offsets = (_DISC.real * stretch + 1j * _DISC.imag / stretch) * (_INNER * radius * turn)[
+            :, None
+        ]
+    else:
+        nuclei["area_um2"] = nuclei["elongation"] = nuclei["angle"] = np.nan
+        nuclei["chances"][:, CellType.TUMOUR] = 1
+        offsets = _DISC * PLAIN_RADIUS_UM / mpp
+    places = (nuclei["x"] + 1j * nuclei["y"])[:, None] + offsets
+    rows = places.imag.astype(int).clip(0, rgb.shape[0] - 1)
+    columns = places.real.astype(int).clip(0, rgb.shape[1] - 1)
+    table = optical_density(np.arange(256)[:, None, None], stains.white).astype(np.float32)
+    density = cv2.LUT(rgb.reshape(-1, 3).take(rows * rgb.shape[1] + columns, axis=0), table)
+    amounts = np.maximum(density.mean(axis=1) @ stains.unmixing, 0)
+    nuclei["haematoxylin_od"], nuclei["dab_od"] = amounts.T
+    if len(output) > 2:  # A plainly brown nucleus is positive, unless the brown is not its own.
+        brown = nuclei["dab_od"] > np.maximum(nuclei["haematoxylin_od"], _PLAIN_DAB)
+        nuclei["positive"] |= brown & (said[single][:, details.AREAS].max(axis=1) < _NO_DEPOSIT)
+    add_neighbours(nuclei, rgb.shape, mpp=mpp)
+    return nuclei
+
+
+def _outshone(nuclei: NDArray[np.void], mpp: float) -> NDArray[np.bool_]:
+    """A weak peak among strong ones is seldom a nucleus. Where all are pale, all are weak."""
+    xy, confidence = np.column_stack([nuclei["x"], nuclei["y"]]), nuclei["confidence"]
+    nearest = cKDTree(xy).query(xy, _NEAREST + 1, distance_upper_bound=_NEAR_UM / mpp)[1][:, 1:]
+    return np.asarray(confidence < _LEAST_SHARE * np.append(confidence, 0)[nearest].mean(axis=1))
+
+
+def _repeats(nuclei: NDArray[np.void], radius_px: NDArray[np.floating]) -> NDArray[np.bool_]:
+    """Which are second peaks on a large or a long nucleus."""
+    xy, stretch = np.column_stack([nuclei["x"], nuclei["y"]]), np.sqrt(nuclei["elongation"])
+    reach = _SAME_NUCLEUS * radius_px
+    pairs = cKDTree(xy).query_pairs(min((reach * stretch).max(), 24), output_type="ndarray")
+    weaker_first = nuclei["confidence"][pairs[:, 0]] < nuclei["confidence"][pairs[:, 1]]
+    stronger, weaker = np.where(weaker_first[:, None], pairs[:, ::-1], pairs).T
+    offset = (xy[weaker] - xy[stronger]) @ [1, 1j] * np.exp(-1j * nuclei["angle"][stronger])
+    distance = np.hypot(offset.real / stretch[stronger], offset.imag * stretch[stronger])
+    repeated = np.zeros(len(nuclei), bool)
+    repeated[weaker[distance < reach[stronger]]] = True
+    return repeated

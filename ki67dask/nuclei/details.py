@@ -1,0 +1,60 @@
+"""What a typed UV-Net says beside its heat maps: each nucleus's type and shape, and two areas.
+
+These need only a value for each square of `STEP_PX`. They share one more plane of the output,
+in which each pixel of a square holds another of them.
+"""
+
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+STEP_PX = 4
+TYPES = slice(0, 3)  # logits of `CellType`
+# The log of the radius over `UNIT_RADIUS_PX`; then the log of the elongation times the cosine and
+# the sine of twice the long axis's angle.
+ELLIPSE = slice(3, 6)
+AREAS = slice(6, 8)  # logits of DAB that marks something other than nuclei, and of pigment
+COUNT = 8
+UNIT_RADIUS_PX = 7.0
+
+
+def unpack(plane: Any) -> Any:
+    """The (..., COUNT, y / 4, x / 4) details in a (..., y, x) array or tensor."""
+    *lead, height, width = plane.shape
+    rows, columns = height // STEP_PX, width // STEP_PX
+    squares = plane.reshape(*lead, rows, STEP_PX, columns, STEP_PX)
+    squares = squares.swapaxes(-4, -3).swapaxes(-1, -2).swapaxes(-2, -3)
+    return squares.reshape(*lead, STEP_PX**2, rows, columns)[..., :COUNT, :, :]
+
+
+def details_at(
+    details: NDArray[np.float32], x: NDArray[np.floating], y: NDArray[np.floating]
+) -> NDArray[np.float32]:
+    """(n, COUNT) values at points in pixels, interpolated between the squares' middles."""
+    if not len(x):
+        return np.zeros((0, COUNT), np.float32)
+    places = (np.column_stack([x, y])[None] / STEP_PX - 0.5).astype(np.float32)
+    return np.concatenate(
+        [
+            cv2.remap(plane, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+            for plane in details
+        ],
+        dtype=np.float32,
+    ).T
+
+
+def encode_ellipse(
+    radius_px: NDArray[np.floating], elongation: NDArray[np.floating], angle: NDArray[np.floating]
+) -> NDArray[np.floating]:
+    """(n, 3) values for `ELLIPSE`. The radius is that of a disc of the same area."""
+    stretch = np.log(elongation)
+    size = np.log(radius_px / UNIT_RADIUS_PX)
+    return np.column_stack([size, stretch * np.cos(2 * angle), stretch * np.sin(2 * angle)])
+
+
+def decode_ellipse(values: NDArray[np.floating]) -> tuple[NDArray[np.floating], ...]:
+    size, cosine, sine = values.clip(-2.5, 2.5).T
+    angle = np.arctan2(sine, cosine) / 2 % np.pi
+    return UNIT_RADIUS_PX * np.exp(size), np.exp(np.hypot(cosine, sine)), angle
