@@ -82,7 +82,7 @@ def main() -> None:
         heats = predict_fields(trainer.network, test, device)
         peaks = partial(find_peaks, threshold=standing.best["threshold"])
         for method, find in (("watershed", watershed_peaks), ("peaks", peaks)):
-            figures = measure(heats, test, find, mpp=MPP)
+            figures = measure(list(map(find, heats)), test, mpp=MPP)
             values = [figures["negative"]["f1"], figures["positive"]["f1"], figures["index_error"]]
             cells = "".join(("–" if v is None else f"{v:.3f}").rjust(13) for v in values)
             print(f"{name:16}{standing.step:6}  {method:9}{cells}", flush=True)

@@ -5,6 +5,7 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import cKDTree
 
 from ki67dask.geometry import Box
 from ki67dask.synthetic.morphology import Morphology
@@ -15,18 +16,19 @@ Plane = NDArray[np.float32]
 HAEMATOXYLIN, DAB, GREY, INK = range(4)
 
 
-def paint(section: Section, box: Box) -> NDArray[np.float32]:
+def paint(section: Section, box: Box, *, nuclei: bool = True) -> NDArray[np.float32]:
     """Optical densities as a (4, y, x) array: haematoxylin, DAB, grey dirt and pen ink."""
     stains = _paint_ground(section, box)
     cells = section.cells
     reach = _reach(cells["radius"], cells["elongation"])
     near = (cells["x"] > box.x0 - reach) & (cells["x"] < box.x1 + reach)
     near &= (cells["y"] > box.y0 - reach) & (cells["y"] < box.y1 + reach)
-    nuclei, cover = np.zeros_like(stains), np.zeros(box.shape, np.float32)
+    near &= nuclei | (cells["kind"] > Kind.LYMPHOCYTE)
+    painted, cover = np.zeros_like(stains), np.zeros(box.shape, np.float32)
     for cell in cells[near]:
-        _paint_cell(cell, section.morphology, box, nuclei, cover)
+        _paint_cell(cell, section.morphology, box, painted, cover)
     stains *= 1 - cover
-    stains += nuclei
+    stains += painted
     _spoil(section, box, stains)
     return np.maximum(stains, 0)
 
@@ -90,10 +92,19 @@ def _paint_ground(section: Section, box: Box) -> NDArray[np.float32]:
 
     edge = plan(section.tissue) + 1.5 * grain(12, 2.5)
     tissue = ramp(edge, 2) * (1 + 0.5 * np.exp(-np.abs(edge) / 2.5))
+    walls = np.zeros_like(cytoplasm)
+    if look.cell_walls:
+        walls, shade = _cell_walls(section, x + 1.5 * grain(30, 4.0), y + 1.5 * grain(31, 4.0))
+        walls *= np.exp(0.45 * grain(32, 4.0) + 0.2 * grain(33, 1.0))
+        cytoplasm *= shade
+    if look.capsule:
+        line = np.exp(-(((depth + 2) / 2.5) ** 2)) * np.exp(0.4 * grain(34, 7.0))
+        stroma *= np.maximum(1 + look.capsule * line, 0)
     cytoplasm *= nest * tissue
     stroma *= (1 - nest) * tissue
     stains = np.zeros((4, *box.shape), np.float32)
     stains[HAEMATOXYLIN] = look.haematoxylin * (look.cytoplasm * cytoplasm + look.stroma * stroma)
+    stains[HAEMATOXYLIN] += look.haematoxylin * look.cell_walls * walls * nest * tissue
     stains[DAB] = look.cytoplasm_dab * cytoplasm * np.exp(0.3 * grain(13, 14.0))
     stains[DAB] += look.stroma_dab * stroma
     if look.membrane_dab:
@@ -104,6 +115,22 @@ def _paint_ground(section: Section, box: Box) -> NDArray[np.float32]:
         stains[DAB] += look.smears * blotch * tissue * np.exp(0.35 * grain(16, 1.0))
     stains[GREY] = 0.007 * (cytoplasm + stroma) * (1.5 + grain(17, 0.6))
     return stains
+
+
+def _cell_walls(section: Section, x: Plane, y: Plane) -> tuple[Plane, Plane]:
+    """At each point: how much it lies between two tumour cells, and how dark its own cell is."""
+    cells = section.cells.compress(np.isin(section.cells["kind"], [Kind.TUMOUR, Kind.LUMP]))
+    nuclei, lumps = (cells[cells["kind"] == kind] for kind in (Kind.TUMOUR, Kind.LUMP))
+    # Some cells have their nucleus in another section.
+    cells = np.concatenate([nuclei, lumps[::2]])
+    if len(cells) < 2:
+        return np.zeros_like(x), np.ones_like(x)
+    distance, nearest = cKDTree(np.column_stack([cells["x"], cells["y"]])).query(
+        np.dstack([x, y]), 2
+    )
+    walls = np.exp(-((np.diff(distance)[..., 0] / 1.8) ** 2))
+    shade = 0.6 + 0.8 * (cells["seed"] % 101 / 100)
+    return walls.astype(np.float32), shade[nearest[..., 0]].astype(np.float32)
 
 
 def _paint_cell(
@@ -123,6 +150,8 @@ def _paint_cell(
     bearing = np.arctan2(v, u)
     rough = look.irregularity * rng.uniform(0.4, 1.5)
     outline = 1 + rough * 0.45 * noise(window, seed + 1, 1.5)
+    if positive and seed % 100 < 100 * look.ragged:
+        outline += 0.16 * noise(window, seed + 6, 1.5)
     for lobes in (2, 3, 4):
         outline += rough * rng.normal() * 2 / lobes * np.cos(lobes * bearing + rng.uniform(0, 7))
     inside = radius * np.clip(outline, 0.6, 1.35) - np.hypot(u, v)
@@ -163,6 +192,7 @@ def _paint_cell(
         return
 
     rim = np.exp(-(((inside - 0.9) / 1.1) ** 2))
+    rim *= np.exp(2 * look.irregularity * noise(window, seed + 7, 2.5))
     chromatin = np.exp(detail * look.chromatin * (0.7 * fine + 0.7 * coarse)) * slope
     nucleoli = np.zeros_like(body)
     if kind == Kind.TUMOUR:
@@ -174,6 +204,10 @@ def _paint_cell(
         chromatin += detail * (look.rim * rim + look.nucleoli * rng.random() * nucleoli)
     else:
         blue *= rng.uniform(1.3, 2.3) if kind == Kind.LYMPHOCYTE else rng.uniform(0.9, 2.1)
+        blue = max(blue * look.other_darkness, 1.3 * look.haematoxylin * look.stroma + 0.025)
+        if look.other_darkness < 1:  # A pale one shows its membrane.
+            chromatin *= 1 - 0.6 * look.hollow * rng.random() * ramp(inside - 1.8, 2)
+            chromatin += 0.5 * detail * look.rim * rim
 
     if positive:
         weak = rng.random() < look.weak_share

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import distance_transform_edt
 from scipy.spatial import cKDTree
 
 from ki67dask.geometry import ceil_div
@@ -63,6 +65,11 @@ def plan_section(
         inside = (1 - 2 * margin - (np.abs(x) ** 3 + np.abs(y) ** 3) ** (1 / 3)) * min(shape) / 2
         inside += 0.3 * _blobs(rng, grid, min(shape) / 8, 0.5)
         tissue = np.minimum(tissue, inside.astype(np.float32))
+    if wall_px := morphology.epithelium_um / RENDER_MPP:
+        depth = MAP_STEP_PX * distance_transform_edt(np.pad(nests > 0, 1, mode="edge"))[1:-1, 1:-1]
+        depth = cv2.GaussianBlur(depth.astype(np.float32), (0, 0), 0.8) - MAP_STEP_PX / 2
+        nests = np.where(nests > MAP_STEP_PX, np.maximum(depth, MAP_STEP_PX), nests)
+        tissue = np.minimum(tissue, wall_px - nests)
     cells = _place_cells(rng, shape, morphology, nests, tissue)
     return Section(morphology, shape, nests, tissue, cells, seed)
 
@@ -112,31 +119,47 @@ def _place_cells(
     tumour = scatter(Kind.TUMOUR, 3.5 * area_px / gap_px**2, radius_px, look.size_spread)
     invading = rng.random(len(tumour)) < look.invasion / 5  # most of a nest's do not fit
     tumour = tumour[invading | (_at(nests, tumour) > 0.3 * tumour["radius"])]
+    if look.epithelium_um:
+        tumour = tumour[_at(nests, tumour) < (1 - look.apical) * look.epithelium_um / RENDER_MPP]
     n = len(tumour)
     tumour["elongation"] = 1 + (look.elongation - 1) * np.minimum(rng.gamma(3, 1 / 3, n), 2.2)
     tumour["angle"] = _at(along_edge, tumour) + rng.normal(0, 2.2 - 2 * look.alignment, n)
     tumour = tumour[_keep_apart(tumour, np.full(n, look.spacing))]
+    if look.vacancy:
+        patchy = _at(_blobs(rng, nests.shape, 4 * gap_px, 0.5), tumour) / gap_px
+        tumour = tumour[rng.random(len(tumour)) + 0.1 * patchy > look.vacancy]
     # Drawn after packing, so that the share is not bent by the positives' larger size.
     tumour["positive"] = rng.random(len(tumour)) < look.positive_share
     tumour["radius"] *= np.where(tumour["positive"], look.positive_size, 1)
 
-    spindles = in_stroma(
-        scatter(Kind.SPINDLE, look.spindle_cells_mm2 * area_mm2, min(4.6, 0.75 * radius_px), 0.22)
-    )
-    spindles["elongation"] = rng.uniform(2.6, 7, len(spindles))
+    slim_px = look.spindle_size * min(4.6, 0.75 * radius_px)
+    spindles = in_stroma(scatter(Kind.SPINDLE, look.spindle_cells_mm2 * area_mm2, slim_px, 0.22))
+    spindles["elongation"] = look.spindle_elongation * rng.uniform(1, 7 / 2.6, len(spindles))
     spindles["angle"] = _at(along_edge, spindles) + rng.normal(0, 0.25, len(spindles))
     small_px = min(rng.uniform(3.9, 5.4), 0.7 * radius_px)
-    lymphocytes = in_stroma(
-        scatter(Kind.LYMPHOCYTE, look.lymphocytes_mm2 * area_mm2, small_px, 0.1)
-    )
+    if look.lymphocyte_um:
+        small_px = look.lymphocyte_um / RENDER_MPP / 2
+    small = partial(scatter, Kind.LYMPHOCYTE, radius=small_px, spread=look.lymphocyte_spread)
+    lymphocytes = in_stroma(small(look.lymphocytes_mm2 * area_mm2))
+    if look.lymphoid_cover:
+        sheets = _blobs(rng, nests.shape, 2 * look.nest_um / RENDER_MPP, look.lymphoid_cover)
+        packed = small(area_px / (small_px * look.lymphoid_spacing) ** 2)
+        within = _at(sheets, packed) > rng.normal(0, 8, len(packed))
+        packed = packed[within & (_at(nests, packed) < -small_px)]
+        packed["elongation"] += rng.exponential(look.lymphocyte_spread, len(packed))
+        lymphocytes = np.concatenate([lymphocytes, packed])
+    share = 0.12 * look.positive_share if look.other_share is None else look.other_share
     for cells in (spindles, lymphocytes):
-        cells["positive"] = rng.random(len(cells)) < 0.12 * look.positive_share
+        cells["positive"] = rng.random(len(cells)) < share
+    if look.lymphoid_cover:  # A lymphocyte grows before it divides.
+        lymphocytes["radius"] *= 1 + lymphocytes["positive"] * rng.uniform(0, 0.8, len(lymphocytes))
     red_cells = scatter(Kind.RED_CELL, look.red_cells_mm2 * area_mm2, 4.8, 0.1)
     red_cells = in_stroma(red_cells)
     specks = scatter(Kind.SPECK, look.specks_mm2 * area_mm2, min(1.9, 0.3 * radius_px), 0.3)
 
     cells = np.concatenate([tumour, spindles, lymphocytes, red_cells, specks])
-    cells = cells[_keep_apart(cells, np.where(cells["kind"] == Kind.TUMOUR, 0.0, 0.95))]
+    spacing = np.where(cells["kind"] == Kind.LYMPHOCYTE, 0.95 * look.lymphoid_spacing, 0.95)
+    cells = cells[_keep_apart(cells, np.where(cells["kind"] == Kind.TUMOUR, 0.0, spacing))]
     lumps = scatter(Kind.LUMP, look.lumps * 0.6 * area_px / gap_px**2, 0.85 * radius_px, 0.25)
     return np.concatenate([cells, lumps])
 

@@ -3,10 +3,20 @@ import runpy
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
-from ki67dask import Shape
 from ki67dask.nuclei.model_file import open_model
+from ki67dask.nuclei.uvnet import UVNet
+from ki67dask.scoring.matching import pair_up
+from ki67dask.synthetic.morphology import Morphology
+from ki67dask.synthetic.section import plan_section
+from pipelines import train_bundled_model as bundled
+from pipelines.bundled_model.batches import Source
+from pipelines.bundled_model.grafting import cut_nuclei, grafted_scene
+from pipelines.bundled_model.labelling import Labeller
+from pipelines.bundled_model.rendered import render_scene, scene_of
 from tests.scenes import render, save_marked_set
 
 PIPELINES = Path(__file__).parents[2] / "pipelines"
@@ -41,13 +51,30 @@ def test_the_colour_script_gives_the_ratio_and_patches(script, scene, tmp_path):
     assert "patches of 224 px" in output
 
 
-def test_the_bundled_models_script_is_repeatable(script, tmp_path):
-    for name in "ab":
-        script("train_bundled_model.py", tmp_path / name, "--fields", 4, "--steps", 3)
-    rebuilt, bundled = open_model(tmp_path / "a"), open_model()
-    assert rebuilt.sha256 == open_model(tmp_path / "b").sha256
-    assert (rebuilt.shape, rebuilt.threshold) == (bundled.shape, bundled.threshold)
-    assert rebuilt.shape == Shape()
+def test_the_bundled_models_training_is_repeatable(tmp_path):
+    """One short round on rendered scenes, and on scenes grafted from them."""
+
+    def weights():
+        scenes = bundled.on_disk(map(render_scene, range(12)))
+        grafted = [grafted_scene(seed, [cut_nuclei(scenes)]) for seed in range(2)]
+        torch.manual_seed(0)
+        network = UVNet(bundled.SHAPE, typed=True)
+        stream = bundled.load([Source(scenes, 1), Source(grafted, 1, restain=True)], seed=0)
+        bundled.learn(network, bundled.RECIPE, stream, 3, tmp_path / "model")
+        bundled.settle(network, stream, 2, tmp_path / "model")
+        return open_model(tmp_path / "model").network().head[0].weight
+
+    first = weights()
+    assert first.abs().sum() > 0
+    assert torch.equal(first, weights())
+    assert (open_model().shape, open_model().threshold) == (bundled.SHAPE, bundled.THRESHOLD)
+
+
+def test_the_labeller_finds_a_scenes_nuclei():
+    scene = scene_of(plan_section((250, 250), Morphology(), seed=1))
+    found = Labeller(open_model().network())(scene.planes.astype(np.float32))
+    xy = [np.column_stack([one["x"], one["y"]]) for one in (scene.labels, found)]
+    assert (pair_up(*xy, within=3) >= 0).mean() > 0.9
 
 
 def test_the_papers_recipe_compares_three_networks_two_ways(script, tmp_path, monkeypatch):
