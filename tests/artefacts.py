@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ki67dask.geometry import Box
-from ki67dask.optics import Rgb
+from ki67dask.optics import DAB, HAEMATOXYLIN, Rgb, optical_density, unmix
 
 Spoiled = tuple[NDArray[np.uint8], NDArray[np.bool_]]
 
@@ -17,6 +17,7 @@ INKS: dict[str, Rgb] = {
     "green": (25, 135, 75),
     "red": (205, 35, 45),
     "purple": (115, 40, 150),
+    "brown": (140, 85, 40),
     "teal": (20, 140, 160),
 }
 
@@ -33,6 +34,36 @@ def with_pen(rgb: NDArray[np.uint8], ink: Rgb, *, width_px: int, strength: float
     amount = strength * streaks * cv2.GaussianBlur(stroke.astype(np.float32), (0, 0), width_px / 25)
     inked = rgb * (np.maximum(ink, 1) / 255) ** amount[..., None]
     return inked.round().astype(np.uint8), stroke > 0
+
+
+def restained(
+    rgb: NDArray[np.uint8],
+    *,
+    counterstain: float = 1,
+    hue: Rgb = HAEMATOXYLIN,
+    light: Rgb = (1, 1, 1),
+) -> NDArray[np.uint8]:
+    """With its haematoxylin at another strength or hue, and in light of another colour."""
+    white = np.quantile(rgb, 0.95, axis=(0, 1))
+    density = optical_density(rgb, white)
+    blue = unmix(density)[0].clip(0)[..., None]
+    density += blue * (counterstain * np.array(hue) - HAEMATOXYLIN)
+    return (white * light * 10**-density).clip(0, 255).round().astype(np.uint8)
+
+
+def with_glass(rgb: NDArray[np.uint8], grey: int) -> NDArray[np.uint8]:
+    """With a margin of glass that is brighter or darker than its own."""
+    return np.pad(rgb, ((300, 300), (300, 300), (0, 0)), constant_values=grey)
+
+
+def with_melanin(rgb: NDArray[np.uint8], *, heaps: int) -> Spoiled:
+    """Heaps of brown granules, each about as large as a nucleus at 0.5 µm/px."""
+    rng, grains = np.random.default_rng(0), np.zeros(rgb.shape[:2], np.uint8)
+    for centre in rng.uniform(0.05, 0.95, (heaps, 2)) * rgb.shape[1::-1]:
+        for x, y in (16 * (centre + rng.normal(0, 5, (30, 2)))).astype(int).tolist():
+            cv2.circle(grains, (x, y), 20, 255, -1, cv2.LINE_AA, 4)
+    cover = cv2.GaussianBlur(grains / 255, (0, 0), 0.6)[..., None]
+    return (rgb * 10 ** (-1.3 * cover * DAB)).round().astype(np.uint8), grains > 127
 
 
 def with_carbon(rgb: NDArray[np.uint8], *, mpp: float, deposits: int = 12) -> Spoiled:

@@ -15,6 +15,7 @@ from ki67dask.synthetic.section import plan_section
 from ki67dask.synthetic.slide import photograph
 
 BLUE, BROWN, CYTOPLASM, GLASS = (95, 120, 180), (110, 65, 35), (222, 224, 234), (243, 242, 244)
+LYMPHOID = {"tumour_cover": 0, "lymphoid_cover": 1, "lymphocyte_um": 4.8, "spindle_cells_mm2": 200}
 
 
 class Scene(NamedTuple):

@@ -28,15 +28,6 @@ def summed(values: NDArray[Any], side: int = 3) -> NDArray[np.float32]:
     return np.asarray(cv2.sepFilter2D(plane, -1, ones, ones, borderType=cv2.BORDER_CONSTANT))
 
 
-def reaching(mask: Mask, seeds: Mask) -> Mask:
-    """The areas of `mask` that hold a seed."""
-    count, numbered = cv2.connectedComponents(mask.astype(np.uint8))
-    labels = np.asarray(numbered, np.int32)
-    seeded = np.zeros(count, bool)
-    seeded[labels[seeds & mask]] = True
-    return np.asarray(seeded[labels])
-
-
 def areas(mask: Mask, *, longer_than: float, margin: int = 0) -> Iterator[tuple[Box, Mask]]:
     """Each area whose box has so long a diagonal: the box with a `margin`, and its cells there."""
     _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ki67dask.quality.areas import FIELD_CELLS, Mask, any_of, grown, to_cells
+from ki67dask.quality.areas import FIELD_CELLS, Mask, any_of, grown, summed, to_cells
 from ki67dask.quality.focus import find_blur
 from ki67dask.quality.graph import Readings
 from ki67dask.quality.pigment import find_pigment
@@ -17,6 +17,8 @@ from ki67dask.slides.tissue import Tissue
 
 REASONS = ("", "pen", "pigment", "blur")
 CLEAN, PEN, PIGMENT, BLUR = range(len(REASONS))
+LEAST_HEAP_UM2, LEAST_PIGMENT_UM2 = 40.0, 250.0  # in one place, and on the slide
+LEAST_PIGMENT = 0.06  # of the positive nuclei's area
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Artefacts:
     clean: Tissue  # the tissue that is left
     soft: Mask  # its cells that are blurred, but can be counted
     pattern: NDArray[np.float32]  # of its DAB, for each field
+    stray_um2: NDArray[np.float32] | None = None  # of DAB in each cell, if a typed network looked
 
     @property
     def cell_px(self) -> tuple[float, float]:
@@ -47,6 +50,22 @@ class Artefacts:
 
     def kinds_at(self, x: NDArray[np.floating], y: NDArray[np.floating]) -> NDArray[np.uint8]:
         return self.kinds[self.cells_at(x, y)]
+
+
+def with_deposits(found: Artefacts, deposits: NDArray[np.void], positive_um2: float) -> Artefacts:
+    """Add the network's `DEPOSIT`s: brown or black pigment, and DAB that is not nuclear."""
+    if not len(deposits):
+        return found
+    at = found.cells_at(deposits["x"], deposits["y"])
+    stray, pigment = np.zeros((2, *found.kinds.shape), np.float32)
+    np.add.at(stray, at, deposits["stray_um2"])
+    np.add.at(pigment, at, deposits["pigment_um2"])
+    # A few grains may be a speckled nucleus, and so may a few heaps among many positives.
+    heaps = (pigment > 0) & (summed(pigment) >= LEAST_HEAP_UM2)
+    heaps &= pigment[heaps].sum() >= max(LEAST_PIGMENT_UM2, LEAST_PIGMENT * positive_um2)
+    kinds = np.where(heaps & (found.kinds != PEN), np.uint8(PIGMENT), found.kinds)
+    clean = replace(found.clean, mask=found.clean.mask & ~heaps)
+    return replace(found, kinds=kinds, clean=clean, soft=found.soft & ~heaps, stray_um2=stray)
 
 
 def find_artefacts(

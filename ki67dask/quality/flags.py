@@ -1,6 +1,6 @@
 """What a pathologist should look at before trusting a score, and where it is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import shapely
@@ -10,6 +10,7 @@ from ki67dask.quality.areas import FIELD_CELLS, FIELD_PX, Mask, any_of, outline,
 from ki67dask.quality.artefacts import BLUR, PEN, PIGMENT, Artefacts
 from ki67dask.quality.census import Census
 from ki67dask.quality.controls import Control
+from ki67dask.quality.nuclear import LIKELY_UM, POSSIBLE_UM
 from ki67dask.quality.pattern import AMOUNT, STAINED, WINDOW, find_stray_dab
 
 TITLES = {
@@ -19,11 +20,14 @@ TITLES = {
     "non_nuclear": "DAB that is not nuclear",
     "control": "Suspected control",
     "disagreement": "Count and pixel ratio disagree",
+    "nuclear_size": "Unlikely size of nuclei",
+    "cells": "The category depends on the cells counted",
 }
 # Shares of the tissue. Any scan has a speck of dust, which is left out without a flag.
 NOTABLE, NOTABLY_SOFT, TOO_SPOILT = 0.001, 0.01, 0.8
 STRAY_FLAGGED, STRAY_REFUSED = 0.2, 0.5  # shares of the DAB
-STRAY_COVER, STRAY_MM2 = 0.02, 0.25
+STRAY_COVER, STRAY_MM2, FEW_STRAY_UM2 = 0.02, 0.25, 2000.0
+STRAY_PATCH_UM2 = 150.0
 CROWDED_UM2 = 200.0  # of DAB to a positive nucleus; with less, a sheet is made of nuclei
 LEAST_RATIO = 3.0  # percent; a blush that gives a lower pixel ratio has done no harm
 # Points beyond the count's interval; or, by the second, as many times higher as the third.
@@ -74,7 +78,7 @@ def artefact_flags(found: Artefacts, inside: Mask) -> list[Flag]:
         message = f"{area(pen)} is marked with pen or ink, and is left out."
         flags.append(Flag("pen", message, outline(pen, found.cell_px)))
     if pigment.sum() > NOTABLE * tissue:
-        message = f"{area(pigment)} holds black pigment, such as carbon, and is left out."
+        message = f"{area(pigment)} holds pigment, such as carbon or melanin, and is left out."
         flags.append(Flag("pigment", message, outline(pigment, found.cell_px)))
     return flags
 
@@ -82,7 +86,7 @@ def artefact_flags(found: Artefacts, inside: Mask) -> list[Flag]:
 def stray_dab_flags(
     found: Artefacts, inside: Mask, nuclei: Census | None, pixel_percent: float | None
 ) -> list[Flag]:
-    """`nuclei`, if they were counted, are in the squares of `found.pattern`."""
+    """By the DAB's pattern. `nuclei`, if a plain network counted them, are in its squares."""
     mpp, tissue = found.pyramid.mean_mpp, found.clean.mask & inside
     pattern = found.pattern * any_of(tissue, FIELD_CELLS)
     kinds = find_stray_dab(pattern, mpp=mpp)
@@ -98,6 +102,26 @@ def stray_dab_flags(
     if not cells.any():
         return []
     share, cover = pattern[AMOUNT][stray].sum() / pattern[AMOUNT].sum(), cells.sum() / tissue.sum()
+    return _stray_flags(found, cells, share, cover, few=stray.sum() < 6)
+
+
+def seen_dab_flags(found: Artefacts, inside: Mask, nuclear_um2: float) -> list[Flag]:
+    """By the DAB that a typed network saw outside nuclei, against that of the positive ones."""
+    tissue = found.clean.mask & inside
+    if found.stray_um2 is None or not (cells := (found.stray_um2 > 0) & tissue).any():
+        return []
+    stray_um2 = float(found.stray_um2[tissue].sum(dtype=float))
+    share, cover = stray_um2 / (stray_um2 + nuclear_um2), cells.sum() / tissue.sum()
+    flags = _stray_flags(found, cells, share, cover, few=stray_um2 < FEW_STRAY_UM2)
+    # Outlines of every speck would hide the slide.
+    if flags and (patches := cells & (summed(found.stray_um2) >= STRAY_PATCH_UM2)).any():
+        return [replace(flags[0], place=outline(patches, found.cell_px))]
+    return flags
+
+
+def _stray_flags(
+    found: Artefacts, cells: Mask, share: float, cover: float, *, few: bool
+) -> list[Flag]:
     mm2, place = cells.sum() * found.cell_mm2, outline(cells, found.cell_px)
     said = f"{share:.0%} of the DAB lies where it is not in the shape of nuclei ({area_text(mm2)})"
     if share > STRAY_REFUSED and cover >= STRAY_COVER:
@@ -105,9 +129,32 @@ def stray_dab_flags(
             "check that this is the Ki67 slide, or draw a --roi round tissue with a nuclear stain"
         )
         return [Flag("non_nuclear", f"{said}; {remedy}.", place, refuses=True)]
-    if (share > STRAY_FLAGGED and stray.sum() >= 6) or mm2 >= STRAY_MM2:
+    if (share > STRAY_FLAGGED and not few) or mm2 >= STRAY_MM2:
         return [Flag("non_nuclear", f"{said}, and may be counted as positive.", place)]
     return []
+
+
+def size_flags(diameter_um: float | None, mpp: float, place: shapely.Geometry) -> list[Flag]:
+    """For the diameter of the larger nuclei, at the pixel size `mpp`."""
+    if diameter_um is None or LIKELY_UM[0] <= diameter_um <= LIKELY_UM[1]:
+        return []
+    impossible = not POSSIBLE_UM[0] <= diameter_um <= POSSIBLE_UM[1]
+    message = (
+        f"At {mpp:.3g} µm a pixel, the larger nuclei are about {diameter_um:.0f} µm across, "
+        f"{'smaller' if diameter_um < LIKELY_UM[0] else 'larger'} than in "
+        f"{'any tissue' if impossible else 'most tissues'}; check the pixel size, and give the "
+        "real one with --mpp or in the manifest."
+    )
+    return [Flag("nuclear_size", message, place, refuses=impossible)]
+
+
+def cells_flag(tumour: str, everything: str, place: shapely.Geometry) -> Flag:
+    """For the categories that the two choices of cells give."""
+    message = (
+        f"Tumour nuclei give {tumour}, and all nuclei give {everything}; check the cell types in "
+        "the report or the viewer."
+    )
+    return Flag("cells", message, place)
 
 
 def control_flag(control: Control, place: shapely.Geometry, *, in_roi: bool) -> Flag:
@@ -149,9 +196,10 @@ def disagreement_flag(nuclei: Census, pixels: Census, counted: float, stained: f
     cause = (
         "DAB outside nuclei, or negative nuclei too pale for the pixel ratio"
         if stained > counted
-        else "false positive nuclei, or stroma and lymphocytes that dilute the pixel ratio"
+        else "false positive nuclei, or blue cytoplasm and fibres that dilute the pixel ratio"
     )
     message = (
-        f"The count gives {counted:.1f}% and the pixel ratio {stained:.1f}%; look for {cause}."
+        f"The count of all nuclei gives {counted:.1f}% and the pixel ratio {stained:.1f}%; "
+        f"look for {cause}."
     )
     return Flag("disagreement", message, outline(place, pixels.square_px))

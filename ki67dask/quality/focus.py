@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ki67dask.quality.areas import FIELD_CELLS, Mask, grown, reaching, summed
+from ki67dask.geometry import reaching
+from ki67dask.quality.areas import FIELD_CELLS, Mask, grown, summed
 from ki67dask.slides.survey import CELL_PX, cell_means
 
 # Sharp scans give 2 to 3. A Gaussian blur of 1.7 px brings that to about SOFT, and of 3 px to

@@ -45,12 +45,15 @@ class Readings:
 
 
 def take_readings(
-    pyramid: Pyramid, tissue: Tissue, pool: Pool, *, block_px: int, count: Counter
+    pyramid: Pyramid, tissue: Tissue, pool: Pool, *, block_px: int, count: Counter, pattern: bool
 ) -> tuple[Readings, Counts]:
-    """The readings of the tissue, and the sum of `count` over it. There must be some tissue."""
+    """The readings of the tissue, and the sum of `count` over it. There must be some tissue.
+
+    The `pattern` of DAB is not needed where a typed network will judge it.
+    """
     readings, total = Readings.empty(pyramid.bounds), None
     parts = [tissue.part(block) for block in tissue.blocks(block_px)]
-    task = partial(_inspect_tissue, pyramid, count)
+    task = partial(_inspect_tissue, pyramid, count, pattern)
     for own, size, at, counts in pool.map("Inspecting the tissue", task, parts):
         readings.add(own)
         total = np.zeros(size, np.int64) if total is None else total
@@ -60,7 +63,7 @@ def take_readings(
 
 
 def _inspect_tissue(
-    pyramid: Pyramid, count: Counter, tissue: Tissue
+    pyramid: Pyramid, count: Counter, with_pattern: bool, tissue: Tissue
 ) -> tuple[Readings, int, NDArray[np.intp], Counts]:
     readings, mpp = Readings.empty(tissue.box), pyramid.mean_mpp
     counts = np.zeros(1, np.int64)
@@ -70,7 +73,10 @@ def _inspect_tissue(
         # Each chunk of the slide-wide grid is measured alone, so no block's edge matters.
         for chunk in filter(tissue.touches, box.tiles(CHUNK_PX)):
             rgb, mask = np.ascontiguousarray(pixels[chunk.within(box)]), tissue.part(chunk).mask
-            edges, pattern = measure_edges(rgb, mask), measure_pattern(rgb, tissue.white, mpp=mpp)
+            edges = measure_edges(rgb, mask)
+            pattern = np.zeros((len(MEASURES), *edges.shape[1:]), np.float32)
+            if with_pattern:
+                pattern = measure_pattern(rgb, tissue.white, mpp=mpp)
             black = measure_black(rgb, tissue.white, mpp=mpp) * mask
             readings.add(Readings(chunk, edges, pattern, black))
     at = np.flatnonzero(counts)

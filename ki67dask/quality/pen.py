@@ -11,8 +11,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ki67dask.geometry import reaching
 from ki67dask.optics import optical_density
-from ki67dask.quality.areas import Mask, areas, grown, reaching
+from ki67dask.quality.areas import Mask, areas, grown
 from ki67dask.slides.survey import CELL_PX, Survey, Whitened
 from ki67dask.slides.tissue import Tissue
 from ki67dask.slides.unscanned import DARK
@@ -25,7 +26,7 @@ _NARROWEST_TILE = 7  # cells
 
 
 def find_pen(survey: Survey, tissue: Tissue, *, mpp: float) -> Mask:
-    """The cells under ink of any colour but brown, with a margin of one."""
+    """The cells under ink, with a margin of one."""
     if not tissue.mask.any():
         return np.zeros_like(tissue.mask)
     table = 100 * optical_density(np.arange(256).clip(12)[:, None, None], tissue.white)
@@ -57,6 +58,11 @@ def find_pen(survey: Survey, tissue: Tissue, *, mpp: float) -> Mask:
             at = box.slices
             if _is_ink(own, ground[at], excess[at], detail[at], black[at]):
                 pen[at] |= own
+    # Brown ink is the colour of DAB, and only its form tells it.
+    warmth = ground[..., 2].astype(np.int16) - int(np.quantile(ground[..., 2][tissue.mask], 0.3))
+    for box, own in areas((warmth > 2 * FAINT) & ~possible, longer_than=2 * shortest, margin=4):
+        if _is_brown_ink(own, warmth[box.slices], ground[box.slices]):
+            pen[box.slices] |= own
     # Over dense tissue, a hue is lost here and there.
     pen |= grown(pen, 3) & (excess > 2 * FAINT) & possible
     pen = grown(reaching(pen | black, pen))
@@ -106,6 +112,28 @@ def _foreign(ground: NDArray[np.uint8]) -> Mask:
     return np.asarray((greenish | reddish | yellowish | purplish) & (ground.min(axis=2) < 65))
 
 
+def _form(own: Mask) -> tuple[float, float, float]:
+    """An area's half width and length, in cells, and its evenness.
+
+    That is 1 for a stroke of one width, a half for a dot, and less for anything ragged.
+    """
+    cells = np.pad(own, 1).astype(np.uint8)
+    radius = float(cv2.distanceTransform(cells, cv2.DIST_L2, 3).max())
+    rims, _ = cv2.findContours(cells, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    length = sum(cv2.arcLength(cv2.approxPolyDP(rim, 1, True), True) for rim in rims) / 2
+    return radius, length, float(own.sum() / max(2 * radius * length, 1))
+
+
+def _is_brown_ink(own: Mask, warmth: NDArray[np.int16], ground: NDArray[np.uint8]) -> bool:
+    """Ink lies flat, in an even stroke or dot. Crowded positives and brown cytoplasm do not."""
+    inner, beside = ~grown(~own), grown(own, 4) & ~grown(own, 1)
+    if not (inner.any() and beside.any()) or _form(own)[2] < 0.42:
+        return False
+    step = float(np.median(warmth[inner]) - np.median(warmth[beside]))
+    low, high = np.quantile(ground[inner], [0.25, 0.75], axis=0)
+    return bool((high - low).max() < 0.2 * step)
+
+
 def _is_ink(
     own: Mask,
     ground: NDArray[np.uint8],
@@ -114,12 +142,7 @@ def _is_ink(
     black: Mask,
 ) -> bool:
     """Whether a blue or grey area is ink, and not dense tissue, a fold or a heap of carbon."""
-    cells = np.pad(own, 1).astype(np.uint8)
-    radius = float(cv2.distanceTransform(cells, cv2.DIST_L2, 3).max())
-    rims, _ = cv2.findContours(cells, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    length = sum(cv2.arcLength(cv2.approxPolyDP(rim, 1, True), True) for rim in rims) / 2
-    # 1 for a stroke of one width, a half for a dot, and less for anything ragged.
-    evenness = own.sum() / max(2 * radius * length, 1)
+    radius, length, evenness = _form(own)
     beside = grown(own, 4) & ~grown(own, 1)
     if not beside.any():
         return False

@@ -4,8 +4,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ki67dask.geometry import reaching
 from ki67dask.optics import Rgb
-from ki67dask.quality.areas import Mask, grown, reaching, summed
+from ki67dask.quality.areas import Mask, grown, summed
 from ki67dask.slides.survey import CELL_PX, cell_means
 
 DARK, BLACK = 90, 45  # the brightest channel, on glass of 245

@@ -16,6 +16,10 @@ from ki67dask.workflows.store import SlideScore
 model = cache(open_model)
 
 
+def tumour_in(path):
+    return pd.read_parquet(path).query("cell_type == 'tumour'")
+
+
 @pytest.fixture
 def check(tmp_path):
     """Score pixels in this process and without a report, by nuclei alone unless told otherwise."""
@@ -31,7 +35,7 @@ def check(tmp_path):
         return SimpleNamespace(
             row=summarise(SlideScore("a", "", "failed", mpp=mpp), found, refusal, chosen),
             places={flag.name: flag.place for flag in found.flags},
-            table=lambda name: pd.read_parquet(folder / f"{name}.parquet"),
+            table=lambda name: tumour_in(folder / f"{name}.parquet"),
         )
 
     return run

@@ -46,7 +46,9 @@ def field(request, plain):
     return shrunk(ki67dask.open_slide(path).read(), 1.1)[:512, -512:]
 
 
-@pytest.mark.parametrize(("ink", "strength"), [*zip(INKS, [0.4, 1] * 3, strict=True), ("black", 1)])
+@pytest.mark.parametrize(
+    ("ink", "strength"), [*zip(INKS, [0.4, 1, 0.4, 1, 0.4, 1, 1], strict=True), ("black", 1)]
+)
 def test_pen_is_left_out_with_its_area_stated(ink, strength, field, check):
     rgb, stroke = with_pen(field, INKS[ink], width_px=90, strength=strength)
     found = check(rgb)
@@ -118,7 +120,8 @@ def test_dab_that_is_black_or_grey_is_not_pigment(look, check):
     scanner = Scanner(dab=(0.55, 0.6, 0.58), flare=0)
     rgb, truth = render((384, 384), scanner=scanner, positive_share=0.5, dab=4, **look)
     row = check(rgb).row
-    assert (row.status, row.flags, row.left_out_mm2) == ("scored", None, 0)
+    large = "nuclear_size" if look.get("diameter_um") == 12 else None
+    assert (row.status, row.flags, row.left_out_mm2) == ("scored", large, 0)
     assert row.ki67_percent == pytest.approx(100 * truth.positive.mean(), abs=10)
 
 
@@ -241,7 +244,8 @@ def test_flags_do_not_depend_on_the_blocks(scene, check):
 def test_real_black_nuclei_and_a_real_fold_are_not_pigment_or_pen(name, data, check):
     mpp = 0.25 if "bcdata" in name else 0.5
     row = check(ki67dask.open_slide(data / "nuclei" / name).read(), mpp=mpp).row
-    assert (row.status, row.flags, row.left_out_mm2) == ("scored", None, 0)
+    large = "nuclear_size" if "bcdata" in name else None  # Many of its nuclei are over 13 µm.
+    assert (row.status, row.flags, row.left_out_mm2) == ("scored", large, 0)
 
 
 @pytest.mark.parametrize("name", ["nests-01", "nests-19"])

@@ -93,7 +93,7 @@ def test_a_control_is_scored_apart_and_the_grade_waits_for_a_region(slide, score
     parts = pd.read_csv(folder / "parts.csv")
     (control,) = parts[parts.control == "left out"].itertuples()
     assert control.ki67_percent == pytest.approx(60, abs=7)
-    left_out = pd.read_parquet(folder / "nuclei_left_out.parquet")
+    left_out = pd.read_parquet(folder / "nuclei_left_out.parquet").query("cell_type == 'tumour'")
     assert list(left_out.reason) == ["control"] * (control.positive + control.negative)
     assert pd.read_parquet(folder / "nuclei.parquet").x.max() < 640
 
