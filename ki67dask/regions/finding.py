@@ -10,7 +10,10 @@ from ki67dask.geometry import runs_of
 from ki67dask.regions.expression import Comparison, compare, inner_windows, region_stains, shading
 from ki67dask.regions.segmentation import Mask, grown
 from ki67dask.regions.split import find_tumour
+from ki67dask.regions.typed import TypedWindows
 from ki67dask.regions.windows import Grid, Layer, blank_windows, nuclear_density, thin_brown
+
+LYMPHOID_FROM, LEAST_LYMPHOID_DENSITY = 0.6, 0.15
 
 
 @dataclass(frozen=True)
@@ -19,25 +22,34 @@ class Regions:
 
     grid: Grid
     inside: Mask  # the user's region of interest
-    density: NDArray[np.float64]  # NaN on glass, and outside
+    density: NDArray[np.float64]  # NaN on glass, on lymphoid tissue, and outside
     whole: Mask  # nearly filled with tissue
     tumour: Mask
     normal: Mask
+    lymphoid: Mask  # neither of those
     marker: NDArray[np.float64]
     brown: NDArray[np.float64]  # the brown mask's share of what is stained and is not nuclei
     compared: Mask
     comparison: Comparison | None
 
 
-def find_regions(counts: NDArray[np.int64], grid: Grid, inside: Mask) -> Regions:
-    blank = blank_windows(counts, grid)
-    density = np.where(inside & ~blank, nuclear_density(counts), np.nan).round(4)
+def find_regions(
+    counts: NDArray[np.int64], grid: Grid, inside: Mask, typed: TypedWindows | None = None
+) -> Regions:
+    """With `typed`, the density leaves immune cells out, or is that of its tumour nuclei."""
+    blank, immune = blank_windows(counts, grid), typed.immune if typed else np.zeros(grid.shape)
+    density = np.where(inside & ~blank, nuclear_density(counts), np.nan)
+    lymphoid = (immune > LYMPHOID_FROM) & (density > LEAST_LYMPHOID_DENSITY)
+    kept = density * (1 - immune)
+    distinct = (1 - immune) * counts[Layer.DISTINCT] / np.maximum(counts[Layer.TISSUE], 1)
+    if typed and typed.tumour is not None:
+        kept = distinct = typed.tumour
+    density = np.where(lymphoid | np.isnan(density), np.nan, kept).round(4)
     tissue = np.isfinite(density)
     cover = counts[Layer.TISSUE] / np.maximum(counts[Layer.ALL], 1)
     whole = tissue & (cover >= 0.8) & (grid.fullness >= 0.5)
     # Dim glass passes for tissue in the windows that it shares with tissue.
     whole &= ~grown(blank & (cover >= 0.8), 1)
-    distinct = counts[Layer.DISTINCT] / np.maximum(counts[Layer.TISSUE], 1)
     dense = find_tumour(density, whole, distinct)
     tumour, normal = np.zeros((2, *grid.shape), bool) if dense is None else (dense, tissue & ~dense)
     stains = np.where(tissue, region_stains(counts, [tumour, normal]), np.nan)
@@ -51,7 +63,7 @@ def find_regions(counts: NDArray[np.int64], grid: Grid, inside: Mask) -> Regions
         comparison = replace(comparison, low=low, high=high)
     compared = inner[0] | inner[1]
     return Regions(
-        grid, inside, density, whole, tumour, normal, marker, brown, compared, comparison
+        grid, inside, density, whole, tumour, normal, lymphoid, marker, brown, compared, comparison
     )
 
 

@@ -48,6 +48,20 @@ def test_the_real_lung_tumour_is_found(regions, data, tmp_path, options):
     assert row.verdict != "over"
 
 
+def test_a_real_lymphoid_sheet_is_not_the_tumour(regions, data, tmp_path):
+    nests = data / "nuclei/nests"
+    path, mpp = pd.read_csv(nests / "manifest.csv", index_col="slide").loc[
+        "nests-04", ["path", "mpp"]
+    ]
+    regions(nests / path, tmp_path, mpp=mpp)
+    marks = pd.read_csv(nests / "points.csv").query("slide == 'nests-04'")
+    outline = read_region(tmp_path / "nests-04/tumour.geojson")
+    assert outline.holds(marks.x.to_numpy(), marks.y.to_numpy()).mean() > 0.6
+    top = pd.read_csv(tmp_path / "nests-04/windows.csv").query("y == 0").region
+    assert (top == "lymphoid").mean() > 0.6
+    assert "tumour" not in set(top)
+
+
 def test_real_fields_with_no_two_regions_or_no_dab_get_no_score(regions, data, tmp_path):
     names = "regions/membrane-marker.png", "slides/OS-2-vsi.ome.tif", "slides/OS-1-detail.ome.tif"
     rows = regions([data / name for name in names], tmp_path)
@@ -57,7 +71,7 @@ def test_real_fields_with_no_two_regions_or_no_dab_get_no_score(regions, data, t
 
 @pytest.mark.parametrize("mpp", [None, 0.4])
 def test_results_do_not_depend_on_the_block_size(regions, tmp_path, mpp):
-    rgb, _ = liver((701, 1103), mpp=0.8)
+    rgb, _ = liver((701, 1103), mpp=0.5 if mpp else 0.8, spacing_um=(28, 15))
     save(tmp_path / "a.png", rgb)
     for block_px in (512, 4096):
         out = tmp_path / str(block_px)
@@ -166,7 +180,7 @@ def test_the_command_and_the_script_give_the_verdict(field, tmp_path, monkeypatc
         main()
     printed = capsys.readouterr()
     assert "Over-expressed" in printed.out
-    assert "lymphoid tissue is dense too" in printed.out
+    assert "Dense is not always tumour" in printed.out
     assert "empty.svs" in printed.err
     monkeypatch.setattr(sys, "argv", ["", "field.png", "b", "--truth", "a/field/tumour.geojson"])
     runpy.run_path(str(ROOT / "pipelines/compare_regions.py"))["main"]()

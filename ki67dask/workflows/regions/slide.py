@@ -1,6 +1,5 @@
 """One slide's regions: the method's steps in order, its row and its files."""
 
-import json
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -8,29 +7,34 @@ from uuid import uuid4
 
 import numpy as np
 import pandas as pd
-import shapely
 
 from ki67dask.cluster.pool import Pool
 from ki67dask.files import make_folder, remove, replace_text
 from ki67dask.locations import Location
+from ki67dask.nuclei.graph import COARSEST_MPP as COARSEST_TYPED_MPP
+from ki67dask.nuclei.graph import Detector
+from ki67dask.nuclei.levels import Restaining
+from ki67dask.nuclei.model_file import open_model
+from ki67dask.nuclei.sorting import TypeMap
 from ki67dask.regions.absorbance import glass_colour
 from ki67dask.regions.finding import Regions, find_regions, outline
 from ki67dask.regions.graph import Counted, count_windows, fit_slide
 from ki67dask.regions.segmentation import Mask, Method, Segmenter
+from ki67dask.regions.typed import TypedWindows
 from ki67dask.regions.windows import LAYERS, SMALLEST_WINDOW_PX, Grid
+from ki67dask.report import qupath
 from ki67dask.report.page import REPORT
-from ki67dask.report.regions_page import TUMOUR_PROPERTIES, Review, review_page
-from ki67dask.slides.glass import brightest_colour, lighting_fault
+from ki67dask.report.regions_page import Review, review_page
+from ki67dask.slides.glass import lighting_fault
 from ki67dask.slides.ome_zarr import CHUNK_PX
 from ki67dask.slides.opener import PIECE_PX
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import read_region
 from ki67dask.slides.tissue import ONLY_GLASS, find_tissue
 from ki67dask.slides.working import ANALYSIS_MPP, Resampling, write_working_pyramid
-from ki67dask.stains.absorbance import looks_like_h_and_e
-from ki67dask.stains.colours import colour_of
-from ki67dask.stains.graph import colour_histogram
+from ki67dask.stains.estimate import estimate_stains, sample_contrasts
 from ki67dask.workflows.attempt import NamedSlide, attempt
+from ki67dask.workflows.preparing import is_h_and_e
 from ki67dask.workflows.record import versions
 from ki67dask.workflows.regions.row import SlideRegions, failure, summarise
 from ki67dask.workflows.regions.truth import read_truth
@@ -105,7 +109,7 @@ def _find_regions(
 
 def _measure(
     job: RegionsJob, folder: Location, pool: Pool
-) -> tuple[Pyramid, Segmenter, Counted] | str:
+) -> tuple[Pyramid, Segmenter, Counted, TypedWindows | None] | str:
     """The windows' counts, or why there are none."""
     slide, resampling = job.slide, Resampling((CHUNK_PX, CHUNK_PX))
     if slide.header.colour != "rgb":
@@ -122,31 +126,45 @@ def _measure(
     tissue = find_tissue(survey)
     if not tissue.mask.any():
         return ONLY_GLASS
-    histogram = colour_histogram(pyramid, tissue, pool, block_px=job.block_px)
-    bins, whites = np.flatnonzero(histogram), (tissue.white, brightest_colour(survey))
-    if looks_like_h_and_e(colour_of(bins), histogram[bins], [*map(glass_colour, whites)]):
+    if is_h_and_e(survey, replace(tissue, white=glass_colour(tissue.white))):
         return "The tissue is pink, as in H&E; give a section with a DAB marker."
     segmenter = fit_slide(pyramid, tissue, job.nuclei, pool)
     counted = count_windows(pyramid, tissue, segmenter, job.grid, pool, block_px=job.block_px)
-    return pyramid, segmenter, counted
+    if not slide.mpp or max(slide.mpp) > COARSEST_TYPED_MPP:
+        return pyramid, segmenter, counted, None
+    contrasts = sample_contrasts(survey, tissue.mask, tissue.white)
+    stains = estimate_stains(contrasts, mpp=pyramid.mean_mpp)
+    found = Detector(open_model(), "cpu").detect(
+        pyramid, tissue, stains, Restaining(stains), pool, block_px=job.block_px
+    )
+    parts = [nuclei for nuclei, _ in found]
+    types = TypeMap.of(parts, job.grid.bounds, slide.mpp)
+    for nuclei in parts:
+        nuclei["cell_type"] = types.types_of(nuclei)
+    typed = TypedWindows.of(parts, job.grid, slide.mpp)
+    # The network is made for nuclear markers. Under others, it only points out the immune cells.
+    typed = typed if segmenter.nuclear_dab else replace(typed, tumour=None)
+    return pyramid, segmenter, counted, typed
 
 
 def _conclude(
-    job: RegionsJob, folder: Location, pyramid: Pyramid, segmenter: Segmenter, counted: Counted
+    job: RegionsJob,
+    folder: Location,
+    pyramid: Pyramid,
+    segmenter: Segmenter,
+    counted: Counted,
+    typed: TypedWindows | None,
 ) -> SlideRegions:
     grid = job.grid
     marked = read_truth(job.truth).holds(*grid.centres) if job.truth else None
-    found = find_regions(counted.counts, grid, job.inside())
+    found = find_regions(counted.counts, grid, job.inside(), typed)
     if segmenter.nuclear_dab:
         found = replace(found, comparison=None)
     row = summarise(job.row("scored", ""), found, marked, job.threshold, segmenter)
     replace_text(folder / WINDOWS, _window_table(found, marked))
     if found.tumour.any():
-        area = shapely.geometry.mapping(outline(found.tumour, grid))
-        properties = TUMOUR_PROPERTIES | {"name": "Dense region (detected)"}
-        feature = {"type": "Feature", "geometry": area, "properties": properties}
-        collection = {"type": "FeatureCollection", "features": [feature]}
-        replace_text(folder / OUTLINE, json.dumps(collection))
+        feature = qupath.tumour_region(outline(found.tumour, grid), "Dense region (detected)")
+        replace_text(folder / OUTLINE, "".join(qupath.collection([feature])))
     review = Review(found, marked, pyramid, counted.picture, segmenter.white)
     replace_text(folder / REPORT, review_page(asdict(row), review))
     return row
@@ -155,13 +173,15 @@ def _conclude(
 def _window_table(found: Regions, marked: Mask | None) -> str:
     grid, tissue = found.grid, np.isfinite(found.density)
     y, x = np.indices(grid.shape) * grid.window_px
-    names = np.array(["", "tumour", "normal", "glass"], object)
+    names = np.array(["", "tumour", "normal", "lymphoid", "glass"], object)
     columns = {
         "x": x,
         "y": y,
         "size_px": np.full(grid.shape, grid.window_px),
         "density": np.nan_to_num(found.density),
-        "region": names[np.select([found.tumour, found.normal, ~tissue], [1, 2, 3])],
+        "region": names[
+            np.select([found.tumour, found.normal, found.lymphoid, ~tissue], [1, 2, 3, 4])
+        ],
         "marker_od": found.marker.round(4) + 0.0,
         "compared": found.compared.astype(int),
     }

@@ -1,0 +1,43 @@
+"""What the types of the nuclei say of each window."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter
+
+from ki67dask.cell_types import CellType
+from ki67dask.regions.windows import Grid
+
+# Immune cells in a mm²: none are taken off the density below the first, and all above the second.
+# Sparse ones add little to it, and may be small normal cells.
+CROWDED_MM2 = (2500.0, 5000.0)
+_NEIGHBOURS_UM = 20.0  # A window may hold only a few nuclei, so those beside it have a say.
+
+
+@dataclass(frozen=True)
+class TypedWindows:
+    immune: NDArray[np.float64]  # the share of the nuclear area that is of crowded immune cells
+    tumour: NDArray[np.float64] | None  # the share of the window that tumour nuclei cover
+
+    @classmethod
+    def of(
+        cls, parts: Sequence[NDArray[np.void]], grid: Grid, mpp: tuple[float, float]
+    ) -> "TypedWindows":
+        """For nuclei with `x`, `y`, `area_um2` and `cell_type`."""
+        sums = np.zeros((4, *grid.shape))
+        for nuclei in parts:
+            at = tuple((nuclei[axis] // grid.window_px).astype(int) for axis in "yx")
+            area, types = nuclei["area_um2"], nuclei["cell_type"]
+            immune = types == CellType.IMMUNE
+            values = area, area * immune, immune, area * (types == CellType.TUMOUR)
+            for plane, own in zip(sums, values, strict=True):
+                np.add.at(plane, at, own)
+        sides_um = grid.window_px * np.array(mpp[::-1])
+        sums /= grid.fullness.clip(0.5) * sides_um.prod()
+        nuclear, immune, count, tumour = gaussian_filter(
+            sums, _NEIGHBOURS_UM / sides_um, axes=(1, 2)
+        )
+        crowding = np.interp(1e6 * count, CROWDED_MM2, (0, 1))
+        return cls(crowding * immune / nuclear.clip(1e-9), tumour)
