@@ -18,6 +18,7 @@ def evaluate(
     ] = None,
     as_json: options.AsJson = False,
     mpp: options.Mpp = None,
+    cells: options.Cells = "tumour",
     dab_cutoff: options.DabCutoff = None,
     workers: options.Workers = None,
     device: options.Device = "auto",
@@ -30,7 +31,7 @@ def evaluate(
     from ki67dask.cli.terminal import terminal
 
     settings = ki67dask.Settings(
-        model=model, dab_cutoff=dab_cutoff, device=device, precision=precision
+        model=model, cells=cells, dab_cutoff=dab_cutoff, device=device, precision=precision
     )
     with terminal() as watcher:
         result = ki67dask.evaluate(

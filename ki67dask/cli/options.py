@@ -26,6 +26,10 @@ BlockPx = Annotated[
 ModelFile = Annotated[
     str | None, Option(metavar="FILE", help="A model from `train`. [default: the bundled one]")
 ]
+Cells = Annotated[
+    Literal["tumour", "all"],
+    Option(case_sensitive=False, help="The nuclei that count; all is for lymphomas."),
+]
 DabCutoff = Annotated[
     float | None,
     Option(

@@ -24,6 +24,7 @@ def score(
         Literal["both", "nuclei", "pixels"],
         Option(case_sensitive=False, help="Count nuclei, measure stained pixels, or both."),
     ] = "both",
+    cells: options.Cells = "tumour",
     guideline: Annotated[
         Literal["net", "breast"] | None,
         Option(
@@ -69,6 +70,7 @@ def score(
     settings = ki67dask.Settings(
         method=method,
         model=model,
+        cells=cells,
         guideline=guideline,
         hotspot_cells=hotspot_cells,
         dab_cutoff=dab_cutoff,

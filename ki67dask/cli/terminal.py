@@ -42,6 +42,8 @@ def describe(score: SlideScore) -> str:
             f"Ki67 index {_with_interval(score.ki67_percent, score.ci_low, score.ci_high)}, "
             f"{score.positive:,} of {score.positive + (score.negative or 0):,} nuclei"
         )
+    if score.all_cells_percent not in (None, score.ki67_percent):
+        parts.append(f"all cells {shown(score.all_cells_percent or 0)}%")
     if score.hotspot_percent is not None:
         figure = _with_interval(score.hotspot_percent, score.hotspot_ci_low, score.hotspot_ci_high)
         parts.append(f"hot spot {figure} of {score.hotspot_cells:,}")

@@ -4,8 +4,11 @@ from dataclasses import dataclass, field
 from threading import Lock
 from typing import Any
 
+import shapely
+
 from ki67dask.files import replace_bytes, replace_text
 from ki67dask.locations import Location
+from ki67dask.optics import Stains
 from ki67dask.quality.controls import Control
 from ki67dask.quality.flags import Flag, area_text
 from ki67dask.report.html import render
@@ -15,7 +18,7 @@ from ki67dask.scoring.grades import GUIDELINES, shown
 from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.scoring.nuclei_table import DAB_CUTOFFS, Tally
 from ki67dask.slides.opener import Slide
-from ki67dask.slides.pieces import TissuePiece
+from ki67dask.slides.pieces import TissuePiece, tissue_pieces
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import Region
 from ki67dask.slides.tissue import Tissue
@@ -35,10 +38,12 @@ class Evidence:
     region: Region | None
     pyramid: Pyramid | None = None
     tissue: Tissue | None = None
+    stains: Stains | None = None
     clusters: tuple[Cluster, ...] = ()
     elbow: dict[str, list[float]] = field(default_factory=dict)
     patches: list[PatchGrid] = field(default_factory=list)
     tally: Tally | None = None
+    tumour_area: shapely.Geometry | None = None
     devices: list[str] = field(default_factory=list)
     assessment: Assessment | None = None
     pieces: list[TissuePiece] = field(default_factory=list)
@@ -105,7 +110,13 @@ def _figures(folder: Location, record: dict[str, Any], evidence: Evidence) -> di
             record["settings"]["dab_cutoff"],
         )
     figures["thumbnail"] = pictures.outlined(
-        pyramid, tissue, evidence.region, figures.get("crops", []), evidence.assessment
+        pyramid,
+        tissue,
+        evidence.region,
+        figures.get("crops", []),
+        evidence.pieces or tissue_pieces(tissue, pyramid),
+        evidence.assessment,
+        evidence.assessment and evidence.tumour_area,
     )
     figures["flags"] = [
         pictures.flagged(evidence.slide, pyramid, tissue, f.place) for f in evidence.flags

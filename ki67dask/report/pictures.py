@@ -1,6 +1,7 @@
 """The report's pictures of the slide: thumbnail, recoloured image and full-resolution crops."""
 
 import base64
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,9 +18,9 @@ from ki67dask.scoring.assessment import Assessment
 from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.slides.ome_zarr import open_level
 from ki67dask.slides.opener import Slide
+from ki67dask.slides.pieces import TissuePiece
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import Region
-from ki67dask.slides.survey import CELL_PX
 from ki67dask.slides.tissue import Tissue
 from ki67dask.slides.working import full_scale, to_eight_bits
 from ki67dask.stains.graph import CLASS_RGB, class_map_path
@@ -29,6 +30,8 @@ THUMBNAIL_PX = 192
 CROP_UM = 110
 CROPS = 6
 TISSUE_RGB = (0, 158, 115)
+TUMOUR_RGB = (200, 0, 0)
+MOST_LABELS = 24  # of pieces; the largest have them
 HOT_SPOT_RGB = (230, 159, 0)
 REGION_RGB = (204, 0, 160)
 FLAG_RGB = (213, 94, 0)
@@ -39,7 +42,7 @@ FLAG_PX, FLAG_UM = 560, 200
 class Crop:
     box: Box  # in the source's pixels
     image: str
-    nuclei: list[dict[str, Any]]  # x and y in the crop, and label
+    nuclei: list[dict[str, Any]]  # x and y in the crop, label and cell_type
     left_out: list[dict[str, Any]]
 
 
@@ -88,20 +91,27 @@ def outlined(
     tissue: Tissue,
     region: Region | None,
     crops: list[Crop],
-    assessment: Assessment | None = None,
+    pieces: Sequence[TissuePiece],
+    assessment: Assessment | None,
+    tumour: shapely.Geometry | None,
 ) -> str:
-    """The slide with its tissue, `region` and hot spots outlined, and crops and pieces numbered."""
+    """The slide with its pieces, `region`, tumour and hot spots outlined, and crops numbered."""
     view, zoom = _overview(pyramid, tissue, OVERVIEW_PX)
     size = view.shape[1::-1]
     from_source = zoom / np.array(pyramid.scale)
 
-    def draw(outlines: list[NDArray[Any]], colour: tuple[int, int, int]) -> None:
+    def draw(outlines: list[NDArray[Any]], colour: tuple[int, int, int], width: int = 2) -> None:
         points = [np.rint(outline.clip(-1e6, 1e6)).astype(np.int32) for outline in outlines]
-        cv2.polylines(view, points, True, colour, 2, cv2.LINE_AA)
+        cv2.polylines(view, points, True, colour, width, cv2.LINE_AA)
 
-    edges, _ = cv2.findContours(tissue.mask.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    step = CELL_PX * zoom
-    draw([(edge + 0.5) * step for edge in edges if len(edge) * step > 8], TISSUE_RGB)
+    def readable(area: shapely.Geometry) -> list[NDArray[Any]]:
+        """Its rings on the view, without those that would be only a blot."""
+        rings = (ring * from_source for ring in _rings(area))
+        return [ring for ring in rings if np.ptp(ring, axis=0).max() > 10]
+
+    draw([ring for piece in pieces for ring in readable(piece.outline)], TISSUE_RGB, 1)
+    if tumour:
+        draw(readable(tumour), TUMOUR_RGB)
     if region:
         draw([ring * from_source for ring in _rings(region.area)], REGION_RGB)
     for number, crop in enumerate(crops, 1):
@@ -112,9 +122,10 @@ def outlined(
         cv2.rectangle(view, (x, y), (x + 22, y + 26), (0, 0, 0), cv2.FILLED)
         cv2.putText(view, str(number), (x + 4, y + 21), 0, 0.75, (255,) * 3, 2, cv2.LINE_AA)
     if assessment:
-        pieces = [part for part in assessment.parts if part.kind == "piece"]
-        for number, piece in enumerate(pieces if len(pieces) > 1 else [], 1):
-            if piece.figures.count.total >= FEWEST_NUCLEI:
+        parts = [part for part in assessment.parts if part.kind == "piece"]
+        least = max(FEWEST_NUCLEI, *sorted(p.figures.count.total for p in parts)[-MOST_LABELS:][:1])
+        for number, piece in enumerate(parts if len(parts) > 1 else [], 1):
+            if piece.figures.count.total >= least:
                 corners = shapely.get_coordinates(piece.outline)
                 at = corners[corners.sum(axis=1).argmin()] * from_source
                 _label(view, f"P{number}", at, (170, 230, 210))
@@ -202,7 +213,8 @@ def crops(
         x, y = pc.field("x"), pc.field("y")
         inside = (x >= box.x0) & (x < box.x1) & (y >= box.y0) & (y < box.y1)
         with path.open("rb") as file:
-            rows = pq.read_table(file, columns=["x", "y", "label"], filters=inside).to_pylist()
+            columns = ["x", "y", "label", "cell_type", *(["reason"] if path == left_out else [])]
+            rows = pq.read_table(file, columns=columns, filters=inside).to_pylist()
         return [row | {"x": row["x"] - box.x0, "y": row["y"] - box.y0} for row in rows]
 
     full = full_scale(slide)

@@ -19,9 +19,33 @@ KINDS = {
     "piece": ("tissue piece", (0, 158, 115)),
     "region": ("named region", (86, 180, 233)),
     "roi": ("area counted", (204, 0, 160)),
+    "tumour": ("tumour area", (200, 0, 0)),
     "flag": ("flag", (0, 0, 0)),
 }
-_NUCLEI = {"positive": ("Positive", (213, 94, 0)), "negative": ("Negative", (0, 114, 178))}
+TUMOUR_PROPERTIES = {
+    "objectType": "annotation",
+    "classification": {"name": "Tumor", "color": [200, 0, 0]},
+}
+# QuPath's own names, for each type and label. It writes a class within a class as `names`.
+_CLASSES = {
+    ("tumour", "positive"): {"name": "Positive", "color": (213, 94, 0)},
+    ("tumour", "negative"): {"name": "Negative", "color": (0, 114, 178)},
+    **{
+        (kind, label): {"names": [name, label.title()], "color": colour}
+        for kind, name, colour in (
+            ("immune", "Immune cells", (160, 90, 160)),
+            ("stromal", "Stroma", (150, 200, 150)),
+        )
+        for label in ("positive", "negative")
+    },
+}
+_MEASUREMENTS = {
+    "confidence": "Confidence",
+    "dab_od": "DAB OD",
+    "haematoxylin_od": "Haematoxylin OD",
+    "area_um2": "Area µm^2",
+    "elongation": "Elongation",
+}
 
 Feature = dict[str, Any]
 
@@ -50,6 +74,11 @@ def annotation(
             "metadata": {"kind": kind, **metadata},
         },
     }
+
+
+def tumour_region(outline: shapely.Geometry, name: str) -> Feature:
+    """An annotation that `--roi` accepts, unlike those that only show results."""
+    return annotation("tumour", name, outline) | {"properties": TUMOUR_PROPERTIES | {"name": name}}
 
 
 def annotations(assessment: Assessment, counted: shapely.Geometry | None) -> list[Feature]:
@@ -83,14 +112,19 @@ def collection(features: Iterable[Feature], nuclei: Iterable[pa.RecordBatch] = (
 
 
 def _detections(batch: pa.RecordBatch) -> Iterator[str]:
-    classes = {
-        label: json.dumps({"name": name, "color": colour}, separators=(",", ":"))
-        for label, (name, colour) in _NUCLEI.items()
-    }
-    columns = (batch[name].to_pylist() for name in ("x", "y", "label", "confidence", "dab_od"))
-    for x, y, label, confidence, dab_od in zip(*columns, strict=True):
+    classes = {key: json.dumps(value, separators=(",", ":")) for key, value in _CLASSES.items()}
+    # Results of 0.2.0 have no types, and a plain network gives no shapes.
+    types = (
+        batch["cell_type"].to_pylist()
+        if "cell_type" in batch.schema.names
+        else ["tumour"] * len(batch)
+    )
+    names = [n for n in _MEASUREMENTS if n in batch.schema.names and not batch[n].null_count]
+    measured = ",".join(f"{json.dumps(_MEASUREMENTS[name])}:%.3f" for name in names)
+    columns = (batch[name].to_pylist() for name in ("x", "y", "label", *names))
+    for kind, x, y, label, *values in zip(types, *columns, strict=True):
         yield (
             f'{{"type":"Feature","geometry":{{"type":"Point","coordinates":[{x:.2f},{y:.2f}]}},'
-            f'"properties":{{"objectType":"detection","classification":{classes[label]},'
-            f'"measurements":{{"Confidence":{confidence:.3f},"DAB OD":{dab_od:.3f}}}}}}}'
+            f'"properties":{{"objectType":"detection","classification":{classes[kind, label]},'
+            f'"measurements":{{{measured % tuple(values)}}}}}}}'
         )

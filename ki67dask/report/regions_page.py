@@ -13,19 +13,17 @@ from ki67dask.regions.graph import picture_level
 from ki67dask.regions.segmentation import Mask
 from ki67dask.report.html import render, script_hash, source_of
 from ki67dask.report.pictures import data_url
+from ki67dask.report.qupath import TUMOUR_PROPERTIES
 from ki67dask.slides.pyramid import Pyramid
 
 DENSE_IS_NOT_TUMOUR = (
-    "Dense is not always tumour: lymphoid tissue is dense too. Review the outline before any use."
+    "Dense is not always tumour: folds are dense too, and so is lymphoid tissue, which is known "
+    "only at 1.1 µm a pixel or finer. Review the outline before any use."
 )
 VERDICTS = {
     "over": "Over-expressed in the tumour",
     "under": "Under-expressed in the tumour",
     "no_difference": "No difference",
-}
-TUMOUR_PROPERTIES = {
-    "objectType": "annotation",
-    "classification": {"name": "Tumor", "color": [200, 0, 0]},
 }
 
 

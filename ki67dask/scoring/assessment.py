@@ -18,6 +18,7 @@ from ki67dask.scoring.index import FEWEST_NUCLEI, Count
 from ki67dask.slides.pieces import TissuePiece
 
 HOT_SPOTS = 5
+WIDEST_UM = 800  # the radius of a hot spot of up to 2,000 nuclei: within a field at ×10
 FIGURE_COLUMNS = (
     *("positive", "negative", "ki67_percent", "ci_low", "ci_high"),
     *("hotspot_percent", "hotspot_positive", "hotspot_cells", "hotspot_ci_low", "hotspot_ci_high"),
@@ -80,6 +81,7 @@ class Assessment:
     whole: Figures
     parts: tuple[Part, ...]
     with_apart: Figures  # what `whole` would be with the pieces that were set apart
+    other_grade: Grade | None = None  # that of the other choice of cells
 
     @property
     def grade_depends_on_apart(self) -> bool:
@@ -121,6 +123,14 @@ def assess(
         area_mm2 = outline.area * rules.mpp[0] * rules.mpp[1] / 1e6
         parts.append(Part("region", name, outline, area_mm2, figures))
     return Assessment(whole, tuple(parts), everything)
+
+
+def grade_of(table: pa.Table, pieces: Sequence[TissuePiece], rules: Rules) -> Grade | None:
+    """The grade that `assess` gives the whole, at less cost."""
+    nuclei, guideline = _Nuclei.of(table, pieces), GUIDELINES[rules.guideline or ""]
+    if not guideline.by_hot_spot:
+        return guideline.grade(nuclei.count)
+    return _measure(nuclei, {piece.number: piece.outline for piece in pieces}, rules, 1)[0].grade
 
 
 @dataclass(frozen=True)
@@ -181,21 +191,32 @@ def _measure(
 
     def figures(count: Count, hot_spots: list[HotSpot]) -> Figures:
         grade = None
-        if rules.guideline and hot_spots:
-            guideline = GUIDELINES[rules.guideline]
+        guideline = GUIDELINES.get(rules.guideline or "")
+        if guideline and (hot_spots or not guideline.by_hot_spot):
             grade = guideline.grade(hot_spots[0].count if guideline.by_hot_spot else count)
         return Figures(count, tuple(hot_spots), grade)
 
     def described(spot: Spot) -> HotSpot:
         return hot_spot(nuclei.where(spot.members), spot.piece)
 
-    count = nuclei.count
-    if count.total <= rules.hotspot_cells:
-        return figures(count, [hot_spot(nuclei)] if count.total >= FEWEST_TO_GRADE else []), {}
+    count, cells = nuclei.count, rules.hotspot_cells
     xy = np.column_stack([nuclei.x * rules.mpp[0], nuclei.y * rules.mpp[1]])
-    spots, in_pieces = find_spots(
-        xy, nuclei.positive, nuclei.piece, cells=rules.hotspot_cells, top=top
-    )
+    widest = WIDEST_UM * max(1, cells / 2000) ** 0.5
+    if count.total < FEWEST_TO_GRADE:
+        return figures(count, []), {}
+    if count.total <= cells and shapely.minimum_bounding_radius(shapely.linestrings(xy)) <= widest:
+        return figures(count, [hot_spot(nuclei)]), {}
+    # A sparse tumour has no compact field of so many nuclei, and may have one of fewer.
+    spots: list[Spot] = []
+    in_pieces: dict[int, Spot] = {}
+    while True:
+        if cells < count.total:
+            spots, in_pieces = find_spots(
+                xy, nuclei.positive, nuclei.piece, cells=cells, top=top, widest=widest
+            )
+        if spots or cells == FEWEST_TO_GRADE:
+            break
+        cells = max(cells // 2, FEWEST_TO_GRADE)
     totals = np.bincount(nuclei.piece)
     positives = np.bincount(nuclei.piece[nuclei.positive], minlength=len(totals))
     return figures(count, list(map(described, spots))), {

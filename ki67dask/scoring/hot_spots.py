@@ -4,6 +4,7 @@ Every nucleus is a possible centre. Small clumps of nuclei are ranked by an esti
 clumps round them, and the best clumps are then counted exactly, centre by centre.
 """
 
+import math
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -35,6 +36,7 @@ def find_spots(
     *,
     cells: int,
     top: int,
+    widest: float = math.inf,
 ) -> tuple[list[Spot], dict[int, Spot]]:
     """The `top` spots whose discs do not overlap, best first; and the best in each piece.
 
@@ -44,16 +46,19 @@ def find_spots(
     piece : Each nucleus's tissue piece, from 1; 0 for none. A spot keeps to its centre's piece,
         unless that has under `cells` nuclei: to pass those over would hide a hot fragment.
     cells : In a spot; at most n.
+    widest : The largest radius of a spot. Where nuclei are too sparse for that, there is none.
     """
     sizes = np.bincount(piece)
     large = (sizes >= cells) & (np.arange(len(sizes)) > 0)
     rows = np.split(np.argsort(piece, kind="stable"), np.cumsum(sizes)[:-1])
     searches = [
-        _Search(xy, positive, rows[number], np.ones(sizes[number], bool), int(number), cells)
+        _Search(
+            xy, positive, rows[number], np.ones(sizes[number], bool), int(number), cells, widest
+        )
         for number in np.flatnonzero(large)
     ]
     if not (kept := large[piece]).all():
-        searches.append(_Search(xy, positive, np.arange(len(xy)), ~kept, 0, cells))
+        searches.append(_Search(xy, positive, np.arange(len(xy)), ~kept, 0, cells, widest))
     bests = {search.piece: spot for search in searches if (spot := search.best([]))}
     in_pieces = {number: spot for number, spot in bests.items() if number}
     taken: list[Spot] = []
@@ -80,8 +85,9 @@ class _Search:
         may_centre: NDArray[np.bool_],
         piece: int,
         cells: int,
+        widest: float,
     ) -> None:
-        self.piece, self._rows, self._cells = piece, rows, cells
+        self.piece, self._rows, self._cells, self._widest = piece, rows, cells, widest
         self._xy, self._positive = (xy, positive) if not piece else (xy[rows], positive[rows])
         self._budget = max(_FEWEST_TRIED, CENTRES_TRIED * int(may_centre.sum()) // len(xy))
         self._tree = cKDTree(self._xy, leafsize=max(1, cells // _CLUMPS), compact_nodes=False)
@@ -95,7 +101,9 @@ class _Search:
         usable = np.flatnonzero(centres)
         k = min(len(sizes), max(1, round(cells / sizes.mean())))
         distance, near = cKDTree(middles).query(middles[usable], np.arange(1, k + 1))
-        rank = np.argsort(-positives[near].sum(axis=1) / sizes[near].sum(axis=1), kind="stable")
+        shares = positives[near].sum(axis=1) / sizes[near].sum(axis=1)
+        # A clump's reach is only an estimate, so those that seem too wide are tried last.
+        rank = np.lexsort((-shares, distance[:, -1] > 1.1 * widest))
         self._may_centre, self._edges, self._clumps = may_centre, edges, usable[rank]
         self._middles, self._sizes = middles[self._clumps], centres[self._clumps]
         self._reach = distance[rank, -1]
@@ -117,7 +125,7 @@ class _Search:
                 self._tried[clump] = centres, *self._count(centres)
         centres, positives, radii = map(np.concatenate, zip(*self._tried.values(), strict=True))
         order = np.lexsort((centres, radii, -positives))
-        order = order[_clear(self._xy[centres], radii, discs)[order]]
+        order = order[(_clear(self._xy[centres], radii, discs) & (radii <= self._widest))[order]]
         if not len(order):
             return None
         centre, radius = centres[order[0]], float(radii[order[0]])

@@ -1,33 +1,63 @@
 """Marked nuclei: a table of `slide,x,y,label`, or points exported from QuPath."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 from shapely.geometry import shape
 
 from ki67dask import tables
+from ki67dask.cell_types import ANY_TYPE, IMMUNE, NOT_TUMOUR, STROMAL, TUMOUR, Cells
 from ki67dask.errors import UsageError
 from ki67dask.listing import files_in
 from ki67dask.locations import Location
-from ki67dask.scoring.matching import Points
+from ki67dask.scoring.matching import Comparison, Points
 from ki67dask.slides.discovery import slide_name
 from ki67dask.slides.region import class_of, not_geojson, read_features
 
-# None is a mark that is left out: a nucleus that is not tumour.
-_LABELS: dict[str, bool | None] = {
-    **dict.fromkeys(["positive", "pos", "+", "1+", "2+", "3+"], True),
-    **dict.fromkeys(["negative", "neg", "-"], False),
-    **dict.fromkeys(["other", "ignore", "ignore*", "stroma", "immune cells", "necrosis"]),
+_STAINS = {
+    **dict.fromkeys(["positive", "pos", "+", "1+", "2+", "3+"], 1.0),
+    **dict.fromkeys(["negative", "neg", "-"], 0.0),
+}
+# A mark with no type is of no nucleus, and is left out.
+_TYPES = {
+    **dict.fromkeys(["tumour", "tumor"], TUMOUR),
+    **dict.fromkeys(["immune", "immune cells", "immune cell", "lymphocyte"], IMMUNE),
+    **dict.fromkeys(["stromal", "stroma"], STROMAL),
+    "other": NOT_TUMOUR,
+    "unknown": ANY_TYPE,
+    **dict.fromkeys(["ignore", "ignore*", "necrosis"], 0),
 }
 _GEOJSON = (".geojson", ".json")
-_Mark = tuple[float, float, bool | None]
+_Mark = tuple[float, float, float, int]
 
 
-def read_marks(path: Location, slides: Sequence[str]) -> dict[str, Points]:
+@dataclass(frozen=True)
+class Marks:
+    points: Points
+    types: NDArray[np.uint8]  # the types that each may be, as sets from `cell_types`
+
+    def where(self, chosen: NDArray[np.bool_]) -> "Marks":
+        return Marks(self.points.where(chosen), self.types[chosen])
+
+    def compared(
+        self, detected: Points, cells: Cells, mpp: float | tuple[float, float]
+    ) -> Comparison:
+        """With the detections of these `cells`. Both are in pixels of `mpp`."""
+        points = self.points.scaled(mpp)
+        if cells == "all":
+            return Comparison(detected.scaled(mpp), points)
+        optional = points.xy[self.types == ANY_TYPE]
+        return Comparison(detected.scaled(mpp), points.where(self.types == TUMOUR), optional)
+
+
+def read_marks(path: Location, slides: Sequence[str]) -> dict[str, Marks]:
     """The marks of each of `slides`, in its full-resolution pixels. Others' are passed over.
 
     `path` is a table, one slide's GeoJSON, or a folder of GeoJSON files named after the slides.
@@ -50,30 +80,36 @@ def read_marks(path: Location, slides: Sequence[str]) -> dict[str, Points]:
             f"{path} has no mark for {', '.join(unmarked[:5])}; use the manifest's slide names, "
             "and give a field with no tumour nuclei one mark labelled other."
         )
-    return {name: _points(found[name]) for name in slides}
+    return {name: _gathered(found[name]) for name in slides}
 
 
-def _points(marks: list[_Mark]) -> Points:
-    kept = np.array([mark for mark in marks if mark[2] is not None], float).reshape(-1, 3)
-    return Points(kept[:, :2], kept[:, 2] > 0)
+def _gathered(marks: list[_Mark]) -> Marks:
+    kept = np.array([mark for mark in marks if mark[3]], float).reshape(-1, 4)
+    return Marks(Points(kept[:, :2], kept[:, 2]), kept[:, 3].astype(np.uint8))
 
 
-def _label(text: str) -> bool | None:
-    """QuPath writes classes within classes as `Tumor: Positive`."""
-    parts = [re.sub(r"^ki-?67[ _]*", "", part.strip()) for part in text.lower().split(":")]
-    meanings = {_LABELS.get(part, "?") for part in parts if part not in ("tumor", "tumour")}
-    if None in meanings:
-        return None
-    if meanings not in ({True}, {False}):
-        raise ValueError(f"label {text!r} is not positive, negative or other")
-    return meanings == {True}
+def _label(text: str) -> tuple[float, int]:
+    """Its stain, and its types. QuPath writes classes within classes as `Tumor: Positive`."""
+    parts = {re.sub(r"^ki-?67[ _]*", "", part.strip()) for part in text.lower().split(":")}
+    stains = {_STAINS[part] for part in parts if part in _STAINS}
+    types = {_TYPES[part] for part in parts if part in _TYPES}
+    if 0 in types:
+        return math.nan, 0
+    if len(types) > 1:  # such as `Tumor: Immune cells`
+        types = {min(types - {TUMOUR, ANY_TYPE}, default=TUMOUR)}
+    strange = parts - _STAINS.keys() - _TYPES.keys()
+    if len(stains) > 1 or (strange and types <= {TUMOUR, ANY_TYPE}):
+        raise ValueError(
+            f"label {text!r} is not positive, negative, tumour, immune, stromal, other or unknown"
+        )
+    return max(stains, default=math.nan), max(types, default=TUMOUR)
 
 
 def _table_marks(path: Location, slides: set[str]) -> dict[str, list[_Mark]]:
     marks: dict[str, list[_Mark]] = {}
     problems = []
     loosely = {unicodedata.normalize("NFC", name).casefold(): name for name in slides}
-    rows = tables.read_table(path, ["slide", "x", "y", "label"], pixels=("x", "y"))
+    rows = tables.read_table(path, ["slide", "x", "y", "label"], ["cell_type"], pixels=("x", "y"))
     decimal = tables.decimal_marks(row.text(axis) for row in rows for axis in "xy")
     for row in rows:
         name = row.name("slide")
@@ -83,7 +119,10 @@ def _table_marks(path: Location, slides: set[str]) -> dict[str, list[_Mark]]:
             if not name:
                 raise ValueError("the slide is empty")
             x, y = (row.decimal(axis, unit="px", marks=decimal) for axis in "xy")
-            marks.setdefault(name, []).append((x, y, _label(row.text("label"))))
+            words = [word for word in (row.text("label"), row.text("cell_type")) if word]
+            for word in words:  # Beside a type, a misspelt stain would pass for a subclass.
+                _label(word)
+            marks.setdefault(name, []).append((x, y, *_label(":".join(words))))
         except ValueError as error:
             problems.append((row.number, str(error)))
     tables.refuse_rows(path, problems)
@@ -106,5 +145,5 @@ def _geojson_marks(path: Location) -> list[_Mark]:
                 label = _label(name)
             except ValueError as error:
                 raise UsageError(f"{path}: {error}; class each set of points in QuPath.") from None
-            marks += [(x, y, label) for x, y in shapely.get_coordinates(geometry).tolist()]
+            marks += [(x, y, *label) for x, y in shapely.get_coordinates(geometry).tolist()]
     return marks

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ MATCH_UM = 5.0
 @dataclass(frozen=True)
 class Points:
     xy: NDArray[np.float64]  # (n, 2)
-    positive: NDArray[np.bool_]
+    positive: NDArray[Any]  # 1 or 0; NaN for a mark whose stain was not recorded
 
     def where(self, chosen: NDArray[np.bool_]) -> Points:
         return Points(self.xy[chosen], self.positive[chosen])
@@ -28,7 +28,8 @@ class Points:
 
     @property
     def percent(self) -> float | None:
-        return 100 * float(self.positive.mean()) if len(self.positive) else None
+        known = len(self.positive) and not np.isnan(self.positive).any()
+        return 100 * float(self.positive.mean()) if known else None
 
 
 @dataclass(frozen=True)
@@ -72,28 +73,43 @@ def pair_up(
 
 @dataclass(frozen=True)
 class Comparison:
-    """One image's detections and marks, in µm."""
+    """One image's detections and marks, in µm.
+
+    A mark that may or may not be of the class in question need not be found, and excuses a
+    detection on it: one of unknown stain, and those that are `optional`.
+    """
 
     detected: Points
     marked: Points
+    optional: NDArray[np.float64] = field(default_factory=lambda: np.zeros((0, 2)))
 
     def matches(self, positive: bool | None) -> Matches:
         """Within one class, or with None, whatever the class."""
-        ours, theirs = (
-            points.xy if positive is None else points.xy[points.positive == positive]
-            for points in (self.detected, self.marked)
+        ours, theirs, excuses = self.detected.xy, self.marked.xy, self.optional
+        if positive is not None:
+            unsure = np.isnan(self.marked.positive)
+            ours, excuses = ours[self.detected.positive == positive], np.r_[excuses, theirs[unsure]]
+            theirs = theirs[self.marked.positive == positive]
+        if len(excuses) == len(self.marked.xy) + len(self.optional) > 0:
+            return Matches()  # No mark speaks of this class.
+        matched, either = (
+            int((pair_up(ours, marks, within=MATCH_UM) >= 0).sum())
+            for marks in (theirs, np.r_[theirs, excuses])
         )
-        matched = int((pair_up(ours, theirs, within=MATCH_UM) >= 0).sum())
-        return Matches(matched, len(ours), len(theirs))
+        return Matches(matched, len(ours) - (either - matched), len(theirs))
 
     def mistakes(self) -> tuple[Points, Points]:
         """The detections that match no mark of their class, and the marks that were missed."""
         extra, missed = (np.ones(len(points.xy), bool) for points in (self.detected, self.marked))
-        for positive in (False, True):
-            ours = np.flatnonzero(self.detected.positive == positive)
-            theirs = np.flatnonzero(self.marked.positive == positive)
+        stain = self.marked.positive
+        for candidates, marks in (
+            *((self.detected.positive == value, stain == value) for value in (0, 1)),
+            (True, np.isnan(stain)),
+        ):
+            ours, theirs = np.flatnonzero(extra & candidates), np.flatnonzero(marks)
             pairs = pair_up(self.detected.xy[ours], self.marked.xy[theirs], within=MATCH_UM)
             extra[ours[pairs >= 0]] = missed[theirs[pairs[pairs >= 0]]] = False
+        extra[extra] = pair_up(self.detected.xy[extra], self.optional, within=MATCH_UM) < 0
         return self.detected.where(extra), self.marked.where(missed)
 
 

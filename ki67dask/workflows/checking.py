@@ -17,49 +17,36 @@ from ki67dask.quality.flags import (
     control_flag,
     disagree,
     disagreement_flag,
+    seen_dab_flags,
+    size_flags,
     stray_dab_flags,
 )
 from ki67dask.quality.graph import take_readings
-from ki67dask.quality.pen import find_pen, tissue_under
+from ki67dask.quality.nuclear import NuclearSummary
+from ki67dask.quality.pen import tissue_under
 from ki67dask.report.page import Evidence
 from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.slides.pieces import tissue_pieces
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import Region
 from ki67dask.slides.survey import Survey
-from ki67dask.slides.tissue import Tissue
-from ki67dask.stains.absorbance import looks_like_h_and_e
 from ki67dask.stains.colours import Histogram, count_colours
 from ki67dask.stains.patches import PatchGrid
 
 
 def inspect(
-    found: Evidence, survey: Survey, pool: Pool, *, block_px: int
-) -> tuple[Artefacts, Histogram] | None:
-    """Find the artefacts, and count the colours outside pen. None if there is nothing else."""
+    found: Evidence, survey: Survey, pen: Mask, pool: Pool, *, block_px: int, pattern: bool
+) -> tuple[Artefacts, Histogram]:
+    """Find the artefacts, and count the colours outside `pen`. There must be some."""
     assert found.pyramid
     assert found.tissue
     pyramid, tissue = found.pyramid, found.tissue
-    pen = find_pen(survey, tissue, mpp=pyramid.mean_mpp)
-    if pen.any() and _is_eosin(pen, survey, tissue):
-        pen[:] = False
     unmarked = replace(tissue, mask=tissue.mask & ~pen)
-    if not unmarked.mask.any():
-        return None
     readings, histogram = take_readings(
-        pyramid, unmarked, pool, block_px=block_px, count=count_colours
+        pyramid, unmarked, pool, block_px=block_px, count=count_colours, pattern=pattern
     )
     found.tissue = tissue_under(pen, tissue)
     return find_artefacts(pyramid, survey, tissue, pen, readings), histogram
-
-
-def _is_eosin(pen: Mask, survey: Survey, tissue: Tissue) -> bool:
-    """Deep H&E has the colours of ink, but covers nearly all that has a texture."""
-    textured = tissue.mask & survey.textured
-    if np.count_nonzero(pen & textured) <= 0.7 * np.count_nonzero(textured):
-        return False
-    colours = survey.mean[textured][:: 1 + np.count_nonzero(textured) // 100_000].astype(float)
-    return looks_like_h_and_e(colours, np.ones(len(colours), int), [tissue.white])
 
 
 def empty_census(pyramid: Pyramid) -> Census:
@@ -108,8 +95,21 @@ def counted_region(found: Evidence) -> Region | None:
     return replace(region, area=region.area.difference(control.area))
 
 
-def raise_flags(found: Evidence, artefacts: Artefacts, nuclei: Census | None) -> None:
-    """Fill in the other flags of `found`, once both methods have run."""
+def everywhere(found: Evidence) -> shapely.Geometry:
+    """The place of a flag that is about all that was counted."""
+    tissue = shapely.union_all([piece.outline for piece in found.pieces])
+    region, bounds = counted_region(found), found.slide.bounds
+    place = tissue.intersection(region.area) if region else tissue
+    return place if place.area else shapely.box(0, 0, bounds.width, bounds.height)
+
+
+def raise_flags(
+    found: Evidence, artefacts: Artefacts, nuclei: Census | None, summary: NuclearSummary | None
+) -> None:
+    """Fill in the other flags of `found`, once both methods have run.
+
+    There is a `summary` if a typed network counted the `nuclei`.
+    """
     cells, region = Box.of_shape(artefacts.kinds.shape), counted_region(found)
     inside = np.ones(cells.shape, bool)
     if region:
@@ -117,11 +117,17 @@ def raise_flags(found: Evidence, artefacts: Artefacts, nuclei: Census | None) ->
     found.left_out_mm2 = np.count_nonzero(artefacts.kinds * inside) * artefacts.cell_mm2
     ratio = found.pixel_percent
     flags = artefact_flags(artefacts, inside)
+    if summary and not any(flag.refuses for flag in flags):
+        flags += size_flags(summary.diameter_um, found.slide.tabled_mpp or 0, everywhere(found))
     if not any(flag.refuses for flag in flags):
-        flags += stray_dab_flags(artefacts, inside, nuclei, ratio)
+        flags += (
+            seen_dab_flags(artefacts, inside, summary.positive_um2)
+            if summary
+            else stray_dab_flags(artefacts, inside, nuclei, ratio)
+        )
     found.flags = flags + found.flags
     if nuclei and found.tally and ratio is not None and not found.refusal:
-        count = found.tally.count
+        count = found.tally.all_cells  # The pixel ratio takes in every cell too.
         if count.total >= FEWEST_NUCLEI and disagree(*count.interval, ratio):
             pixels = census_of_pixels(found.patches[0], artefacts.pyramid)
             found.flags.append(disagreement_flag(nuclei, pixels, count.percent or 0, ratio))

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ki67dask.cell_types import ANY_TYPE, TUMOUR
 from ki67dask.errors import UsageError
 from ki67dask.files import folder_name, make_writable_folder, replace_text
 from ki67dask.nuclei.model_file import open_model
 from ki67dask.report.overlay import write_overlay
-from ki67dask.scoring.matching import Comparison, Points, error_and_bias, pooled
+from ki67dask.scoring.matching import Points, error_and_bias, pooled
 from ki67dask.scoring.nuclei_table import COUNTED
 from ki67dask.workflows.marked_slides import open_marked
 from ki67dask.workflows.running import Watcher, check_cluster, working_pool
@@ -56,6 +57,12 @@ def evaluate(
         raise UsageError("Nuclei must be counted to be evaluated; use the method both.")
     check_cluster(workers, client, settings.device)
     slides, model = open_marked(Path(manifest), Path(points), mpp=mpp), open_model(settings.model)
+    types = np.concatenate([one.marks.types for one in slides])
+    if settings.cells == "tumour" and ANY_TYPE in types and TUMOUR not in types:
+        raise UsageError(
+            f"{points} does not say which nuclei are tumour; give --cells all to compare every "
+            "nucleus."
+        )
     if out:
         make_writable_folder(Path(out) / "overlays")
     pixels = max(one.slide.bounds.width * one.slide.bounds.height for one in slides)
@@ -69,7 +76,7 @@ def evaluate(
                 folder = Path(scratch).absolute()
                 found, refusal = examine(marked.slide, marked.region, settings, model, folder, pool)
                 detected = _detections(folder / COUNTED)
-                comparison = Comparison(detected.scaled(size_um), marked.marks.scaled(size_um))
+                comparison = marked.marks.compared(detected, settings.cells, size_um)
                 if out and found.pyramid:
                     for index, box in enumerate(marked.boxes(found.pyramid), 1):
                         picture = Path(out) / "overlays" / f"{folder_name(name)}-{index}.jpg"
@@ -77,11 +84,19 @@ def evaluate(
             score = summarise(SlideScore(name, "", "failed"), found, refusal, settings)
             comparisons.append(comparison)
             images.append(
-                {"slide": name, "message": score.message, "marked_percent": marked.marks.percent}
+                {
+                    "slide": name,
+                    "message": score.message,
+                    "marked_percent": comparison.marked.percent,
+                }
                 | {"ki67_percent": detected.percent, "pixel_percent": score.pixel_percent}
                 | pooled([comparison])
             )
-    result = {"ki67dask_format": FORMAT_VERSION, "model_sha256": model.sha256}
+    result = {
+        "ki67dask_format": FORMAT_VERSION,
+        "model_sha256": model.sha256,
+        "cells": settings.cells,
+    }
     result |= {"pooled": pooled(comparisons) | _pixel_errors(images)}
     result |= {"images": [image | _pixel_errors([image]) for image in images]}
     if out:

@@ -1,18 +1,19 @@
 """Write scored slides' nuclei and annotations for QuPath."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from uuid import uuid4
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ki67dask.errors import Ki67Error, UsageError
 from ki67dask.files import make_writable_folder, move, remove, sole_writer, staged
 from ki67dask.locations import AnyPath, Location, locate
 from ki67dask.report.qupath import collection
-from ki67dask.scoring.nuclei_table import COUNTED
+from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT, NOT_TUMOUR
 from ki67dask.workflows.stamped import read_stamped
 from ki67dask.workflows.store import ANNOTATIONS, EXPORT, RECORD, ResultStore
 
@@ -71,14 +72,21 @@ def _export_slide(folder: Location) -> dict[str, object]:
             raise Ki67Error(f"{folder / ANNOTATIONS} is not ours; move it away, and score again")
         features, message = annotations["features"], ""
     partial = folder / f".{EXPORT}.{uuid4().hex[:12]}.partial"
+    sizes = []
+
+    def nuclei() -> Iterator[pa.RecordBatch]:
+        """Those that were counted, and those of other types among them."""
+        for name in (COUNTED, LEFT_OUT) if record.get("cell_types") else (COUNTED,):
+            with (folder / name).open("rb") as source:
+                for batch in pq.ParquetFile(source).iter_batches():
+                    if name == LEFT_OUT:
+                        batch = batch.filter(pc.equal(batch["reason"], NOT_TUMOUR))
+                    sizes.append(len(batch))
+                    yield batch
+
     try:
-        with (
-            (folder / COUNTED).open("rb") as source,
-            staged(partial) as local,
-            local.open("w", encoding="utf-8") as file,
-        ):
-            nuclei = pq.ParquetFile(source)
-            file.writelines(collection(features, nuclei.iter_batches()))
+        with staged(partial) as local, local.open("w", encoding="utf-8") as file:
+            file.writelines(collection(features, nuclei()))
         remove(folder / EXPORT)
         move(partial, folder / EXPORT)
     finally:
@@ -87,7 +95,7 @@ def _export_slide(folder: Location) -> dict[str, object]:
     return {
         "status": "exported",
         "path": str(folder / EXPORT),
-        "nuclei": nuclei.metadata.num_rows,
+        "nuclei": sum(sizes),
         "annotations": len(features),
         "message": message,
     }

@@ -13,22 +13,33 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ki67dask.cell_types import TUMOUR, Cells, CellType
 from ki67dask.errors import UsageError
 from ki67dask.geometry import Box
 from ki67dask.inference.device import local_device
 from ki67dask.inference.predictor import Predictor
 from ki67dask.nuclei.checkpoint import Standing, load_checkpoint, save_checkpoint
-from ki67dask.nuclei.heat import clear_of_edges, find_peaks, target_heat
-from ki67dask.nuclei.marked_examples import SIGMA_PX, Field, marked_batch
+from ki67dask.nuclei.describe import describe_nuclei
+from ki67dask.nuclei.details import STEP_PX
+from ki67dask.nuclei.heat import clear_of_edges
+from ki67dask.nuclei.marked_examples import Field, Lesson, marked_batch, plain_lesson, typed_lesson
+from ki67dask.nuclei.sorting import TypeMap
+from ki67dask.nuclei.targets import target_heat
 from ki67dask.nuclei.tiles import CORE_PX, HALO_PX
 from ki67dask.nuclei.training import Trainer, heat_loss
-from ki67dask.scoring.matching import Comparison, Points, pooled
+from ki67dask.scoring.marks import Marks
+from ki67dask.scoring.matching import Points, pooled
 
 THRESHOLDS = (0.05, 0.08, 0.11, 0.14, 0.17, 0.2, 0.24, 0.28, 0.32, 0.37, 0.43, 0.5)
 VALIDATIONS = 10
 VALIDATION_SHARE = 0.2
 
 Heat = NDArray[np.float32]
+
+
+def counted_marks(field: Field) -> NDArray[np.void]:
+    """Those that are tumour, or may be."""
+    return plain_lesson(field).labels
 
 
 def split_fields(
@@ -44,13 +55,15 @@ def split_fields(
         "field": [str(index) for index in range(len(fields))],
     }
     for unit, owners in keys.items():
-        groups = sorted({o for o, field in zip(owners, fields, strict=True) if len(field.centres)})
+        groups = sorted(
+            {o for o, field in zip(owners, fields, strict=True) if len(counted_marks(field))}
+        )
         if len(groups) < 2:
             continue
 
         def share_positive(group: str, owners: list[str] = owners) -> float:
-            own = [field.positive for o, field in zip(owners, fields, strict=True) if o == group]
-            return float(np.concatenate(own).mean())
+            own = [counted_marks(f) for o, f in zip(owners, fields, strict=True) if o == group]
+            return float(np.mean(np.concatenate(own)["positive"] == 1))
 
         # One from each band of the index, so that both sides see low and high.
         bands = np.array_split(
@@ -68,59 +81,92 @@ def split_fields(
 
 
 def predict_fields(network: nn.Module, fields: Sequence[Field], device: str = "cpu") -> list[Heat]:
-    """Each field's (2, y, x) heat maps, stitched from tiles."""
+    """Each field's (planes, y, x) output, stitched from tiles."""
     predictor = Predictor(copy.deepcopy(network), local_device(gpu=device == "cuda"))
     heats = []
     for field in fields:
         bounds = Box.of_shape(field.rgb.shape)
         margins = ((HALO_PX, CORE_PX + HALO_PX),) * 2
-        padded = np.pad(field.rgb, (*margins, (0, 0)), constant_values=255)
+        padded = field.how.encode(np.pad(field.rgb, (*margins, (0, 0)), constant_values=255))
         cores = list(bounds.tiles(CORE_PX))
         side = CORE_PX + 2 * HALO_PX
         tiles = np.stack([padded[c.y0 : c.y0 + side, c.x0 : c.x0 + side] for c in cores])
-        heat = np.empty((2, *bounds.shape), np.float32)
-        for core, tile in zip(cores, predictor(tiles, field.levels.table()), strict=True):
+        outputs = predictor(tiles, field.how.table())
+        # Details come in whole squares, so the far edges are rounded up.
+        whole = bounds.coarser(STEP_PX).finer(STEP_PX)
+        heat = np.empty((outputs.shape[1], *whole.shape), np.float32)
+        for core, tile in zip(whole.tiles(CORE_PX), outputs, strict=True):
             heat[:, *core.slices] = tile[:, *core.within(core.grown(HALO_PX))]
         heats.append(heat)
     return heats
 
 
+def detect(heat: Heat, field: Field, *, threshold: float, mpp: float) -> NDArray[np.void]:
+    """A field's `NUCLEUS` records, with their types decided as `score` would."""
+    bounds = Box.of_shape(field.marked.shape)
+    nuclei = describe_nuclei(field.rgb, heat, field.stains, threshold=threshold, mpp=mpp)
+    nuclei = clear_of_edges(nuclei, bounds)
+    nuclei["cell_type"] = TypeMap.of([nuclei], bounds, (mpp, mpp)).types_of(nuclei)
+    return nuclei
+
+
+def make_lessons(
+    network: nn.Module, fields: Sequence[Field], device: str, *, mpp: float
+) -> list[Lesson]:
+    if not getattr(network, "typed", False):
+        return list(map(plain_lesson, fields))
+    return [
+        typed_lesson(field, detect(heat, field, threshold=THRESHOLDS[3], mpp=mpp))
+        for field, heat in zip(fields, predict_fields(network, fields, device), strict=True)
+    ]
+
+
 def measure(
-    heats: Sequence[Heat],
-    fields: Sequence[Field],
-    find: Callable[[Heat], NDArray[np.void]],
-    *,
-    mpp: float,
+    found: Sequence[NDArray[np.void]], fields: Sequence[Field], *, mpp: float
 ) -> dict[str, Any]:
-    """The `pooled` figures of the nuclei that `find` sees, and `f1`: the classes' mean."""
-    by_slide: dict[str, list[tuple[Points, Points]]] = {}
-    for index, (heat, field) in enumerate(zip(heats, fields, strict=True)):
-        peaks = clear_of_edges(find(heat), Box.of_shape(field.marked.shape))
-        peaks = peaks[field.marked[peaks["y"].astype(int), peaks["x"].astype(int)]]
-        apart = index * 1e6  # so that a slide's fields can be matched as one
-        found = Points(np.column_stack([peaks["x"], peaks["y"]]) + apart, peaks["positive"])
-        marks = Points(field.centres + apart, field.positive)
-        by_slide.setdefault(field.slide, []).append((found, marks))
+    """The `pooled` figures of the nuclei `found` in each field, and `f1`: the classes' mean.
 
-    def joined(parts: Sequence[Points]) -> Points:
-        xy, positive = zip(*((part.xy, part.positive) for part in parts), strict=True)
-        return Points(np.concatenate(xy) * mpp, np.concatenate(positive))
-
-    figures = pooled([Comparison(*map(joined, zip(*p, strict=True))) for p in by_slide.values()])
+    They are of tumour, unless no mark says that it is tumour.
+    """
+    cells: Cells = "tumour" if any(TUMOUR in field.marks["types"] for field in fields) else "all"
+    by_slide: dict[str, list[tuple[NDArray[np.float64], ...]]] = {}
+    for index, (nuclei, field) in enumerate(zip(found, fields, strict=True)):
+        nuclei = clear_of_edges(nuclei, Box.of_shape(field.marked.shape))
+        nuclei = nuclei[field.marked[nuclei["y"].astype(int), nuclei["x"].astype(int)]]
+        if cells == "tumour" and "cell_type" in nuclei.dtype.names:
+            nuclei = nuclei[nuclei["cell_type"] == CellType.TUMOUR]
+        apart = np.array([index * 1e6, 0, 0])  # so that a slide's fields can be matched as one
+        ours, theirs = (
+            np.column_stack([one[name] for name in ("x", "y", "positive")]) + apart
+            for one in (nuclei, field.marks)
+        )
+        by_slide.setdefault(field.slide, []).append((ours, theirs, field.marks["types"]))
+    comparisons = []
+    for parts in by_slide.values():
+        ours, theirs, types = map(np.concatenate, zip(*parts, strict=True))
+        marks = Marks(Points(theirs[:, :2], theirs[:, 2]), types)
+        comparisons.append(marks.compared(Points(ours[:, :2], ours[:, 2]), cells, mpp))
+    figures = pooled(comparisons)
     scores = [figures[name]["f1"] for name in ("negative", "positive") if figures[name]["marked"]]
-    return figures | {"f1": float(np.mean(scores))}
+    return figures | {"f1": float(np.mean(scores or figures["class_blind"]["f1"] or 0))}
+
+
+def measure_at(
+    threshold: float, heats: Sequence[Heat], fields: Sequence[Field], *, mpp: float
+) -> dict[str, Any]:
+    found = list(map(partial(detect, threshold=threshold, mpp=mpp), heats, fields))
+    return measure(found, fields, mpp=mpp)
 
 
 def best_threshold(
     heats: Sequence[Heat], fields: Sequence[Field], *, mpp: float
 ) -> tuple[float, float]:
     """The threshold for the best F1, and about that F1."""
-    peaks = {id(heat): find_peaks(heat, threshold=THRESHOLDS[0]) for heat in heats}
-
-    def above(threshold: float, heat: Heat) -> NDArray[np.void]:
-        return np.asarray(peaks[id(heat)][peaks[id(heat)]["confidence"] >= threshold])
-
-    scores = [measure(heats, fields, partial(above, t), mpp=mpp)["f1"] for t in THRESHOLDS]
+    found = list(map(partial(detect, threshold=THRESHOLDS[0], mpp=mpp), heats, fields))
+    scores = [
+        measure([nuclei[nuclei["confidence"] >= least] for nuclei in found], fields, mpp=mpp)["f1"]
+        for least in THRESHOLDS
+    ]
     # A few fields give a flat, ragged curve, so take the middle of its top and not its one peak.
     weights = np.exp((np.array(scores) - max(scores)) / 0.015)
     middle = round(float(np.average(THRESHOLDS, weights=weights)), 3)
@@ -144,6 +190,10 @@ class Fitting:
         The learning rate follows whichever will run out first, so it has fallen by the end.
         """
         trainer, recipe = self.trainer, self.trainer.recipe
+        lessons, held_out = (
+            make_lessons(trainer.network, fields, trainer.device, mpp=self.mpp)
+            for fields in (self.training, self.validation)
+        )
         saved = self.checkpoint and load_checkpoint(*self.checkpoint, trainer)
         standing, best = saved or (Standing(), {})
         began = time.monotonic() - standing.seconds
@@ -154,7 +204,7 @@ class Fitting:
             on_step(standing, min(progress, 1))
             done = standing.history[-1]["progress"] if standing.history else -1.0
             if int(progress * VALIDATIONS + 1e-9) > int(done * VALIDATIONS + 1e-9) and done < 1:
-                best = self._validate(standing, progress, losses) or best
+                best = self._validate(held_out, standing, progress, losses) or best
                 losses.clear()
                 if self.checkpoint:
                     save_checkpoint(*self.checkpoint, trainer, standing, best)
@@ -163,7 +213,7 @@ class Fitting:
             # A stream for each step, so that a resumed run sees the same batches.
             rng = np.random.default_rng([self.seed, standing.step])
             batch = marked_batch(
-                self.training,
+                lessons,
                 rng,
                 size=recipe.batch_size,
                 crop_px=recipe.crop_px,
@@ -175,14 +225,14 @@ class Fitting:
         return standing
 
     def _validate(
-        self, standing: Standing, progress: float, losses: list[float]
+        self, lessons: list[Lesson], standing: Standing, progress: float, losses: list[float]
     ) -> dict[str, Tensor] | None:
         """Add to the history, and return the weights if they are the best so far."""
         network, fields = self.trainer.network, self.validation
         heats = predict_fields(network, fields, self.trainer.device)
         threshold, f1 = best_threshold(heats, fields, mpp=self.mpp)
         entry = {"step": standing.step, "progress": progress, "f1": f1, "threshold": threshold}
-        entry["validation_loss"] = float(np.mean(list(map(self._loss, heats, fields))))
+        entry["validation_loss"] = float(np.mean(list(map(self._loss, heats, lessons))))
         standing.history.append(
             entry | ({"training_loss": float(np.mean(losses))} if losses else {})
         )
@@ -190,9 +240,8 @@ class Fitting:
             return None
         return {name: value.clone() for name, value in network.state_dict().items()}
 
-    def _loss(self, heat: Heat, field: Field) -> float:
-        sigma_px = np.full(len(field.centres), SIGMA_PX)
-        wanted = target_heat(field.marked.shape, field.centres, field.positive, sigma_px)
-        wanted[:, ~field.marked] = np.nan
-        pair = (torch.from_numpy(maps[None]) for maps in (heat, wanted))
+    def _loss(self, heat: Heat, lesson: Lesson) -> float:
+        wanted = target_heat(lesson.labels, lesson.field.marked)
+        own = heat[:2, *Box.of_shape(lesson.field.marked.shape).slices]
+        pair = (torch.from_numpy(maps[None]) for maps in (own, wanted))
         return heat_loss(next(pair), next(pair), self.trainer.recipe.sum_weight).item()

@@ -13,18 +13,16 @@ from ki67dask.cluster.pool import Pool
 from ki67dask.errors import SlideError, UsageError
 from ki67dask.geometry import Box
 from ki67dask.nuclei.graph import COARSEST_MPP
-from ki67dask.nuclei.levels import judge_levels
 from ki67dask.nuclei.marked_examples import Field
-from ki67dask.scoring.marks import read_marks
-from ki67dask.scoring.matching import Points
+from ki67dask.nuclei.targets import new_labels
+from ki67dask.scoring.marks import Marks, read_marks
 from ki67dask.slides.opener import Slide, open_slide
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import Region, read_region
 from ki67dask.slides.tissue import find_tissue
-from ki67dask.slides.working import write_working_pyramid
-from ki67dask.stains.colours import BINS, colour_of
 from ki67dask.stains.graph import colour_histogram
 from ki67dask.workflows.inputs import Entry, gather
+from ki67dask.workflows.preparing import find_staining, input_for, write_even_pyramid
 
 # Some 30,000 nuclei. In a larger field, most have surely no mark, and would count as none.
 MAX_FIELD_MM2 = 6.0
@@ -36,7 +34,7 @@ class MarkedSlide:
     entry: Entry
     slide: Slide
     region: Region | None
-    marks: Points  # those inside the region
+    marks: Marks  # those inside the region
 
     def boxes(self, pyramid: Pyramid) -> list[Box]:
         """The parts of the pyramid that hold the region, with some context. No two overlap."""
@@ -65,7 +63,7 @@ def open_marked(manifest: Path, points: Path, *, mpp: float | None) -> list[Mark
         raise UsageError(str(error)) from error
 
 
-def _checked(entry: Entry, marks: Points, points: Path) -> MarkedSlide:
+def _checked(entry: Entry, marks: Marks, points: Path) -> MarkedSlide:
     slide = open_slide(entry.path, mpp=entry.mpp)
     (width_um, height_um), bounds = slide.require_mpp(), slide.bounds
     if slide.header.colour != "rgb" or max(width_um, height_um) > COARSEST_MPP:
@@ -74,7 +72,7 @@ def _checked(entry: Entry, marks: Points, points: Path) -> MarkedSlide:
         )
     region = read_region(entry.roi) if entry.roi else None
     whole = shapely.box(0, 0, bounds.width, bounds.height)
-    if not shapely.intersects_xy(whole.buffer(2), *marks.xy.T).all():
+    if not shapely.intersects_xy(whole.buffer(2), *marks.points.xy.T).all():
         raise UsageError(
             f"{points} has marks outside {entry.name}, which is {bounds.width} × {bounds.height} "
             "px; give x and y in its full-resolution pixels."
@@ -86,19 +84,22 @@ def _checked(entry: Entry, marks: Points, points: Path) -> MarkedSlide:
             "marked fields, and give that file in the manifest's roi column."
         )
     return MarkedSlide(
-        entry, slide, region, marks.where(region.holds(*marks.xy.T)) if region else marks
+        entry, slide, region, marks.where(region.holds(*marks.points.xy.T)) if region else marks
     )
 
 
-def read_fields(marked: MarkedSlide, pool: Pool, *, mpp: float) -> Iterator[Field]:
+def read_fields(
+    marked: MarkedSlide, pool: Pool, *, mpp: float, typed: bool = False
+) -> Iterator[Field]:
     """A slide's marked fields, resampled as `score` would for a model of pixel size `mpp`."""
     with TemporaryDirectory(prefix="ki67dask-") as scratch:
-        pyramid, survey = write_working_pyramid(marked.slide, Path(scratch) / "pyramid", pool)
+        pyramid, survey = write_even_pyramid(marked.slide, Path(scratch) / "pyramid", pool)
         tissue = find_tissue(survey)
         histogram = colour_histogram(pyramid, tissue, pool, block_px=4096)
-        levels = judge_levels(colour_of(np.arange(BINS)), histogram, tissue.white)
+        stains = find_staining(survey, tissue, mpp=pyramid.mean_mpp).stains
+        how = input_for(stains, histogram, tissue, typed=typed)
         region = marked.region and marked.region.in_pixels_of(pyramid.scale)
-        centres, zoom = marked.marks.xy / pyramid.scale, pyramid.mean_mpp / mpp
+        centres, zoom = marked.marks.points.xy / pyramid.scale, pyramid.mean_mpp / mpp
         for box in marked.boxes(pyramid):
             wide = box.grown(_CONTEXT_PX).clipped(pyramid.bounds)
             known = np.zeros(wide.shape, np.uint8)
@@ -107,14 +108,22 @@ def read_fields(marked: MarkedSlide, pool: Pool, *, mpp: float) -> Iterator[Fiel
                 (centres >= (box.x0 - 1, box.y0 - 1)) & (centres <= (box.x1 + 1, box.y1 + 1))
             ).all(1)
             size = (round(wide.width * zoom), round(wide.height * zoom))
+            marks = new_labels(int(own.sum()))
+            marks["x"], marks["y"] = (
+                (centres[own] - (wide.x0, wide.y0)) * size / (wide.width, wide.height)
+            ).T
+            marks["positive"], marks["types"] = (
+                marked.marks.points.positive[own],
+                marked.marks.types[own],
+            )
             yield Field(
                 marked.entry.name,
                 marked.entry.patient,
                 np.asarray(
                     cv2.resize(pyramid.read(wide), size, interpolation=cv2.INTER_CUBIC), np.uint8
                 ),
-                levels,
+                stains,
+                how,
                 cv2.resize(known, size, interpolation=cv2.INTER_NEAREST) > 0,
-                (centres[own] - (wide.x0, wide.y0)) * size / (wide.width, wide.height),
-                marked.marks.positive[own],
+                marks,
             )

@@ -38,7 +38,7 @@ def hash_of(*facts: Any) -> str:
 def settings_id(settings: Settings, model: Model) -> str:
     """Slides' figures can be compared and pooled if they have the same one."""
     method = settings.method, settings.dab_cutoff, settings.k, settings.colour_space
-    grading = settings.guideline, settings.hotspot_cells
+    grading = settings.guideline, settings.hotspot_cells, settings.cells
     # The letter keeps a spreadsheet from reading it as a number.
     return "s" + hash_of(method, grading, model.sha256, versions()["ki67dask"])[:7]
 
@@ -65,6 +65,8 @@ def make_record(
         "slide": {"file": encodable(slide.path.name)} | slide.describe(),
         "analysis_mpp": found.pyramid and found.pyramid.mean_mpp,
         "glass_rgb": found.tissue and found.tissue.white,
+        "stains": found.stains and asdict(found.stains),
+        "cell_types": found.tally and {name: asdict(n) for name, n in found.tally.by_type.items()},
         "region": region and {"sha256": region.sha256, "classes": region.classes},
         "flags": {flag.name: flag.message for flag in found.flags},
         "clusters": [asdict(cluster) for cluster in found.clusters],

@@ -4,29 +4,37 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import pandas as pd
 
 from ki67dask.cluster.pool import Pool, workers_of
 from ki67dask.files import remove, replace_text
 from ki67dask.locations import Location
 from ki67dask.nuclei.graph import COARSEST_MPP, Detector
-from ki67dask.nuclei.levels import judge_levels
 from ki67dask.nuclei.model_file import Model
 from ki67dask.quality.artefacts import Artefacts
+from ki67dask.quality.nuclear import NuclearSummary
 from ki67dask.report.page import Evidence
+from ki67dask.scoring.grades import stored
 from ki67dask.scoring.index import FEWEST_NUCLEI
-from ki67dask.slides.glass import brightest_colour, lighting_fault
+from ki67dask.slides.glass import lighting_fault
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.region import Region
 from ki67dask.slides.tissue import ONLY_GLASS, Tissue, find_tissue
-from ki67dask.slides.working import ANALYSIS_MPP, write_working_pyramid
-from ki67dask.stains.absorbance import StainClass, looks_like_h_and_e
-from ki67dask.stains.colours import Histogram, colour_of
+from ki67dask.slides.working import ANALYSIS_MPP
+from ki67dask.stains.absorbance import StainClass
+from ki67dask.stains.colours import Histogram
 from ki67dask.stains.graph import class_map_path, map_classes
 from ki67dask.stains.palette import elbow, fit_palette
 from ki67dask.stains.patches import PatchGrid
-from ki67dask.workflows.assessing import assess_slide, grade_note, write_annotations, write_parts
+from ki67dask.stains.plausibility import EXCHANGED, brown_is_paler, colour_fault
+from ki67dask.workflows.assessing import (
+    assess_slide,
+    choice_flags,
+    grade_note,
+    write_annotations,
+    write_parts,
+    write_tumour_area,
+)
 from ki67dask.workflows.checking import (
     census_of_pixels,
     counted_region,
@@ -35,11 +43,17 @@ from ki67dask.workflows.checking import (
     raise_flags,
 )
 from ki67dask.workflows.counting import count_nuclei
+from ki67dask.workflows.preparing import find_staining, input_for, write_even_pyramid
 from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.store import PATCHES, PYRAMID, SlideScore
 
 _CENSUS_PATCH_PX = 224  # at `ANALYSIS_MPP`
 _BLOCKS_A_THREAD = 6  # With fewer, some workers stand idle at the end of each step.
+# With so many immune cells, tumour nuclei must be this share of them to give an index.
+FEWEST_LYMPHOID, LEAST_TUMOUR = 200, 0.03
+ONLY_INK = (
+    "No tissue was found, only the colours of ink; check that this is the right scan, in RGB."
+)
 NOT_BRIGHTFIELD = {
     "fluorescence": "This image is dark, as in fluorescence; give a well-lit brightfield DAB scan.",
     "tinted": "No background is bright and clear enough to be glass; white-balance the image.",
@@ -60,46 +74,98 @@ def examine(
     if slide.header.colour != "rgb":
         return found, NOT_BRIGHTFIELD[slide.header.colour]
 
-    pyramid, survey = write_working_pyramid(slide, folder / PYRAMID, pool)
+    pyramid, survey = write_even_pyramid(slide, folder / PYRAMID, pool)
     tissue = find_tissue(survey)
     found.pyramid, found.tissue = pyramid, tissue
     if fault := lighting_fault(survey):
         return found, NOT_BRIGHTFIELD[fault]
     if not tissue.mask.any():
         return found, ONLY_GLASS
+    staining = find_staining(survey, tissue, mpp=pyramid.mean_mpp)
+    found.stains = stains = staining.stains
+    if not (tissue.mask & ~staining.pen).any():
+        return found, ONLY_INK
+    too_coarse, counted = max(slide.require_mpp()) > COARSEST_MPP, None
+    if fault := colour_fault(staining.contrasts, stains, shows_nuclei=not too_coarse):
+        return found, fault
+
     block_px = share_out(tissue, settings.whole_chunks_px, pool)
-    if not (inspected := inspect(found, survey, pool, block_px=block_px)):
-        return found, "No tissue was found, only pen on glass; check that this is the right scan."
-
-    artefacts, histogram = inspected
-    bins = np.flatnonzero(histogram)
-    whites = tissue.white, brightest_colour(survey)
-    if looks_like_h_and_e(colour_of(bins), histogram[bins], whites):
-        return found, "The tissue is pink, as in H&E; give the section stained for Ki67 with DAB."
-
-    too_coarse, census = max(slide.require_mpp()) > COARSEST_MPP, None
-    if settings.method != "pixels" and not too_coarse:
+    counts = settings.method != "pixels" and not too_coarse
+    typed = counts and model.typed
+    artefacts, histogram = inspect(
+        found, survey, staining.pen, pool, block_px=block_px, pattern=not typed
+    )
+    if counts:
         detector = Detector(model, settings.device, settings.precision)
-        levels = judge_levels(colour_of(bins), histogram[bins], tissue.white)
-        nuclei = detector.detect(pyramid, found.tissue, levels, pool, block_px=block_px)
-        cutoff = settings.dab_cutoff
-        census = count_nuclei(nuclei, found, artefacts, folder, pool, dab_cutoff=cutoff)
-        found.devices = sorted(detector.devices_used)
+        how = input_for(stains, histogram, tissue, typed=model.typed)
+        parts = detector.detect(pyramid, found.tissue, stains, how, pool, block_px=block_px)
+        counted = count_nuclei(parts, found, artefacts, settings, folder, pool)
+        found.devices, artefacts = sorted(detector.devices_used), counted.artefacts
+        if _seems_exchanged(counted.summary):
+            return found, EXCHANGED
 
     assess, so_far = partial(assess_slide, folder, settings), replace(found, flags=[*found.flags])
-    enough = found.tally and found.tally.count.total >= FEWEST_NUCLEI
+    enough = found.tally and not _too_few(found, settings)
     with pool.meanwhile("Finding hot spots", assess, so_far) if enough else nullcontext() as spots:
         if settings.method != "nuclei" or too_coarse:
             _measure_pixels(found, artefacts, histogram, settings, pool, block_px)
             table = pd.concat([grid.table(pyramid.scale) for grid in found.patches])
             replace_text(folder / PATCHES, table.round(4).to_csv(index=False))
-        raise_flags(found, artefacts, census)
+        raise_flags(
+            found,
+            artefacts,
+            counted.census if counted else None,
+            counted.summary if counted and typed else None,
+        )
         if spots and not found.refusal:
             found.assessment = spots()
+            found.flags += choice_flags(found, settings)
             write_parts(folder, found)
+            write_tumour_area(folder, found)
     if found.assessment or found.flags:
         write_annotations(folder, found)
     return found, ""
+
+
+def _seems_exchanged(summary: NuclearSummary) -> bool:
+    """The colours alone show it only where most nuclei seem brown."""
+    brown, blue = (summary.densities(positive=positive) for positive in (True, False))
+    return len(brown) > 0.15 * len(blue) and brown_is_paler(brown, blue)
+
+
+def _too_few(found: Evidence, settings: Settings) -> str:
+    """Why the nuclei that were counted give no index, if they do not."""
+    assert found.tally
+    total, everything = found.tally.count.total, found.tally.all_cells.total
+    if (lymphoid := _only_lymphoid(found)) or total >= FEWEST_NUCLEI:
+        return lymphoid
+    remedy = "check the tissue and the pixel size"
+    if any(flag.name == "control" for flag in found.flags):
+        remedy = "to count the suspected control, draw a --roi round it"
+    elif everything >= FEWEST_NUCLEI:
+        remedy = f"to count all {everything:,} nuclei, give --cells all"
+    kind = "tumour nuclei" if settings.cells == "tumour" else "nuclei"
+    return (
+        f"{total} {kind} were found {_where(found)}, and an index needs {FEWEST_NUCLEI}; {remedy}."
+    )
+
+
+def _only_lymphoid(found: Evidence) -> str:
+    if not found.tally:
+        return ""
+    total, everything = found.tally.count.total, found.tally.all_cells.total
+    immune = found.tally.by_type["immune"].total
+    if immune < max(FEWEST_LYMPHOID, everything / 2) or total >= LEAST_TUMOUR * immune:
+        return ""
+    return (
+        f"The tissue {_where(found)} is lymphoid: of {everything:,} nuclei, {total:,} look like "
+        "tumour, too few to tell from mistakes. For a lymphoma, give --cells all; for a small "
+        "deposit, draw a --roi round it."
+    )
+
+
+def _where(found: Evidence) -> str:
+    return "in the region" if found.region else "on the slide"
 
 
 def share_out(tissue: Tissue, block_px: int, pool: Pool) -> int:
@@ -119,11 +185,12 @@ def _measure_pixels(
     pool: Pool,
     block_px: int,
 ) -> None:
+    assert found.stains
     pyramid, tissue = artefacts.pyramid, artefacts.clean
     assigned = {number: StainClass[name.upper()] for number, name in settings.assign.items()}
     fit = partial(
         fit_palette,
-        white=tissue.white,
+        stains=found.stains,
         k=settings.k,
         space=settings.colour_space,
         assigned=assigned,
@@ -161,24 +228,19 @@ def _measure_pixels(
 
 def summarise(blank: SlideScore, found: Evidence, refusal: str, settings: Settings) -> SlideScore:
     """Fill in `blank`, which names the slide."""
-    where = "in the region" if found.region else "on the slide"
+    where = _where(found)
     left_out = None if found.left_out_mm2 is None else round(found.left_out_mm2, 6)
     names = "; ".join(flag.name for flag in found.flags)
     blank = replace(blank, flags=names or None, left_out_mm2=left_out)
     if refusal := refusal or found.refusal:
+        if any(flag.refuses and flag.name == "non_nuclear" for flag in found.flags):
+            refusal = f"{_only_lymphoid(found)} {refusal}".strip()
         return replace(blank, status="no_score", message=refusal)
     score = replace(blank, status="scored", message=found.slide.header.caution)
     if found.tally:
-        count = found.tally.count
-        if count.total < FEWEST_NUCLEI:
-            remedy = "check the tissue and the pixel size"
-            if any(flag.name == "control" for flag in found.flags):
-                remedy = "to count the suspected control, draw a --roi round it"
-            message = (
-                f"{count.total} tumour nuclei were found {where}, and an index needs "
-                f"{FEWEST_NUCLEI}; {remedy}."
-            )
+        if message := _too_few(found, settings):
             return replace(blank, status="no_score", message=message)
+        score = replace(score, all_cells_percent=stored(found.tally.all_cells.percent or 0))
         assert found.assessment
         score = replace(score, **found.assessment.whole.columns(), guideline=settings.guideline)
         if settings.guideline:

@@ -4,16 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ki67dask.cell_types import Cells
 from ki67dask.errors import UsageError
 from ki67dask.locations import AnyPath
 
 CHOICES = {
     "method": ("both", "nuclei", "pixels"),
+    "cells": ("tumour", "all"),
     "colour_space": ("hsv", "rgb", "lab"),
     "device": ("auto", "cpu", "gpu"),
     "precision": ("auto", "float32"),
 }
-_OF_NUCLEI = ("model", "dab_cutoff", "guideline", "hotspot_cells")
+_OF_NUCLEI = ("model", "dab_cutoff", "guideline", "hotspot_cells", "cells")
 CLASS_NAMES = ("background", "negative", "positive")
 
 
@@ -36,6 +38,7 @@ class Settings:
     keep_pyramids : Keep each slide's working pyramid, which is otherwise removed as it finishes.
     guideline : "net" gives the WHO grade by Ki67, and "breast" the Working Group's category.
     hotspot_cells : The nuclei in a hot spot.
+    cells : The nuclei that are counted. "all" takes in immune and stromal ones, as for a lymphoma.
     """
 
     method: Literal["both", "nuclei", "pixels"] = "both"
@@ -52,6 +55,7 @@ class Settings:
     keep_pyramids: bool = False
     guideline: Literal["net", "breast"] | None = None
     hotspot_cells: int = 2000
+    cells: Cells = "tumour"
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():

@@ -27,10 +27,11 @@ CLASSES = "stain_classes.ome.zarr"
 PATCHES = "patches.csv"
 PARTS = "parts.csv"
 ANNOTATIONS = "annotations.geojson"
+TUMOUR_AREA = "tumour_area.geojson"
 EXPORT = "ki67dask-qupath.geojson"  # made on request, and removed with the results that it shows
 WORKING = ".ki67dask-working"
 # A user may have a file of such a name here, or save one over ours.
-_GUARDED = (PARTS, ANNOTATIONS)
+_GUARDED = (PARTS, ANNOTATIONS, TUMOUR_AREA)
 RESULTS = (PYRAMID, CLASSES, PATCHES, COUNTED, LEFT_OUT, REPORT, THUMBNAIL, *_GUARDED, EXPORT)
 
 
@@ -62,6 +63,7 @@ class SlideScore:
     grade_spans: str | None = None  # as "G1 to G2", if the interval crosses a boundary
     flags: str | None = None  # their names, joined by "; "
     left_out_mm2: float | None = None
+    all_cells_percent: float | None = None
 
 
 COLUMNS = [column.name for column in fields(SlideScore)]

@@ -2,17 +2,18 @@
 
 import hashlib
 import time
-from dataclasses import asdict
-from functools import partial
+from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ki67dask.cluster.pool import Pool
 from ki67dask.errors import UsageError
 from ki67dask.files import make_writable_folder, replace_text
 from ki67dask.inference.routing import DeviceChoice
-from ki67dask.nuclei.heat import find_peaks
+from ki67dask.nuclei.levels import Restaining
 from ki67dask.nuclei.marked_examples import Field
 from ki67dask.nuclei.model_file import open_model, save_model
 from ki67dask.nuclei.shape import Shape
@@ -68,26 +69,40 @@ def train(
     from ki67dask.nuclei.training import FINE_TUNING, FROM_SCRATCH, Trainer
     from ki67dask.nuclei.uvnet import UVNet
     from ki67dask.report.charts import write_training_curves
-    from ki67dask.workflows.fitting import Fitting, measure, predict_fields, split_fields
+    from ki67dask.workflows.fitting import (
+        Fitting,
+        counted_marks,
+        measure_at,
+        predict_fields,
+        split_fields,
+    )
 
     on = training_device(device)
     scale = ANALYSIS_MPP if scratch else old.mpp
-    fields = [field for slide in slides for field in read_fields(slide, Pool(), mpp=scale)]
+    typed = old.typed and not scratch
+    fields = [one for slide in slides for one in read_fields(slide, Pool(), mpp=scale, typed=typed)]
     training, validation, split_by = split_fields(fields, seed=seed)
     held_out = list(dict.fromkeys(field.slide for field in validation))
-    marks = sum(len(field.centres) for field in training)
+    marks = sum(len(counted_marks(field)) for field in training)
+    if scratch and all(np.isnan(counted_marks(field)["positive"]).all() for field in training):
+        raise UsageError(
+            "A new network cannot learn positive from negative, since no mark says which it is; "
+            "label them so, or leave out --from-scratch."
+        )
     steps = steps or (SCRATCH_STEPS if scratch else fine_tuning_steps(marks))
     watcher.note(
         f"Training on {marks:,} marks, on the {on}; "
-        f"{sum(len(field.centres) for field in validation):,} are held out, by {split_by}."
+        f"{sum(len(counted_marks(field)) for field in validation):,} are held out, by {split_by}."
     )
 
-    def figures(network: torch.nn.Module, threshold: float) -> dict[str, Any]:
-        heats = predict_fields(network, validation, on)
-        return measure(heats, validation, partial(find_peaks, threshold=threshold), mpp=scale)
+    def figures(network: torch.nn.Module, threshold: float, own: list[Field]) -> dict[str, Any]:
+        return measure_at(threshold, predict_fields(network, own, on), own, mpp=scale)
 
     measuring = time.monotonic()
-    before = figures(old.network(), old.threshold)
+    for_old = validation
+    if old.typed != typed:  # The two kinds of network are given a slide differently.
+        for_old = [replace(field, how=Restaining(field.stains)) for field in validation]
+    before = figures(old.network(), old.threshold, for_old)
     # Kept back for the last validation, the comparison and the curves.
     reserve = 4 * (time.monotonic() - measuring) + 6
     seconds = minutes and max(60 * minutes - (time.monotonic() - began) - reserve, 1)
@@ -95,7 +110,8 @@ def train(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         network = UVNet(start) if isinstance(start, Shape) else old.network()
-    trainer = Trainer(network, FROM_SCRATCH if scratch else FINE_TUNING, on)
+    teacher = old.network() if typed else None
+    trainer = Trainer(network, FROM_SCRATCH if scratch else FINE_TUNING, on, teacher=teacher)
     checkpoint = out.with_name(f"{out.name}.checkpoint")
     key = _key(fields, [asdict(network.shape), scratch or old.sha256, steps, minutes, seed])
     standing = Fitting(trainer, training, validation, scale, seed, (checkpoint, key)).run(
@@ -104,7 +120,7 @@ def train(
         on_step=lambda _, progress: watcher.progress("Training, %", int(100 * progress), 100),
     )
     threshold = standing.best["threshold"]
-    after = figures(network, threshold)
+    after = figures(network, threshold, validation)
     replace_text(out.with_name(f"{out.name}.history.csv"), csv_text(_HISTORY, standing.history))
     curves = out.with_name(f"{out.name}.curves.png")
     write_training_curves(curves, standing.history, kept_step=standing.best["step"])
@@ -133,6 +149,6 @@ def _key(fields: list[Field], settings: list[Any]) -> str:
     digest = hashlib.sha256(repr(settings).encode())
     for field in fields:
         digest.update(repr((field.slide, field.patient)).encode())
-        for array in (field.rgb, field.marked, field.centres, field.positive):
+        for array in (field.rgb, field.marked, field.marks):
             digest.update(array.tobytes())
     return digest.hexdigest()

@@ -1,11 +1,15 @@
+import numpy as np
 import pytest
 
 from ki67dask import UsageError
+from ki67dask.cell_types import ANY_TYPE, IMMUNE, NOT_TUMOUR, STROMAL, TUMOUR
 from ki67dask.scoring.marks import read_marks
+from ki67dask.scoring.matching import Points, pooled
 from tests.scenes import feature, ring, save_geojson
 
 
-def listed(points):
+def listed(marks):
+    points = marks.points.where(marks.types == TUMOUR)
     return [
         (*xy, positive) for xy, positive in zip(points.xy.tolist(), points.positive, strict=True)
     ]
@@ -31,6 +35,45 @@ def test_a_table_and_qupath_points_give_the_same_marks(tmp_path):
         ]
 
 
+def test_a_label_gives_a_type_a_stain_or_both(tmp_path):
+    meanings = {
+        "Tumour,": (TUMOUR, np.nan),
+        "UNKNOWN,": (ANY_TYPE, np.nan),
+        "other,": (NOT_TUMOUR, np.nan),
+        "Immune cells: Positive,": (IMMUNE, 1),
+        "negative,stromal": (STROMAL, 0),
+        "positive,tumor": (TUMOUR, 1),
+    }
+    rows = [f"a,1,2,{words}" for words in [*meanings, "Ignore*,"]]
+    (tmp_path / "a.csv").write_text("\n".join(["slide,x,y,label,Cell type", *rows]))
+    marks = read_marks(tmp_path / "a.csv", ["a"])["a"]
+    np.testing.assert_equal(
+        list(zip(marks.types, marks.points.positive, strict=True)), list(meanings.values())
+    )
+
+
+def test_a_misspelt_stain_beside_a_type_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_text("slide,x,y,label,cell_type\na,1,2,negativ,immune")
+    with pytest.raises(UsageError, match="row 2: label 'negativ' is not"):
+        read_marks(tmp_path / "a.csv", ["a"])
+
+
+def test_a_mark_that_may_be_of_a_class_excuses_a_detection_and_is_not_missed(tmp_path):
+    labels = ["positive", "tumour", "unknown", "unknown", "immune"]
+    rows = [f"a,{100 * n},0,{label}" for n, label in enumerate(labels)]
+    (tmp_path / "a.csv").write_text("\n".join(["slide,x,y,label", *rows]))
+    marks = read_marks(tmp_path / "a.csv", ["a"])["a"]
+    found = Points(np.array([[0.0, 0], [100, 0], [200, 0], [400, 0]]), np.ones(4, bool))
+
+    def counts(cells, name):
+        figures = pooled([marks.compared(found, cells, 0.5)])[name]
+        return figures["detected"], figures["marked"], figures["recall"]
+
+    assert counts("tumour", "positive") == (2, 1, 1)
+    assert counts("tumour", "class_blind") == (3, 2, 1)
+    assert counts("all", "class_blind") == (4, 5, 0.8)
+
+
 def test_all_bad_rows_are_named(tmp_path):
     (tmp_path / "a.csv").write_text("slide,x,y,label\na,1,2,postive\na,1,2,negative\na,,2,negative")
     with pytest.raises(UsageError, match=r"(?s)row 2: label 'postive'.*row 4: x ''"):
@@ -39,7 +82,7 @@ def test_all_bad_rows_are_named(tmp_path):
 
 def test_a_slide_without_marks_is_not_taken_for_empty(tmp_path):
     (tmp_path / "a.csv").write_text("slide,x,y,label\na,1,2,positive\nc,1,2,other")
-    assert not len(read_marks(tmp_path / "a.csv", ["c"])["c"].xy)
+    assert not listed(read_marks(tmp_path / "a.csv", ["c"])["c"])
     with pytest.raises(UsageError, match="no mark for b"):
         read_marks(tmp_path / "a.csv", ["a", "b"])
 

@@ -49,7 +49,7 @@ def test_a_control_and_pen_count_in_a_drawing_as_they_do_in_score(score, tmp_pat
 
 def test_exclusions_alone_get_no_index_where_a_control_may_have_been_counted_unmarked():
     bounds, x = Box(0, 0, 1000, 100), np.arange(5.0, 1000, 5)
-    nuclei = Nuclei.of(x, x * 0 + 50, np.ones(len(x), np.uint8), bounds)
+    nuclei = Nuclei.of(x, x * 0 + 50, np.ones(len(x), np.uint8), np.zeros(len(x), np.uint8), bounds)
     record = {"region": {"classes": ["Tumor"]}, "score": {"status": "no_score"}}
     said = count_drawing(json.dumps({"features": [IGNORED]}).encode(), nuclei, bounds, record, [])
     assert list(said) == ["message"]
@@ -66,7 +66,7 @@ def test_exclusions_alone_get_no_index_where_a_control_may_have_been_counted_unm
 )
 def test_dab_outside_nuclei_gives_a_drawing_a_warning_or_no_index(status, right, keys):
     bounds, x = Box(0, 0, 1000, 100), np.arange(5.0, 1000, 5)
-    nuclei = Nuclei.of(x, x * 0 + 50, np.ones(len(x), np.uint8), bounds)
+    nuclei = Nuclei.of(x, x * 0 + 50, np.ones(len(x), np.uint8), np.zeros(len(x), np.uint8), bounds)
     flag = feature("Polygon", [ring(0, 0, 100, 100)])
     flag["properties"]["metadata"] = {"kind": "flag", "flag": "non_nuclear"}
     record = {"region": None, "slide": {"mpp": 0.5}, "score": {"status": status}}

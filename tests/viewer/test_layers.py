@@ -1,22 +1,23 @@
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ki67dask import Box
 from ki67dask.report.viewer import layers
-from ki67dask.report.viewer.nuclei import Nuclei, read_nuclei
+from ki67dask.report.viewer.nuclei import NOT_TUMOUR, Nuclei, read_nuclei
 from ki67dask.slides.deep_zoom import Tile
-from ki67dask.slides.region import region_of
+from ki67dask.slides.region import Region, region_of
 from tests.scenes import feature, ring
 
 BOUNDS = Box(0, 0, 3000, 2000)
 
 
-def nuclei_at(*rows):
+def nuclei_at(*rows, types=0):
     x, y, kind = np.array(rows, float).reshape(-1, 3).T
-    return Nuclei.of(x, y, kind.astype(np.uint8), BOUNDS)
+    return Nuclei.of(x, y, kind.astype(np.uint8), np.full(len(x), types, np.uint8), BOUNDS)
 
 
 @pytest.fixture(scope="module")
@@ -56,18 +57,31 @@ def test_marks_are_on_their_nuclei_and_left_out_ones_are_apart(zoom):
     nuclei = nuclei_at((10.5, 20.5, 0), (50.5, 20.5, 1), (30.5, 50.5, 3))
     at = tuple((np.array([[20.5, 20.5, 50.5], [10.5, 50.5, 30.5]]) / 2.0**zoom).astype(int))
     counted, others = (
-        layers.nuclei_tile(nuclei, Tile(zoom, 0, 0), BOUNDS, 0.5, left_out=left_out)[at]
-        for left_out in (False, True)
+        layers.nuclei_tile(nuclei, Tile(zoom, 0, 0), BOUNDS, 0.5, layer)[at]
+        for layer in ("nuclei", "left-out")
     )
     assert counted.tolist() == [[*layers.NEGATIVE, 255], [*layers.POSITIVE, 255], [0] * 4]
     assert (others[:, 3] > 0).tolist() == [False, False, True]
 
 
+def test_other_cells_have_their_own_layer_and_no_region_counts_them():
+    nuclei = nuclei_at(
+        (10.5, 20.5, 0), (50.5, 20.5, NOT_TUMOUR), (30.5, 50.5, NOT_TUMOUR + 1), types=[0, 1, 2]
+    )
+    at = [20, 20, 50], [10, 50, 30]
+    types, left_out = (
+        layers.nuclei_tile(nuclei, Tile(0, 0, 0), BOUNDS, 0.25, layer)[at]
+        for layer in ("types", "left-out")
+    )
+    assert types.tolist() == [[0] * 4, [*layers.IMMUNE, 255], [*layers.STROMAL, 255]]
+    assert not left_out.any()
+    count, _ = nuclei.count_in(Region(shapely.box(0, 0, 99, 99), "", ("Tumor",)))
+    assert (count.positive, count.negative) == (0, 1)
+
+
 def test_a_mark_on_a_tiles_edge_is_whole():
     nuclei = nuclei_at((512, 100, 1), (200, 100, 1))
-    tiles = [
-        layers.nuclei_tile(nuclei, Tile(0, x, 0), BOUNDS, 0.25, left_out=False) for x in (0, 1)
-    ]
+    tiles = [layers.nuclei_tile(nuclei, Tile(0, x, 0), BOUNDS, 0.25, "nuclei") for x in (0, 1)]
     opacity = np.hstack(tiles)[..., 3].astype(int)
     assert opacity[:, 490:530].sum() == pytest.approx(opacity[:, 180:220].sum(), rel=0.05)
 

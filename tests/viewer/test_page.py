@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from ki67dask.report.viewer.layers import POSITIVE, POSITIVE_STAIN
+from ki67dask.report.viewer.layers import POSITIVE, POSITIVE_STAIN, STROMAL
 from ki67dask.scoring.grades import shown
 
 SETTLED = """async () => {
@@ -95,6 +95,19 @@ def test_panning_and_zooming_keep_each_layer_on_its_nuclei(page, cohort, scene):
     page.get_by_label("Heat map", exact=True).check()
     expect(page.locator(".ends")).to_contain_text("0%")
     assert np.abs(colours_at(page, centres) - bare).mean() > 15
+
+
+def test_other_cells_are_drawn_over_the_slide(page, cohort):
+    others = pd.read_parquet(cohort / "tumour" / "nuclei_left_out.parquet")
+    x, y = others.query("cell_type == 'stromal'")[["x", "y"]].iloc[10].tolist()
+    page.evaluate(SETTLED)
+    page.evaluate(
+        "box => import('./stage.js').then((stage) => stage.jumpTo(box))",
+        [x - 40, y - 40, x + 40, y + 40],
+    )
+    assert np.abs(colours_at(page, [(x, y)]) - STROMAL).max() < 30
+    page.get_by_label("Other cells").uncheck()
+    assert np.abs(colours_at(page, [(x, y)]) - STROMAL).max() > 60
 
 
 def test_a_drawn_region_has_the_index_that_score_gives_for_it(page, cohort, score, tmp_path):

@@ -122,7 +122,7 @@ def test_a_moved_slide_is_found_by_its_likeness_and_a_changed_one_is_not_shown(
     score(slide, mpp=0.5, out="study/out", method="nuclei")
     study = (tmp_path / "study").rename(tmp_path / "renamed")
     out, slide = study / "out", study / "a.png"
-    assert about(out)["layers"] == ["slide", "nuclei", "heat-100", "heat-250"]
+    assert about(out)["layers"] == ["slide", "nuclei", "types", "heat-100", "heat-250"]
 
     with ki67dask.view(out, browser=False) as viewer:
         url = first(viewer)

@@ -20,7 +20,7 @@ class Faults(WorkerPlugin):
         from ki67dask.nuclei import graph
         from ki67dask.slides.opener import Slide
 
-        reading, find_peaks, once = Slide.reading, graph.find_peaks, self.once
+        reading, describe, once = Slide.reading, graph.describe_nuclei, self.once
 
         def faulty_reading(slide):
             FAULTS.get(slide.path.stem, lambda: None)()
@@ -30,10 +30,10 @@ class Faults(WorkerPlugin):
             try:
                 once.unlink()
             except FileNotFoundError:
-                return find_peaks(*args, **options)
+                return describe(*args, **options)
             crash()
 
-        Slide.reading, graph.find_peaks = faulty_reading, fatal_peaks
+        Slide.reading, graph.describe_nuclei = faulty_reading, fatal_peaks
 
 
 def crash():

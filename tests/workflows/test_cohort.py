@@ -99,7 +99,7 @@ def test_other_settings_keep_the_earlier_table_and_are_not_pooled(run, tmp_path)
 def test_another_model_redoes_the_slide_and_is_named_in_its_report(run, tmp_path):
     bundled, report = open_model(), tmp_path / "out" / "a" / "report.html"
     first = run("path", "a.png")
-    assert "uvnet-rendered.safetensors" in report.read_text()
+    assert "uvnet-typed.safetensors" in report.read_text()
     strict = tmp_path / "strict.safetensors"
     save_model(bundled.network(), strict, mpp=0.5, threshold=0.6, trained_on="nothing")
     assert int(run("path", "a.png", model=strict).negative[0]) < int(first.negative[0])

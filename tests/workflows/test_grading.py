@@ -58,13 +58,14 @@ def test_exported_annotations_hold_the_detections_that_they_state(graded):
     features = pd.json_normalize(json.loads(Path(path).read_text())["features"])
     features.columns = [name.removeprefix("properties.") for name in features]
     found, drawn = (features[features.objectType == kind] for kind in ("detection", "annotation"))
+    found = found[found["classification.name"].notna()]  # The other types have `names`.
     xy, classes = np.array(found["geometry.coordinates"].tolist()), found["classification.name"]
     nuclei = pd.read_parquet(folder / "out/a/nuclei.parquet")
     assert xy == pytest.approx(nuclei[["x", "y"]].to_numpy(), abs=0.006)
     assert classes.tolist() == nuclei.label.str.title().tolist()
-    assert " ".join(drawn["metadata.kind"]) == "hotspot piece piece region region roi"
+    assert " ".join(drawn["metadata.kind"]) == "hotspot piece piece region region roi tumour"
     assert drawn["measurements.Positive"].iloc[0] == row.hotspot_positive
-    for _, one in drawn.iterrows():
+    for _, one in drawn[:-1].iterrows():
         area = shape({"type": one["geometry.type"], "coordinates": one["geometry.coordinates"]})
         assert area.is_valid
         inside = classes[shapely.intersects_xy(area, xy)].tolist()

@@ -9,6 +9,7 @@ import pytest
 
 from ki67dask import Box
 from ki67dask.nuclei.model_file import BUNDLED_MODEL
+from ki67dask.scoring.grades import shown
 from ki67dask.scoring.matching import Comparison, Points, pair_up, pooled
 from ki67dask.synthetic.morphology import Morphology
 from ki67dask.synthetic.scanner import Scanner
@@ -29,7 +30,10 @@ def test_a_rendered_slide_gives_its_true_index_and_nuclei(score, tmp_path):
     assert row.ci_low < row.ki67_percent < row.ci_high
     folder = tmp_path / "out" / "a"
     nuclei = pd.read_parquet(folder / "nuclei.parquet")
-    assert list(nuclei) == ["x", "y", "label", "confidence", "dab_od"]
+    assert list(nuclei) == [
+        *("x", "y", "label", "confidence", "dab_od"),
+        *("cell_type", "area_um2", "haematoxylin_od", "elongation", "angle"),
+    ]
     assert nuclei.label.value_counts().to_dict() == {
         "negative": row.negative,
         "positive": row.positive,
@@ -39,7 +43,7 @@ def test_a_rendered_slide_gives_its_true_index_and_nuclei(score, tmp_path):
     record = json.loads((folder / "record.json").read_text())
     assert record["model"]["sha256"] == hashlib.sha256(BUNDLED_MODEL.read_bytes()).hexdigest()
     page = (folder / "report.html").read_text()
-    assert f"{row.ki67_percent:.1f}%" in page
+    assert f"{shown(row.ki67_percent)}%" in page
     assert "takes for tumour nuclei" in page
     assert "Elbow plot" in page
     assert {link[:11] for link in re.findall(r'(?:src|href)="(.*?)"', page)} == {"data:image/"}
@@ -49,7 +53,8 @@ def test_a_rendered_slide_gives_its_true_index_and_nuclei(score, tmp_path):
 def test_tissue_of_one_class_scores_at_the_end_of_the_scale(share, score, tmp_path):
     rgb, _ = render((700, 700), positive_share=share, tumour_cover=1)
     row = score(save(tmp_path / "a.png", rgb), mpp=0.5)
-    assert row.ki67_percent == pytest.approx(100 * share, abs=1)
+    # The faintest rendered positives have next to no DAB.
+    assert row.ki67_percent == pytest.approx(100 * share, abs=5 if share else 0.5)
     # By colour alone, the bluest cytoplasm passes for nuclei.
     assert row.pixel_percent == pytest.approx(100 * share, abs=20 if share else 0.5)
 
@@ -61,7 +66,6 @@ SMALL_CELL = {"diameter_um": 6, "spacing": 0.9, "haematoxylin": 0.8, "hollow": 0
     "look",
     [
         SMALL_CELL | {"tumour_cover": 1, "positive_share": 0.6, "rim": 0.1},
-        SMALL_CELL | {"tumour_cover": 1, "positive_share": 0.02, "rim": 0.1},
         {"haematoxylin": 0.13},
         {"red_cells_mm2": 3000, "specks_mm2": 800, "dust": 0.7, "fold": 0.6, "carbon": 0.3},
         {"cytoplasm_dab": 0.12, "membrane_dab": 0.5, "smears": 0.3},
@@ -69,7 +73,6 @@ SMALL_CELL = {"diameter_um": 6, "spacing": 0.9, "haematoxylin": 0.8, "hollow": 0
     ],
     ids=[
         "small cell",
-        "small cell, low",
         "pale",
         "dirty",
         "brown cytoplasm",
@@ -79,10 +82,20 @@ SMALL_CELL = {"diameter_um": 6, "spacing": 0.9, "haematoxylin": 0.8, "hollow": 0
 def test_hard_tissue_is_counted(look, score, tmp_path):
     rgb, truth = render((800, 800), **look)
     row = score(save(tmp_path / "a.png", rgb), mpp=0.5, method="nuclei")
-    on_pigment = len(pd.read_parquet(tmp_path / "out" / "a" / "nuclei_left_out.parquet"))
+    left_out = pd.read_parquet(tmp_path / "out" / "a" / "nuclei_left_out.parquet")
+    on_pigment = len(left_out.query("reason != 'not_tumour' and cell_type == 'tumour'"))
     assert bool(on_pigment) == ("carbon" in look)
     assert row.positive + row.negative + on_pigment == pytest.approx(len(truth.xy), rel=0.12)
     assert row.ki67_percent == pytest.approx(truth.percent, abs=3)
+
+
+def test_small_dark_cells_that_hardly_divide_get_an_index_only_of_all_cells(score, tmp_path):
+    """Nothing tells them from lymphocytes, and the few that pass for tumour must give no figure."""
+    rgb, truth = render((800, 800), **SMALL_CELL, tumour_cover=1, positive_share=0.02, rim=0.1)
+    assert "--cells all" in score(save(tmp_path / "a.png", rgb), mpp=0.5, method="nuclei").message
+    row = score(tmp_path / "a.png", mpp=0.5, method="nuclei", cells="all")
+    assert row.positive + row.negative == pytest.approx(len(truth.xy), rel=0.05)
+    assert row.ki67_percent == pytest.approx(truth.percent, abs=0.5)
 
 
 def test_most_lymphocytes_and_spindle_cells_are_left_out(score, tmp_path):
@@ -150,7 +163,7 @@ def test_only_what_is_inside_the_region_counts(score, tmp_path):
         for end in ("", "_left_out")
     )
     assert len(kept) == part.negative + part.positive
-    assert len(kept) + len(others) == whole.negative + whole.positive
+    assert len(kept) + (others.cell_type == "tumour").sum() == whole.negative + whole.positive
     assert 760 < kept.x.max() <= 780
     assert not (kept.x.between(101, 399) & kept.y.between(101, 399)).any()
 

@@ -7,11 +7,14 @@ from scipy.ndimage import binary_erosion
 
 import ki67dask
 from ki67dask import Settings, Shape, UsageError, Watcher
+from ki67dask.cell_types import TUMOUR
 from ki67dask.nuclei import training as recipes
 from ki67dask.nuclei.heat import find_peaks
 from ki67dask.nuclei.levels import Levels
-from ki67dask.nuclei.marked_examples import Field, marked_batch
+from ki67dask.nuclei.marked_examples import Field, marked_batch, plain_lesson
 from ki67dask.nuclei.model_file import open_model
+from ki67dask.nuclei.targets import new_labels
+from ki67dask.optics import Stains
 from ki67dask.scoring.matching import Points
 from ki67dask.workflows.fitting import split_fields
 from ki67dask.workflows.train import fine_tuning_steps
@@ -30,9 +33,9 @@ from tests.scenes import (
 
 
 def contrary(seed):
-    """Marked by a lab that calls every nucleus negative, so that learning shows."""
+    """Marked by a lab that calls every nucleus positive, so that learning shows."""
     rgb, truth = render((256, 256), seed=seed, positive_share=0.4, tumour_cover=1)
-    return Scene(rgb, Points(truth.xy, np.zeros(len(truth.xy), bool)))
+    return Scene(rgb, Points(truth.xy, np.ones(len(truth.xy), bool)))
 
 
 @pytest.fixture
@@ -56,7 +59,7 @@ def test_fine_tuning_learns_a_labs_marks_and_score_uses_the_model(marked, client
     assert result["curves"].exists()
     unseen = save_marked_set(tmp_path / "unseen", [contrary(9)])
     figures = ki67dask.evaluate(*unseen, settings=Settings(model=tmp_path / "lab"), client=client)
-    assert figures["pooled"]["negative"]["f1"] > 0.9
+    assert figures["pooled"]["positive"]["f1"] > 0.9
     with pytest.raises(UsageError, match="exists"):
         ki67dask.train(*marked, tmp_path / "lab")
 
@@ -108,7 +111,9 @@ def field_of(slide, patient):
     marked = np.ones((200, 200), bool)
     marked[:, 150:] = False
     rgb = discs((200, 200), [*centres, (170, 100)], [BLUE, BROWN, BROWN])
-    return Field(slide, patient, rgb, Levels(GLASS), marked, centres, positive)
+    marks = new_labels(2)
+    marks["x"], marks["y"], marks["positive"], marks["types"] = *centres.T, positive, TUMOUR
+    return Field(slide, patient, rgb, Stains(GLASS), Levels(GLASS), marked, marks)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -121,13 +126,14 @@ def test_no_patient_is_on_both_sides_of_the_split(seed):
 
 def test_targets_move_with_the_pixels_and_are_unknown_outside_the_region():
     rng = np.random.default_rng(0)
-    inputs, heats = marked_batch([field_of("s", "p")], rng, size=30, crop_px=128, vary_stain=True)
+    lessons = [plain_lesson(field_of("s", "p"))]
+    inputs, heats, *_ = marked_batch(lessons, rng, size=30, crop_px=128, vary_stain=True)
     peaks_seen = 0
     for image, heat in zip(inputs, heats, strict=True):
         brown = binary_erosion(image[..., 2] > 0.9, iterations=2)
         # The unmarked brown disc must never be taught as background.
         assert not (brown & (heat[1] == 0)).any()
-        for peak in find_peaks(np.nan_to_num(heat), threshold=0.6):
+        for peak in find_peaks(np.nan_to_num(heat[:2]), threshold=0.6):
             red, _, blue = image[int(peak["y"]), int(peak["x"])]
             assert red > 0.5
             assert (blue > red) == peak["positive"]

@@ -179,7 +179,7 @@ byId("marked").onkeydown = (event) => {
   else if (["+", "=", "-"].includes(event.key)) zoomAbout(event.key === "-" ? 0.5 : 2, centre());
   else return;
   event.preventDefault();
-  const cell = atCursor(), kind = !tissue[cell] ? "no tissue" : detected[cell] ? "tumour" : data.split ? "normal" : "tissue";
+  const cell = atCursor(), kind = !tissue[cell] ? "glass or lymphoid tissue" : detected[cell] ? "tumour" : data.split ? "normal" : "tissue";
   byId("place").textContent =
     `Row ${cursor.row + 1}, column ${cursor.column + 1}: ${kind}, ${marks[cell] ? "marked" : "not marked"}.`;
 };

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import shapely
 from numpy.typing import NDArray
 
+from ki67dask.cell_types import TYPE_NAMES, Cells, CellType
 from ki67dask.errors import UsageError
 from ki67dask.geometry import Box
 from ki67dask.locations import Location
@@ -21,8 +22,8 @@ from ki67dask.scoring.index import Count
 from ki67dask.slides.region import Region
 
 # A nucleus's kind is one of these, plus 1 if it is positive.
-COUNTED, OUTSIDE, CONTROL, ARTEFACT = 0, 2, 4, 6
-_KINDS = 8
+COUNTED, OUTSIDE, CONTROL, ARTEFACT, NOT_TUMOUR = 0, 2, 4, 6, 8
+_KINDS = 10
 _CELLS_A_SIDE = 256  # so a cell's number has 16 bits, which NumPy sorts in linear time
 
 
@@ -31,16 +32,24 @@ class Nuclei:
     x: NDArray[np.float64]
     y: NDArray[np.float64]
     kind: NDArray[np.uint8]
+    cell_type: NDArray[np.uint8]
     cell_px: int
     starts: NDArray[np.intp]  # of each cell's nuclei, row by row; and then their end
 
     @classmethod
-    def of(cls, x: NDArray[Any], y: NDArray[Any], kind: NDArray[Any], bounds: Box) -> Nuclei:
+    def of(
+        cls,
+        x: NDArray[Any],
+        y: NDArray[Any],
+        kind: NDArray[Any],
+        cell_type: NDArray[Any],
+        bounds: Box,
+    ) -> Nuclei:
         cell_px = max(256, math.ceil(max(bounds.shape) / _CELLS_A_SIDE))
         cells = _cell(y, cell_px) * _CELLS_A_SIDE + _cell(x, cell_px)
         order = np.argsort(cells, kind="stable")
         starts = np.append(0, np.bincount(cells, minlength=_CELLS_A_SIDE**2).cumsum())
-        return cls(x[order], y[order], kind[order], cell_px, starts)
+        return cls(x[order], y[order], kind[order], cell_type[order], cell_px, starts)
 
     def near(self, box: Box) -> list[slice]:
         """Runs of nuclei, among which are all those in `box`."""
@@ -65,43 +74,59 @@ class Nuclei:
         kinds = np.bincount(self.kind[inside], minlength=_KINDS)
         # A region that includes areas overrules the suspicion of a control; nothing, an artefact.
         end = ARTEFACT if region.classes else CONTROL
-        return Count(int(kinds[1:end:2].sum()), int(kinds[:end:2].sum())), int(kinds[end:].sum())
+        return Count(int(kinds[1:end:2].sum()), int(kinds[:end:2].sum())), int(
+            kinds[end:NOT_TUMOUR].sum()
+        )
 
 
 def _cell(place: NDArray[Any], cell_px: int) -> NDArray[np.uint16]:
     return np.asarray(np.clip(place / cell_px, 0, _CELLS_A_SIDE - 1), np.uint16)
 
 
-def read_nuclei(folder: Location, bounds: Box) -> Nuclei:
-    """Those counted and those left out, from a slide's result folder."""
+def read_nuclei(folder: Location, bounds: Box, cells: Cells = "tumour") -> Nuclei:
+    """Those counted and those left out, from the folder of a slide scored for these `cells`."""
     counted = _read(folder / nuclei_table.COUNTED, COUNTED)
     left_out = _read(folder / nuclei_table.LEFT_OUT, OUTSIDE)
-    x, y, kind = (np.concatenate(parts) for parts in zip(*counted, *left_out, strict=True))
+    x, y, kind, types = (np.concatenate(parts) for parts in zip(*counted, *left_out, strict=True))
+    if cells == "tumour":  # No region would make these count.
+        others = (types != CellType.TUMOUR) & (kind < ARTEFACT)
+        kind[others] = NOT_TUMOUR + kind[others] % 2
     del counted, left_out
     pa.default_memory_pool().release_unused()
-    return Nuclei.of(x, y, kind, bounds)
+    return Nuclei.of(x, y, kind, types, bounds)
 
 
 def any_left_out(folder: Location) -> bool:
+    """For any reason but their type."""
     with (folder / nuclei_table.LEFT_OUT).open("rb") as file:
-        return bool(pq.read_metadata(file).num_rows)
+        table = pq.ParquetFile(file)
+        if "cell_type" not in table.schema_arrow.names:
+            return bool(table.metadata.num_rows)
+        batches = table.iter_batches(columns=["reason"])
+        return not all(_are(one["reason"], nuclei_table.NOT_TUMOUR).all() for one in batches)
 
 
 def _read(path: Location, usual: int) -> list[tuple[NDArray[Any], ...]]:
-    parts: list[tuple[NDArray[Any], ...]] = [(np.zeros(0), np.zeros(0), np.zeros(0, np.uint8))]
+    parts: list[tuple[NDArray[Any], ...]] = [(*np.zeros((2, 0)), *np.zeros((2, 0), np.uint8))]
     with path.open("rb") as stream, pq.ParquetFile(stream) as file:
         schema = file.schema_arrow
         version = int((schema.metadata or {}).get(b"ki67dask.format_version", 1))
         if version > nuclei_table.FORMAT_VERSION:
             raise UsageError(f"{path} is from a newer ki67dask; upgrade ki67dask.")
-        columns = [name for name in ("x", "y", "label", "reason") if name in schema.names]
+        columns = [
+            name for name in ("x", "y", "label", "reason", "cell_type") if name in schema.names
+        ]
         for batch in file.iter_batches(columns=columns):
             kind = np.full(len(batch), usual, np.uint8)
             if "reason" in columns:
                 kind[~_are(batch["reason"], "region")] = ARTEFACT
                 kind[_are(batch["reason"], "control")] = CONTROL
+                kind[_are(batch["reason"], nuclei_table.NOT_TUMOUR)] = NOT_TUMOUR
             kind += _are(batch["label"], "positive")
-            parts.append((batch["x"].to_numpy(), batch["y"].to_numpy(), kind))
+            types = np.zeros(len(batch), np.uint8)
+            if "cell_type" in columns:
+                types[:] = pc.index_in(batch["cell_type"], pa.array(TYPE_NAMES))
+            parts.append((batch["x"].to_numpy(), batch["y"].to_numpy(), kind, types))
     return parts
 
 

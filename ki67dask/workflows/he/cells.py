@@ -6,17 +6,18 @@ from ki67dask.cluster.pool import Pool
 from ki67dask.he.nuclear_colours import is_nuclear
 from ki67dask.locations import Location
 from ki67dask.optics import optical_density
-from ki67dask.slides.glass import brightest_colour, lighting_fault
+from ki67dask.slides.glass import lighting_fault
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import Region
 from ki67dask.slides.tissue import ONLY_GLASS, Tissue, find_tissue
 from ki67dask.slides.working import Resampling, write_working_pyramid
-from ki67dask.stains.absorbance import StainClass, looks_like_h_and_e
+from ki67dask.stains.absorbance import StainClass
 from ki67dask.stains.colours import BINS, colour_of
 from ki67dask.stains.graph import colour_histogram, map_classes
 from ki67dask.stains.palette import Palette
 from ki67dask.stains.patches import PatchGrid
+from ki67dask.workflows.preparing import is_h_and_e
 from ki67dask.workflows.score_slide import NOT_BRIGHTFIELD
 
 _CLEAR = 0.07  # an optical density that the palest cytoplasm exceeds
@@ -47,12 +48,12 @@ def find_cells(
     if not tissue.mask.any():
         return ONLY_GLASS
 
+    if not is_h_and_e(survey, tissue):
+        return "The tissue is not pink, as H&E is; give the H&E section, and not the Ki67 one."
+
     histogram = colour_histogram(pyramid, tissue, pool, block_px=block_px)
     bins = np.flatnonzero(histogram)
     colours, counts = colour_of(bins), histogram[bins]
-    if not looks_like_h_and_e(colours, counts, (tissue.white, brightest_colour(survey))):
-        return "The tissue is not pink, as H&E is; give the H&E section, and not the Ki67 one."
-
     # With nuclei as the only stained class, cover is measured as it is on a Ki67 slide.
     classes = np.full(BINS, StainClass.BACKGROUND, np.uint8)
     classes[bins[is_nuclear(colours, counts, tissue.white)]] = StainClass.NEGATIVE

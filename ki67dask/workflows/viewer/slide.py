@@ -133,7 +133,8 @@ class ShownSlide:
 
     @property
     def _nuclei(self) -> Nuclei:
-        return self._once("nuclei", lambda: read_nuclei(self._folder, self._bounds))
+        cells = self._record["settings"].get("cells", "tumour")
+        return self._once("nuclei", lambda: read_nuclei(self._folder, self._bounds, cells))
 
     def describe(self) -> dict[str, Any]:
         if self.image:
@@ -163,6 +164,7 @@ class ShownSlide:
         return [
             *["slide"] * bool(self.image),
             *["nuclei"] * self._has_nuclei,
+            *["types"] * (self._has_nuclei and self._record["model"].get("typed", False)),
             *["left-out"] * left_out,
             *["classes"] * (CLASSES in self._files),
             *self._heat_maps(),
@@ -215,8 +217,7 @@ class ShownSlide:
             return layers.png(layers.classes_tile(classes, tile, bounds))
         if layer in self._heat_maps():
             return layers.png(self._heat_map(layer).tile(tile, bounds))
-        mpp, left_out = self._facts["mpp"], layer == "left-out"
-        return layers.png(layers.nuclei_tile(self._nuclei, tile, bounds, mpp, left_out=left_out))
+        return layers.png(layers.nuclei_tile(self._nuclei, tile, bounds, self._facts["mpp"], layer))
 
     def count(self, geojson: bytes) -> dict[str, Any]:
         nuclei = self._nuclei if self._has_nuclei else None

@@ -4,7 +4,7 @@ import { STYLES, outlineOf, showOutlines, stroke } from "./outlines.js";
 import { jumpTo, showLayers } from "./stage.js";
 import { ask, byId, count, element, fill, percent, quiet } from "./words.js";
 
-const on = new Set(["nuclei", "left-out", "hotspot", "region", "flag"]); // kept from slide to slide
+const on = new Set(["nuclei", "types", "left-out", "hotspot", "region", "flag"]); // kept from slide to slide
 const opacity = { classes: 0.65, heat: 0.6 };
 const PLACES = { hotspot: "Hot spots", flag: "Flags", region: "Regions", piece: "Tissue pieces" };
 let slide = null;
@@ -99,7 +99,7 @@ function heatLegend() {
 function placeOf({ geometry, properties, ki67_percent: index }) {
   const { name, metadata, measurements: figures } = properties;
   const { kind } = metadata;
-  const label = kind !== "roi" && (index ? `${name} · ${percent(index)}` : name);
+  const label = !["roi", "tumour"].includes(kind) && (index ? `${name} · ${percent(index)}` : name);
   const figure = index && `${percent(index)} of ${count(figures.Positive + figures.Negative)}`;
   const outline = outlineOf(geometry, kind, label);
   return outline.summit ? { ...outline, name, figure, message: metadata.message } : [];
@@ -135,12 +135,17 @@ export function openLayers(about) {
       key("positive", "M7 .5L13.5 7L7 13.5L.5 7Z", "#ffb000"),
       key("negative", "M2.5 7a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0", "#56b4e9"),
     ]),
+    has("types") && row("types", "Other cells", [
+      key("immune", "M7 1.5L13 12H1Z", "#cc79a7"),
+      key("stromal", "M1 4H13V10H1Z", "#009e73"),
+    ]),
     has("left-out") && row("left-out", "Nuclei left out", key("not counted", "M2 2L12 12M12 2L2 12", cross)),
     has("classes") && row("classes", "Stain classes", null, () => [
       key("brown (DAB)", SQUARE, "#ffb000"),
       key("blue (haematoxylin)", SQUARE, "#005496"),
     ]),
     heat && row("heat", "Heat map", null, heatLegend),
+    has("tumour") && row("tumour", "Tumour area", line("tumour")),
     has("hotspot") && row("hotspot", "Hot spots", line("hotspot")),
     (has("roi") || has("region")) && row("region", "Regions", [
       has("roi") && line("roi", "counted"),

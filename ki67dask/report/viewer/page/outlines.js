@@ -5,6 +5,7 @@ import { byId } from "./words.js";
 
 export const STYLES = {
   piece: { colour: "#009e73", dash: [2, 5], width: 2, casing: "#fff" },
+  tumour: { colour: "#c80000", dash: [], width: 1.5, casing: "#fff" },
   roi: { colour: "#cc00a0", dash: [], width: 2, casing: "#fff" },
   region: { colour: "#cc00a0", dash: [9, 5], width: 2, casing: "#fff" },
   flag: { colour: "#d55e00", dash: [11, 4, 2, 4], width: 2.5, casing: "#fff" },

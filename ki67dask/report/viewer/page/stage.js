@@ -16,7 +16,7 @@ export const viewer = OpenSeadragon({
   timeout: 120000,
 });
 const { viewport } = viewer;
-const ORDER = ["slide", "classes", "left", "nuclei", "heat", "patches"];
+const ORDER = ["slide", "classes", "left", "types", "nuclei", "heat", "patches"];
 const images = new Map(); // by layer; null while it is being added
 let slide = null;
 let wanted = new Map();

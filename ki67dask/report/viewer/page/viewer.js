@@ -53,6 +53,7 @@ function showFigures(row) {
     [row.guideline === "breast" ? "Category" : "Grade by Ki67", row.grade && [
       row.grade, row.grade_spans && quiet(` (interval spans ${row.grade_spans})`, "span"),
     ]],
+    ["All cells", row.all_cells_percent !== null && percent(row.all_cells_percent)],
     ["Pixel ratio", row.pixel_percent !== null && percent(row.pixel_percent)],
     ["Flags", flagsOf(row)],
     ["Left out", row.left_out_mm2 && `${Number(row.left_out_mm2.toPrecision(3))} mm²`],
