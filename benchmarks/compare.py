@@ -19,8 +19,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.accuracy import mean_f1
 from benchmarks.measure import KI67DASK, Run, measure
+from benchmarks.peer_accuracy import mean_f1
 from benchmarks.peers import peer
 from benchmarks.slides import DATA, MPP, TEXTURE, tiled_slide
 from ki67dask import open_slide

@@ -16,6 +16,7 @@ import numpy as np
 
 from ki67dask import Box
 from ki67dask.cluster.local import WORKER_ENVIRONMENT
+from ki67dask.optics import Stains
 from ki67dask.stains.colours import BINS, classes_of, colour_of, coordinates, count_colours
 from ki67dask.stains.palette import cluster_colours, fit_palette
 
@@ -57,7 +58,7 @@ def cluster(path: str) -> dict[str, float]:
     began = time.perf_counter()
     with ThreadPoolExecutor(CORES) as threads:
         histogram = sum(threads.map(lambda b: count_colours(b, np.ones(b.shape[:2], bool)), bands))
-        palette = fit_palette(histogram, WHITE)
+        palette = fit_palette(histogram, Stains(WHITE))
         list(threads.map(partial(classes_of, table=palette.classes), bands))
     seconds = time.perf_counter() - began
 
