@@ -2,8 +2,9 @@
 
 A nucleus is measured against the surest tumour nearby. It is less likely to be tumour if it or its
 neighbours are smaller than that, or if it lies in a lymphoid area. Where the network is unsure
-even of that tumour, less is asked of the rest. A positive nucleus is judged by its neighbours
-alone: any dividing cell is large, and to keep those would raise the index.
+even of that tumour, less is asked of the rest. A positive nucleus is judged by its neighbours,
+unless the network is sure of it: any dividing cell is large, and to keep those would raise the
+index.
 """
 
 from __future__ import annotations
