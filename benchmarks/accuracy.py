@@ -19,6 +19,7 @@ import pandas as pd
 from distributed import Client
 
 import ki67dask
+from benchmarks.peer_accuracy import SETS
 from ki67dask.cluster.local import local_cluster
 from ki67dask.scoring.agreement import icc
 from pipelines.bundled_model.real import HELD_OUT as UNLEARNT_TILES
@@ -102,9 +103,7 @@ def detections(trial: Trial) -> Iterator[Line]:
         yield f"{name}: F1 with --cells all", f1(name, "all")
     yield "endometrium, the tiles not learnt from", f1("endometrium", "all", only=UNLEARNT_TILES)
 
-    # BCData marks faint brown as negative, so its classes are not compared.
-    sets = {"nests": ("negative", "positive"), "pnet": ("negative", "positive")}
-    sets |= {} if trial.tuning else {"bcdata": ("class_blind",)}
+    sets = {name: own for name, own in SETS.items() if not (trial.tuning and name == "bcdata")}
     scores, low = [], []
     for name, classes in sets.items():
         result = trial.evaluate(f"nuclei/{name}", outlines=True)

@@ -33,8 +33,6 @@ def details_at(
     details: NDArray[np.float32], x: NDArray[np.floating], y: NDArray[np.floating]
 ) -> NDArray[np.float32]:
     """(n, COUNT) values at points in pixels, interpolated between the squares' middles."""
-    if not len(x):
-        return np.zeros((0, COUNT), np.float32)
     places = (np.column_stack([x, y])[None] / STEP_PX - 0.5).astype(np.float32)
     return np.concatenate(
         [

@@ -92,10 +92,9 @@ class Comparison:
             theirs = theirs[self.marked.positive == positive]
         if len(excuses) == len(self.marked.xy) + len(self.optional) > 0:
             return Matches()  # No mark speaks of this class.
-        matched, either = (
-            int((pair_up(ours, marks, within=MATCH_UM) >= 0).sum())
-            for marks in (theirs, np.r_[theirs, excuses])
-        )
+        matched = either = int((pair_up(ours, theirs, within=MATCH_UM) >= 0).sum())
+        if len(excuses):
+            either = int((pair_up(ours, np.r_[theirs, excuses], within=MATCH_UM) >= 0).sum())
         return Matches(matched, len(ours) - (either - matched), len(theirs))
 
     def mistakes(self) -> tuple[Points, Points]:

@@ -13,6 +13,7 @@ from ki67dask.cluster.pool import Pool
 from ki67dask.errors import SlideError, UsageError
 from ki67dask.geometry import Box
 from ki67dask.nuclei.graph import COARSEST_MPP
+from ki67dask.nuclei.levels import Restaining
 from ki67dask.nuclei.marked_examples import Field
 from ki67dask.nuclei.targets import new_labels
 from ki67dask.scoring.marks import Marks, read_marks
@@ -22,7 +23,7 @@ from ki67dask.slides.region import Region, read_region
 from ki67dask.slides.tissue import find_tissue
 from ki67dask.stains.graph import colour_histogram
 from ki67dask.workflows.inputs import Entry, gather
-from ki67dask.workflows.preparing import find_staining, input_for, write_even_pyramid
+from ki67dask.workflows.preparing import find_staining, plain_input, write_even_pyramid
 
 # Some 30,000 nuclei. In a larger field, most have surely no mark, and would count as none.
 MAX_FIELD_MM2 = 6.0
@@ -95,9 +96,12 @@ def read_fields(
     with TemporaryDirectory(prefix="ki67dask-") as scratch:
         pyramid, survey = write_even_pyramid(marked.slide, Path(scratch) / "pyramid", pool)
         tissue = find_tissue(survey)
-        histogram = colour_histogram(pyramid, tissue, pool, block_px=4096)
         stains = find_staining(survey, tissue, mpp=pyramid.mean_mpp).stains
-        how = input_for(stains, histogram, tissue, typed=typed)
+        how = (
+            Restaining(stains)
+            if typed
+            else plain_input(colour_histogram(pyramid, tissue, pool, block_px=4096), tissue)
+        )
         region = marked.region and marked.region.in_pixels_of(pyramid.scale)
         centres, zoom = marked.marks.points.xy / pyramid.scale, pyramid.mean_mpp / mpp
         for box in marked.boxes(pyramid):

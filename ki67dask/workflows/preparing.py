@@ -7,7 +7,7 @@ import numpy as np
 from ki67dask.cluster.pool import Pool
 from ki67dask.files import remove
 from ki67dask.locations import Location
-from ki67dask.nuclei.levels import Input, Restaining, judge_levels
+from ki67dask.nuclei.levels import Levels, judge_levels
 from ki67dask.optics import Stains
 from ki67dask.quality.areas import Mask
 from ki67dask.quality.pen import find_pen
@@ -47,10 +47,8 @@ def find_staining(survey: Survey, tissue: Tissue, *, mpp: float) -> Staining:
     return Staining(pen, contrasts, estimate_stains(contrasts, mpp=mpp))
 
 
-def input_for(stains: Stains, histogram: Histogram, tissue: Tissue, *, typed: bool) -> Input:
-    """How a network of either kind is given this slide, whose tissue has these colours."""
-    if typed:
-        return Restaining(stains)
+def plain_input(histogram: Histogram, tissue: Tissue) -> Levels:
+    """How a plain network is given a slide whose tissue has these colours."""
     bins = np.flatnonzero(histogram)
     return judge_levels(colour_of(bins), histogram[bins], tissue.white)
 

@@ -10,6 +10,7 @@ from ki67dask.cluster.pool import Pool, workers_of
 from ki67dask.files import remove, replace_text
 from ki67dask.locations import Location
 from ki67dask.nuclei.graph import COARSEST_MPP, Detector
+from ki67dask.nuclei.levels import Restaining
 from ki67dask.nuclei.model_file import Model
 from ki67dask.quality.artefacts import Artefacts
 from ki67dask.quality.nuclear import NuclearSummary
@@ -43,7 +44,7 @@ from ki67dask.workflows.checking import (
     raise_flags,
 )
 from ki67dask.workflows.counting import count_nuclei
-from ki67dask.workflows.preparing import find_staining, input_for, write_even_pyramid
+from ki67dask.workflows.preparing import find_staining, plain_input, write_even_pyramid
 from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.store import PATCHES, PYRAMID, SlideScore
 
@@ -97,7 +98,7 @@ def examine(
     )
     if counts:
         detector = Detector(model, settings.device, settings.precision)
-        how = input_for(stains, histogram, tissue, typed=model.typed)
+        how = Restaining(stains) if typed else plain_input(histogram, tissue)
         parts = detector.detect(pyramid, found.tissue, stains, how, pool, block_px=block_px)
         counted = count_nuclei(parts, found, artefacts, settings, folder, pool)
         found.devices, artefacts = sorted(detector.devices_used), counted.artefacts
