@@ -1,6 +1,6 @@
 """Learn Ki67 from rendered pairs, beside controls with shuffled labels. All of it is synthetic.
 
-python benchmarks/he_learning.py
+python -m benchmarks.he_learning
 """
 
 import argparse
@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 import ki67dask
-from ki67dask.synthetic.pair import render_pair
-from ki67dask.tables import csv_text
+from ki67dask.storage.tables import csv_text
+from tests.rendering.pair import render_pair
 
 
 def render(folder, seeds, side_px):

@@ -15,9 +15,9 @@ import numpy as np
 import ki67dask
 from benchmarks.measure import measured_run
 from ki67dask.cluster.pool import Pool
-from ki67dask.synthetic.pair import render_pair
 from ki67dask.workflows.registration.pair import Registration, register_pair
 from tests.registration.real_pairs import SETS, disguise, error, landmarks, pairs_of
+from tests.rendering.pair import render_pair
 
 
 def register(fixed: Path, moving: Path) -> Registration:

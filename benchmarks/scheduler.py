@@ -26,8 +26,8 @@ from distributed import Client, SubprocessCluster
 from tornado.iostream import IOStream
 
 import ki67dask
-from ki67dask.cluster.local import WORKER_ENVIRONMENT
 from ki67dask.cluster.pool import Pool
+from ki67dask.cluster.resources import WORKER_ENVIRONMENT
 from ki67dask.geometry import Box
 from ki67dask.nuclei.model_file import open_model
 from ki67dask.synthetic.morphology import Morphology

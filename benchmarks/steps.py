@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 
 from ki67dask import Box
-from ki67dask.cluster.local import WORKER_ENVIRONMENT
+from ki67dask.cluster.resources import WORKER_ENVIRONMENT
 from ki67dask.optics import Stains
 from ki67dask.stains.colours import BINS, classes_of, colour_of, coordinates, count_colours
 from ki67dask.stains.palette import cluster_colours, fit_palette

@@ -80,7 +80,7 @@ def make_results(folder: Path, nuclei: int, factors: tuple[int, ...]) -> None:
 
     record, status = (json.loads((own / f"{n}.json").read_text()) for n in ("record", "status"))
     record["slide"] |= {"width": repeats * FIELD_PX, "height": repeats * FIELD_PX}
-    status["contents"] = ki67dask.open_slide(slide).likeness
+    status["contents"] = ki67dask.open_slide(slide).content_hash
     status["row"] |= {name: status["row"][name] * repeats**2 for name in ("positive", "negative")}
     (own / "record.json").write_text(json.dumps(record))
     (own / "status.json").write_text(json.dumps(status))

@@ -1,6 +1,11 @@
 """Errors that are the user's to put right. Each message names the cause and the remedy."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_failures: ContextVar[list[str]] = ContextVar("failures")
 
 
 class Ki67Error(Exception):
@@ -25,6 +30,30 @@ class WorkerCrashError(SlideError):
 
 class ClusterError(Ki67Error):
     """The cluster was lost. No slide is to blame, so the run stops."""
+
+
+class StorageError(Ki67Error):
+    """An object store refused or did not answer.
+
+    It is no OSError, so that nothing takes it for a file that is absent.
+    """
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        _failures.get([]).append(message)
+
+
+@contextmanager
+def no_hidden_failure() -> Iterator[None]:
+    """Raise a `StorageError` that a parser caught, to go on as if the file lacked that part."""
+    messages: list[str] = []
+    token = _failures.set(messages)
+    try:
+        yield
+    finally:
+        _failures.reset(token)
+        if messages:
+            raise StorageError(messages[0]) from None
 
 
 def is_disk_full(error: BaseException) -> bool:

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from watershed import watershed_peaks
 
 from ki67dask.cluster.pool import Pool
 from ki67dask.nuclei.heat import find_peaks
 from ki67dask.nuclei.shape import PAPER_SHAPE, Shape
 from ki67dask.nuclei.training import FROM_SCRATCH, PAPER_RECIPE, Trainer
 from ki67dask.nuclei.uvnet import UVNet
-from ki67dask.nuclei.watershed import watershed_peaks
 from ki67dask.workflows.fitting import Fitting, measure, predict_fields, split_fields
 from ki67dask.workflows.marked_slides import open_marked, read_fields
 

@@ -49,8 +49,8 @@ def test_an_export_is_made_again_as_it_was():
 
 def test_a_transform_carries_points_and_still_knows_its_slides(client):
     table = ki67dask.open_dataset("dataset").table
-    carried = ki67dask.open_transform("registration").to_moving(table[["x", "y"]] + 16)
-    assert np.abs(carried - table[["ki67_x", "ki67_y"]]).max(axis=None) < 10
+    carried = ki67dask.open_transform("dataset/pairs/p").to_moving(table[["x", "y"]] + 16)
+    assert np.abs(carried - table[["ki67_x", "ki67_y"]]).max(axis=None) < 1e-6
     warped = ki67dask.warp("registration", "ki67.jpg", "again.ome.zarr", client=client)
     assert warped.bounds == ki67dask.open_slide("he.jpg").bounds
 

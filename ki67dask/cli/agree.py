@@ -45,6 +45,8 @@ def agree(
         ("with no score in one table", [row["slide"] for row in found["without_a_score"]]),
     ):
         if names:
-            more = f", and {len(names) - _LISTED:,} more on the page" * (len(names) > _LISTED)
+            more = (
+                f", and {len(names) - _LISTED:,} more on the page" if len(names) > _LISTED else ""
+            )
             print(printable(f"Left out, {why}: {', '.join(names[:_LISTED])}{more}"))
     print(*found["cautions"], f"Report: {out.rstrip('/')}/agreement.html", sep="\n")

@@ -20,7 +20,7 @@ def carry(
     """
     carried = ki67dask.carry(folder, file, out, to=to)
     is_table = out.lower().endswith(".csv")
-    unit = ("point" if is_table else "shape") + "s" * (carried.shapes > 1)
+    unit = ("point" if is_table else "shape") + ("s" if carried.shapes > 1 else "")
     print(
         f"{out}: {carried.shapes:,} {unit} on the {to} slide. Of what lies on the registered "
         f"section, {carried.confident:.0%} is in confidently registered tissue."

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Context, Option
 
 from ki67dask.errors import UsageError
-from ki67dask.locations import beside
+from ki67dask.storage.locations import beside
 
 # Paths in the file are relative to it.
 _PATHS = {"out", "roi", "model", "cluster", "performance_report"}

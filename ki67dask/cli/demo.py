@@ -21,7 +21,7 @@ def demo(
     import pandas as pd
 
     from ki67dask.cli.terminal import terminal
-    from ki67dask.files import make_writable_folder, replace_text
+    from ki67dask.storage.files import make_writable_folder, replace_text
     from ki67dask.synthetic.slide import render_slide
 
     make_writable_folder(out)

@@ -4,8 +4,8 @@ from dask.system import CPU_COUNT
 from rich.filesize import decimal
 
 from ki67dask.cli.terminal import printable
-from ki67dask.files import free_bytes
-from ki67dask.locations import locate
+from ki67dask.storage.files import free_bytes
+from ki67dask.storage.locations import locate
 from ki67dask.workflows.planning import Plan
 from ki67dask.workflows.remote import Remote
 
@@ -23,14 +23,18 @@ def print_plan(plan: Plan, out: str, workers: int | None, remote: Remote | None)
     )
     if not plan.jobs:
         return
-    threads = remote.recipe.most_threads if remote and remote.recipe else workers or CPU_COUNT
+    threads = (
+        remote.recipe.cpu.maximum * remote.recipe.cpu.workers
+        if remote and remote.recipe
+        else workers or CPU_COUNT
+    )
     staying, passing = plan.disk_bytes(threads)
     print(f"Disk: up to {decimal(staying)} for the results.")
     if passing:
         print(
             f"      Up to {decimal(passing)} more for working pyramids, on {threads:,} "
-            f"worker{'s' * (threads > 1)}. Glass takes no room."
+            f"worker{'s' if threads > 1 else ''}. Glass takes no room."
         )
     if (free := free_bytes(locate(out))) is not None:
-        short = ", which may not be enough" * (free < staying + passing)
+        short = ", which may not be enough" if free < staying + passing else ""
         print(f"      {decimal(free)} are free{short}.")

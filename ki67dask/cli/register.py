@@ -53,7 +53,8 @@ def register(
         print(
             f"ok, with quality {result.quality:.2f}: section {facts['section']} of the fixed slide "
             f"is section {facts['moving_section']} of the moving one, "
-            f"{'mirrored, ' * facts['mirrored']}turned {facts['rotation_degrees']:.1f}°, at "
+            f"{'mirrored, ' if facts['mirrored'] else ''}"
+            f"turned {facts['rotation_degrees']:.1f}°, at "
             f"{facts['scale']:.3g} times the pixels. {printable(result.message)}".rstrip()
         )
         if points:

@@ -1,4 +1,4 @@
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Exit, Option
 
@@ -116,7 +116,7 @@ def score(
         raise Exit(1)
 
 
-def _assignment(text: str) -> tuple[int, str]:
+def _assignment(text: str) -> tuple[int, Any]:
     number, _, name = text.partition("=")
     if not number.strip().isdecimal():
         raise UsageError(f"--assign {text} names no cluster; write it as --assign 2=positive.")

@@ -48,7 +48,9 @@ def describe(score: SlideScore) -> str:
         figure = _with_interval(score.hotspot_percent, score.hotspot_ci_low, score.hotspot_ci_high)
         parts.append(f"hot spot {figure} of {score.hotspot_cells:,}")
     if score.grade and score.guideline:
-        spans = f" (the interval spans a boundary: {score.grade_spans})" * bool(score.grade_spans)
+        spans = (
+            f" (the interval spans a boundary: {score.grade_spans})" if score.grade_spans else ""
+        )
         parts.append(f"{GUIDELINES[score.guideline].title}: {score.grade}{spans}")
     if score.pixel_percent is not None:
         parts.append(f"pixel ratio {score.pixel_percent:.1f}%")

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from ki67dask.errors import Ki67Error, UsageError
-from ki67dask.files import make_folder, remove, replace_text
-from ki67dask.locations import Location
+from ki67dask.storage.files import make_folder, remove, replace_text
+from ki67dask.storage.locations import Location
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -34,7 +34,7 @@ def check_versions(client: Client) -> None:
             raise UsageError(f"{who} has {has}, and this is {ours}; install the same there.")
 
 
-def check_sight(client: Client, inputs: Sequence[Location], scratch: Location) -> None:
+def check_shared_storage(client: Client, inputs: Sequence[Location], scratch: Location) -> None:
     """Every worker must find `inputs`, and write in the very folder `scratch`, not a namesake."""
     folder = scratch / uuid4().hex
     make_folder(folder)

@@ -14,12 +14,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
 
-from ki67dask.cluster.local import (
-    WORKER_ENVIRONMENT,
-    environment_kept,
-    has_gpu_driver,
-    start_method,
-)
+from ki67dask.cluster.local import environment_kept, has_gpu_driver, start_method
+from ki67dask.cluster.resources import WORKER_ENVIRONMENT
 
 _MODULES = "KI67DASK_HEAD_START"
 

@@ -47,13 +47,13 @@ def joined_cluster(scheduler: str, *, tls: Tls | None, timeout: float) -> Iterat
         scheduler = _address_in(Path(scheduler), deadline)
     address = _full_address(scheduler, security)
     with connected(address, security, deadline) as client:
-        while not client.nthreads():
-            if time.monotonic() > deadline:
-                raise UsageError(
-                    f"The scheduler at {address} has had no worker for {timeout:g} s; start one "
-                    f"with `dask worker {address}`, or wait longer with --timeout."
-                )
-            time.sleep(_PAUSE_SECONDS)
+        try:
+            client.wait_for_workers(1, timeout=max(deadline - time.monotonic(), 1))
+        except TimeoutError as error:
+            raise UsageError(
+                f"The scheduler at {address} has had no worker for {timeout:g} s; start one "
+                f"with `dask worker {address}`, or wait longer with --timeout."
+            ) from error
         yield client
 
 
@@ -98,6 +98,7 @@ def _security(tls: Tls | None) -> Security:
 
 
 def _address_in(path: Path, deadline: float) -> str:
+    """Dask's own `scheduler_file` has no time-out."""
     while True:
         try:
             # A scheduler that is starting makes the file, and then fills it.
@@ -129,8 +130,8 @@ def _full_address(given: str, security: Security) -> str:
         valid = False
     if not valid:
         raise UsageError(
-            f"{given!r} is no scheduler's address; give one like tls://host:{SCHEDULER_PORT}, or "
-            "a scheduler file."
+            f"{given!r} is not a scheduler's address; give one like tls://host:{SCHEDULER_PORT}, "
+            "or a scheduler file."
         )
     if parts.scheme == "tls" and not certified:
         raise UsageError(f"{address} needs certificates; give {_TLS_OPTIONS}.")
@@ -144,28 +145,23 @@ def _full_address(given: str, security: Security) -> str:
 
 async def _greet(address: str, options: dict[str, Any], deadline: float) -> None:
     """Wait for the scheduler to listen. What waiting cannot mend is refused at once."""
-    from distributed.comm.core import CommClosedError, connect
+    from distributed.comm.core import connect
 
-    while True:
-        seconds = min(max(deadline - time.monotonic(), 1), _GREETING_SECONDS / 2)
-        try:
-            greeting = connect(address, timeout=seconds, **options)
-            comm = await asyncio.wait_for(greeting, 2 * seconds)
-        except Exception as error:  # Another program's greeting can fail to parse in any way.
-            unreachable = type(error) is OSError and not isinstance(error, CommClosedError)
-            if not unreachable:
-                raise UsageError(_refusal(address, error)) from error
-            if time.monotonic() > deadline:
-                raise UsageError(
-                    f"No scheduler answers at {address}; check the address, that the scheduler "
-                    "is running and that no firewall is in the way, or wait longer with --timeout."
-                ) from error
-        else:
-            await comm.close()
-            return
+    seconds = max(deadline - time.monotonic(), 1)
+    try:
+        greeting = connect(address, timeout=seconds, **options)
+        comm = await asyncio.wait_for(greeting, seconds + _GREETING_SECONDS)
+    except Exception as error:  # Another program's greeting can fail to parse in any way.
+        raise UsageError(_refusal(address, error)) from error
+    await comm.close()
 
 
 def _refusal(address: str, error: Exception) -> str:
+    if type(error) is OSError:
+        return (
+            f"No scheduler answers at {address}; check the address, that the scheduler is running "
+            "and that no firewall is in the way, or wait longer with --timeout."
+        )
     if address.startswith("tcp"):
         return (
             f"What listens at {address} does not answer as a Dask scheduler without TLS. If it "
@@ -178,6 +174,6 @@ def _refusal(address: str, error: Exception) -> str:
             "--tls-ca-file; give the file that the scheduler was started with."
         )
     return (
-        f"What listens at {address} refused our certificate, or is no Dask scheduler with TLS; "
+        f"What listens at {address} refused our certificate, or is not a Dask scheduler with TLS; "
         "check the address, and give a --tls-cert that the scheduler's authority signed."
     )

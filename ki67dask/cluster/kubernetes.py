@@ -22,7 +22,7 @@ from ki67dask.cluster.kubernetes_objects import CLUSTER_LABEL, DASK_API, Object
 from ki67dask.cluster.local import DASHBOARD_PORT
 from ki67dask.cluster.recipe import KubernetesRecipe
 from ki67dask.cluster.remote_worker import key_files
-from ki67dask.cluster.scaling import Job, LaunchError
+from ki67dask.cluster.scaling import BatchJob, LaunchError
 from ki67dask.cluster.signals import uninterrupted
 from ki67dask.errors import UsageError
 
@@ -46,7 +46,7 @@ class KubernetesLauncher:
     def __init__(self, recipe: KubernetesRecipe, api: Any, name: str) -> None:
         self._recipe, self._api, self._name = recipe, api, name
         self._namespace = recipe.namespace or api.namespace
-        self._jobs: dict[str, Job] = {}  # by the name of the worker group
+        self._jobs: dict[str, BatchJob] = {}  # by the name of the worker group
 
     def start_scheduler(self, security: Security, *, gpus: bool, timeout: float) -> Any:
         """The scheduler's pod, once it listens."""
@@ -68,24 +68,24 @@ class KubernetesLauncher:
                 )
             time.sleep(min(self._recipe.poll_seconds, 1))
 
-    def launch(self, job: Job) -> None:
+    def launch(self, job: BatchJob) -> None:
         clusters = self._list("DaskCluster")
         if not clusters:
             raise LaunchError(f"The DaskCluster {self._name} has been deleted.")
         group = self._create(objects.worker_group(self._recipe, clusters[0].raw.to_dict(), job))
         self._jobs[group["metadata"]["name"]] = job
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: BatchJob) -> None:
         self._delete("DaskWorkerGroup", f"{self._name}-{job.name}")
 
     def cancel_all(self) -> None:
         self._delete("DaskJob", self._name)
 
-    def alive(self) -> set[Job]:
+    def alive(self) -> set[BatchJob]:
         names = {group.name for group in self._list("DaskWorkerGroup")}
         return {job for name, job in self._jobs.items() if name in names}
 
-    def explain(self, job: Job) -> str:
+    def explain(self, job: BatchJob) -> str:
         pods = self._list("Pod", f"dask.org/workergroup-name={self._name}-{job.name}")
         return self._account(f"The worker {job.name}", pods)
 
@@ -175,7 +175,11 @@ def _asking(what: str) -> Iterator[None]:
         yield
     except kr8s.ServerError as error:
         missing = error.response is not None and error.response.status_code == 404
-        hint = " See that the namespace exists, and that the Dask operator is installed." * missing
+        hint = (
+            " See that the namespace exists, and that the Dask operator is installed."
+            if missing
+            else ""
+        )
         raise LaunchError(f"Kubernetes would not {what}: {error}.{hint}") from error
     except (httpx.HTTPError, kr8s.APITimeoutError, OSError) as error:
         raise LaunchError(f"Kubernetes did not {what}: {str(error) or repr(error)}.") from error

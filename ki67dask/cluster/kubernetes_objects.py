@@ -12,13 +12,13 @@ from typing import Any
 
 from ki67dask.cluster.join import SCHEDULER_PORT
 from ki67dask.cluster.local import DASHBOARD_PORT
-from ki67dask.cluster.recipe import KubernetesRecipe
+from ki67dask.cluster.recipe import KubernetesRecipe, job_mib
 from ki67dask.cluster.remote_worker import (
     tls_options,
     worker_environment,
     worker_options,
 )
-from ki67dask.cluster.scaling import Job
+from ki67dask.cluster.scaling import BatchJob
 
 Object = dict[str, Any]
 
@@ -75,7 +75,7 @@ def dask_job(recipe: KubernetesRecipe, name: str, *, gpus: bool, timeout: float)
             "service": service,
         },
         # The operator insists on a default group.
-        "worker": {"replicas": 0, "spec": _worker_pod(recipe, name, Job(0, gpu=False))},
+        "worker": {"replicas": 0, "spec": _worker_pod(recipe, name, BatchJob(0, gpu=False))},
     }
     return {
         "apiVersion": DASK_API,
@@ -91,7 +91,7 @@ def dask_job(recipe: KubernetesRecipe, name: str, *, gpus: bool, timeout: float)
     }
 
 
-def worker_group(recipe: KubernetesRecipe, cluster: Object, job: Job) -> Object:
+def worker_group(recipe: KubernetesRecipe, cluster: Object, job: BatchJob) -> Object:
     name = cluster["metadata"]["name"]
     metadata = _metadata(f"{name}-{job.name}", owner=cluster)
     metadata["labels"][CLUSTER_LABEL] = name
@@ -142,18 +142,19 @@ def _metadata(name: str, *, owner: Object | None = None) -> Object:
     return metadata
 
 
-def _worker_pod(recipe: KubernetesRecipe, name: str, job: Job) -> Object:
-    pool = recipe.pool(gpu=job.gpu)
+def _worker_pod(recipe: KubernetesRecipe, name: str, job: BatchJob) -> Object:
+    pool = recipe.gpu if job.gpu and recipe.gpu else recipe.cpu
     container = _container(
         "worker",
-        pool.image,
+        pool.image or recipe.image,
         [
             *("dask", "worker", _address(name), f"--name={job.name}"),
-            *(f"--nworkers={pool.workers}", "--nthreads=1", *worker_options(KEYS, gpu=job.gpu)),
+            *(f"--nworkers={pool.workers}", f"--nthreads={pool.cores // pool.workers}"),
+            *worker_options(KEYS, gpu=job.gpu),
         ],
         worker_environment(gpu=job.gpu),
-        cpu=str(pool.workers),
-        mib=pool.job_mib,
+        cpu=str(pool.cores),
+        mib=job_mib(pool),
     )
     container["envFrom"] = [{"secretRef": {"name": each}} for each in recipe.environment_secrets]
     tolerated = list(pool.tolerate)

@@ -15,24 +15,16 @@ from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from ki67dask.cluster.resources import GPU, WORKER_BYTES, WORKER_ENVIRONMENT
 from ki67dask.cluster.signals import ctrl_c_put_off
 
 if TYPE_CHECKING:
     from distributed import Client
 
-GPU = "GPU"  # the resource that a worker declares: dask worker --resources GPU=1
-WORKER_BYTES = 1.25 * 2**30  # PyTorch, one block and one batch, with room to spare
 PIXELS_PER_WORKER = 4096**2  # on less than this, a worker costs more to start than it saves
 DASHBOARD_PORT = 8787
 # Ctrl-C reaches every process of a terminal. The client closes its workers, without tracebacks.
 _DEAF_TO_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
-WORKER_ENVIRONMENT = {
-    **{f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")},
-    "OPENCV_FOR_THREADS_NUM": "1",
-    # Dask has glibc hand back memory at once, so each layer of a network would fault it in again.
-    "MALLOC_TRIM_THRESHOLD_": str(2**28),
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
-}
 start_method = ContextVar("start_method", default="spawn")  # `head_start` changes it
 
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
 from weakref import WeakKeyDictionary
 
-from ki67dask.cluster.local import GPU
+from ki67dask.cluster.resources import GPU
 from ki67dask.errors import ClusterError, Ki67Error, WorkerCrashError
 
 if TYPE_CHECKING:

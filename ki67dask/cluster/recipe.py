@@ -1,108 +1,191 @@
 """A recipe: the TOML file that says what cluster to start."""
 
-from __future__ import annotations
-
 import os.path
 import re
-import socket
 import sys
 import tomllib
-from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, ClassVar
 
-from ki67dask.cluster.local import WORKER_BYTES
-from ki67dask.cluster.recipe_table import LINE, Form, Table
+import pydantic
+from pydantic import BaseModel, ValidationError, ValidationInfo, field_validator
+
+from ki67dask.cluster.resources import GPU_THREADS, WORKER_BYTES
 from ki67dask.errors import UsageError
+from ki67dask.validation import list_problems
 
 _EXTRAS = {"slurm": "dask_jobqueue", "kubernetes": "kr8s"}
 _NANNY_GIB = 0.25  # the process that restarts a job's workers
-_GPU_WORKER_GIB = 4.0  # CUDA's libraries take host memory too
-
-_WORD = Form(r"\w[\w.,:@+-]*", "a name without spaces or quotes")
-_OPTION = Form(r"--\w[^\x00-\x1f]*", 'a long option of sbatch, like "--qos=short"')
-_WALLTIME = Form(r"(\d+-)?\d+:[0-5]\d:[0-5]\d", 'in quotes, as "HH:MM:SS" or "DAYS-HH:MM:SS"')
-_SHELL = Form(r"[^\x00]*", "text")
-_OBJECT = Form(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", "a Kubernetes name, in lower case")
-_IMAGE = Form(r"\S+", "the name of a container image")
-_MOUNT = Form(r"/[^\x00-\x1f:]+", "an absolute path")
 
 
-@dataclass(frozen=True)
-class WorkerPool:
-    """Jobs of one kind. On Kubernetes a job is a pod."""
-
-    gpu: bool
-    minimum: int  # jobs
-    maximum: int
-    workers: int  # in each job, with a thread each
-    worker_gib: float
-
-    @property
-    def job_mib(self) -> int:
-        return round((self.workers * self.worker_gib + _NANNY_GIB) * 1024)
+def _text(pattern: str, description: str) -> Any:
+    return pydantic.Field(pattern=f"^(?:{pattern})$", description=description)
 
 
-@dataclass(frozen=True)
-class SlurmPool(WorkerPool):
-    partition: str
-    walltime_seconds: int
-    options: tuple[str, ...]  # of sbatch
-    shell_lines: tuple[str, ...]
+def _whole(least: int, most: int) -> Any:
+    return pydantic.Field(ge=least, le=most, description=f"a whole number from {least} to {most}")
 
 
-@dataclass(frozen=True)
-class KubernetesPool(WorkerPool):
-    image: str
-    node_selector: dict[str, str]
-    tolerate: tuple[str, ...]  # the keys of taints
+def _number(least: float, most: float) -> Any:
+    return pydantic.Field(ge=least, le=most, description=f"a number from {least} to {most}")
 
 
-Pool = TypeVar("Pool", bound=WorkerPool, covariant=True)
+def _described(description: str) -> Any:
+    return pydantic.Field(description=description)
 
 
-@dataclass(frozen=True)
-class _Pools(Generic[Pool]):
-    cpu: Pool
-    gpu: Pool | None
-    timeout: float  # seconds for the first workers to join
-    poll_seconds: float
+Line = Annotated[str, _text(r"[^\x00-\x1f]+", "one line of text")]
+Word = Annotated[str, _text(r"\w[\w.,:@+-]*", "a name without spaces or quotes")]
+Name = Annotated[str, _text(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", "a Kubernetes name, in lower case")]
+Names = Annotated[list[Name], _described("a list of Kubernetes names, in lower case")]
+Image = Annotated[str, _text(r"\S+", "the name of a container image, from deploy/Dockerfile")]
+ShellLines = Annotated[list[Annotated[str, _text(r"[^\x00]*", "")]], _described("a list of texts")]
+Gibibytes = Annotated[float, _number(0.5, 4096)]
 
-    @property
-    def has_gpus(self) -> bool:
-        return self.gpu is not None
+
+class _Table(BaseModel):
+    model_config = {"strict": True, "frozen": True, "extra": "forbid", "defer_build": True}
+
+
+class Jobs(_Table):
+    """A pool of jobs of one kind. On Kubernetes a job is a pod."""
+
+    minimum: Annotated[int, _whole(1, 10_000)] = 1
+    maximum: Annotated[int, _whole(1, 10_000)] = pydantic.Field(
+        default_factory=lambda given: given.get("minimum", 1)
+    )
+
+    @field_validator("maximum")
+    @classmethod
+    def _at_least_the_minimum(cls, maximum: int, info: ValidationInfo) -> int:
+        if maximum < info.data.get("minimum", 1):
+            raise ValueError(f"must be at least the minimum, {info.data['minimum']}")
+        return maximum
+
+
+class CpuJobs(Jobs):
+    gpu: ClassVar[bool] = False
+    workers: Annotated[int, _whole(1, 512)] = 1  # in each job, with a thread each
+    worker_gib: Gibibytes = WORKER_BYTES / 2**30
 
     @property
-    def most_threads(self) -> int:
-        """CPU threads at full scale."""
-        return self.cpu.maximum * self.cpu.workers
-
-    def pool(self, *, gpu: bool) -> Pool:
-        return self.gpu if gpu and self.gpu else self.cpu
+    def cores(self) -> int:
+        return self.workers
 
 
-@dataclass(frozen=True)
-class SlurmRecipe(_Pools[SlurmPool]):
-    account: str
-    folder: Path  # for keys and logs; the nodes must see it
-    host: str  # where the scheduler listens, unless on `interface`
-    interface: str
-    port: int
-    python: str
+class GpuJobs(Jobs):
+    gpu: ClassVar[bool] = True
+    workers: ClassVar[int] = 1
+    cores: Annotated[int, _whole(1, 512)] = GPU_THREADS
+    worker_gib: Gibibytes = 8.0  # CUDA's libraries take host memory too
 
 
-@dataclass(frozen=True)
-class KubernetesRecipe(_Pools[KubernetesPool]):
-    image: str
-    context: str
-    namespace: str
-    service_account: str
-    pull_secrets: tuple[str, ...]
-    environment_secrets: tuple[str, ...]
-    volumes: dict[str, str]  # from a path in the pods to a PersistentVolumeClaim
-    user: int
-    group: int
+def job_mib(jobs: CpuJobs | GpuJobs) -> int:
+    return round((jobs.workers * jobs.worker_gib + _NANNY_GIB) * 1024)
+
+
+class _OnSlurm(_Table):
+    partition: Word = ""
+    walltime: Annotated[
+        str, _text(r"(\d+-)?\d+:[0-5]\d:[0-5]\d", 'in quotes, as "HH:MM:SS" or "DAYS-HH:MM:SS"')
+    ] = "01:00:00"
+    options: Annotated[
+        list[Annotated[str, _text(r"--\w[^\x00-\x1f]*", "")]],
+        _described('a list of long options of sbatch, like "--qos=short"'),
+    ] = []
+    shell_lines: ShellLines = []
+
+    @property
+    def walltime_seconds(self) -> int:
+        parts = map(int, re.split("[-:]", self.walltime)[::-1])
+        return sum(n * unit for n, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
+
+    @field_validator("walltime")
+    @classmethod
+    def _at_least_a_minute(cls, walltime: str) -> str:
+        if not walltime[:-2].strip("0-:"):
+            raise ValueError("must be at least a minute")
+        return walltime
+
+    @field_validator("options")
+    @classmethod
+    def _none_of_ours(cls, options: list[str]) -> list[str]:
+        if ours := [o for o in options if re.match(r"--(job-name|output|error|time|array)[= ]", o)]:
+            raise ValueError(f"cannot hold {ours[0]}, which ki67dask decides")
+        return options
+
+
+class _OnKubernetes(_Table):
+    image: Image = ""
+    node_selector: Annotated[dict[Line, Line], _described("a table of labels")] = {}
+    tolerate: Annotated[list[Line], _described("a list of the keys of taints")] = []
+
+
+class SlurmCpuJobs(CpuJobs, _OnSlurm):
+    pass
+
+
+class SlurmGpuJobs(GpuJobs, _OnSlurm):
+    gres: Word = "gpu:1"
+
+
+class CpuPods(CpuJobs, _OnKubernetes):
+    pass
+
+
+class GpuPods(GpuJobs, _OnKubernetes):
+    pass
+
+
+class _Timing(_Table):
+    timeout: Annotated[float, _number(1, 30 * 86400)] = 900  # for the first workers to join
+    poll_seconds: Annotated[float, _number(0.1, 30)] = 10
+
+
+class SlurmRecipe(_Timing):
+    cpu: SlurmCpuJobs = pydantic.Field(default_factory=SlurmCpuJobs)
+    gpu: SlurmGpuJobs | None = None
+    account: Word = ""
+    # For keys and logs. The nodes must see it.
+    folder: Line = pydantic.Field("~/.cache/ki67dask/jobs", validate_default=True)
+    host: Word = ""  # where the scheduler listens, unless on `interface`
+    interface: Word = ""
+    port: Annotated[int, _whole(0, 65535)] = 0
+    python: Line = sys.executable
+    shell_lines: ShellLines = []
+
+    @field_validator("folder")
+    @classmethod
+    def _beside_the_recipe(cls, named: str, info: ValidationInfo) -> str:
+        assert info.context
+        # pathlib's `expanduser` can raise.
+        folder = str((info.context["path"].parent / os.path.expanduser(named)).absolute())  # noqa: PTH111
+        if re.search(r'["%\\\x00-\x1f]', folder):
+            raise ValueError(f'is {folder}, but sbatch cannot take a path with ", % or \\')
+        return folder
+
+
+class KubernetesRecipe(_Timing):
+    cpu: CpuPods = pydantic.Field(default_factory=CpuPods)
+    gpu: GpuPods | None = None
+    image: Image
+    context: Line = ""
+    namespace: Name = ""
+    service_account: Name = ""
+    pull_secrets: Names = []
+    environment_secrets: Names = []
+    volumes: Annotated[
+        dict[Annotated[str, _text(r"/[^\x00-\x1f:]+", "")], Name],
+        _described("a table from an absolute path in the pods to a PersistentVolumeClaim"),
+    ] = {}
+    user: Annotated[int, _whole(1, 2**31 - 1)] = 1000
+    group: Annotated[int, _whole(0, 2**31 - 1)] = 1000
+
+
+class _RecipeFile(_Table):
+    slurm: SlurmRecipe | None = None
+    kubernetes: KubernetesRecipe | None = None
 
 
 Recipe = SlurmRecipe | KubernetesRecipe
@@ -126,106 +209,15 @@ def read_recipe(path: Path) -> Recipe:
             f"{path} must have either a [slurm] or a [kubernetes] table; deploy/recipes has "
             "examples."
         )
-    [kind] = kinds
-    root = Table(content)
-    table = root.table(kind)
-    recipe = _slurm(table, path.parent) if kind == "slurm" else _kubernetes(table)
-    problems = root.problems()
-    if not (find_spec(_EXTRAS[kind]) and find_spec("cryptography")):
+    [kind], problems = kinds, []
+    try:
+        recipe: Recipe = getattr(_RecipeFile.model_validate(content, context={"path": path}), kind)
+    except ValidationError as error:
+        problems = [" ".join(problem) for problem in list_problems(error, _RecipeFile).items()]
+    if not find_spec(_EXTRAS[kind]):
         problems.append(
             f"The {kind} extra is not installed; run pip install '.[{kind}]' in ki67dask's folder."
         )
     if problems:
         raise UsageError("\n  ".join([f"Cannot use the recipe {path}:", *problems]))
     return recipe
-
-
-def _pace(table: Table) -> dict[str, Any]:
-    return {
-        "timeout": table.number("timeout", 900, least=1, most=30 * 86400),
-        "poll_seconds": table.number("poll_seconds", 10, least=0.1, most=30),
-    }
-
-
-def _size(table: Table, *, gpu: bool) -> dict[str, Any]:
-    minimum = table.count("minimum", 1, most=10_000)
-    maximum = table.count("maximum", minimum, most=10_000)
-    if maximum < minimum:
-        table.refuse("maximum", f"must be at least the minimum, {minimum}")
-    usual_gib = _GPU_WORKER_GIB if gpu else WORKER_BYTES / 2**30
-    return {
-        "gpu": gpu,
-        "minimum": minimum,
-        "maximum": maximum,
-        "workers": 1 if gpu else table.count("workers", 1, most=512),
-        "worker_gib": table.number("worker_gib", usual_gib, least=0.5, most=4096),
-    }
-
-
-def _slurm(table: Table, beside: Path) -> SlurmRecipe:
-    shared_lines = table.texts("shell_lines", _SHELL)
-
-    def pool(part: Table, *, gpu: bool) -> SlurmPool:
-        fields = re.split("[-:]", part.text("walltime", _WALLTIME, "01:00:00"))
-        seconds = sum(
-            int(n) * unit for n, unit in zip(fields[::-1], (1, 60, 3600, 86400), strict=False)
-        )
-        if seconds < 60:
-            part.refuse("walltime", "must be at least a minute")
-        gres = [f"--gres={part.text('gres', _WORD, 'gpu:1')}"] if gpu else []
-        options = part.texts("options", _OPTION)
-        if ours := [o for o in options if re.match(r"--(job-name|output|error|time|array)[= ]", o)]:
-            part.refuse("options", f"cannot hold {ours[0]}, which ki67dask decides")
-        return SlurmPool(
-            **_size(part, gpu=gpu),
-            partition=part.text("partition", _WORD),
-            walltime_seconds=seconds,
-            options=(*gres, *options),
-            shell_lines=shared_lines + part.texts("shell_lines", _SHELL),
-        )
-
-    named = table.text("folder", LINE, "~/.cache/ki67dask/jobs")
-    folder = (beside / os.path.expanduser(named)).absolute()  # noqa: PTH111 (pathlib's can raise)
-    if re.search(r'["%\\\x00-\x1f]', str(folder)):
-        table.refuse("folder", f'is {folder}, but sbatch cannot take a path with ", % or \\')
-    interface = table.text("interface", _WORD)
-    return SlurmRecipe(
-        cpu=pool(table.table("cpu"), gpu=False),
-        gpu=pool(table.table("gpu"), gpu=True) if "gpu" in table else None,
-        **_pace(table),
-        account=table.text("account", _WORD),
-        folder=folder,
-        host=table.text("host", _WORD, "" if interface else socket.gethostname()),
-        interface=interface,
-        port=table.count("port", 0, least=0, most=65535),
-        python=table.text("python", LINE, sys.executable),
-    )
-
-
-def _kubernetes(table: Table) -> KubernetesRecipe:
-    image = table.text("image", _IMAGE)
-    if "image" not in table:
-        table.refuse("image", "is missing; build one from deploy/Dockerfile")
-
-    def pool(part: Table, *, gpu: bool) -> KubernetesPool:
-        return KubernetesPool(
-            **_size(part, gpu=gpu),
-            image=part.text("image", _IMAGE, image),
-            node_selector=part.pairs("node_selector", LINE, LINE),
-            tolerate=part.texts("tolerate", LINE),
-        )
-
-    return KubernetesRecipe(
-        cpu=pool(table.table("cpu"), gpu=False),
-        gpu=pool(table.table("gpu"), gpu=True) if "gpu" in table else None,
-        **_pace(table),
-        image=image,
-        context=table.text("context", LINE),
-        namespace=table.text("namespace", _OBJECT),
-        service_account=table.text("service_account", _OBJECT),
-        pull_secrets=table.texts("pull_secrets", _OBJECT),
-        environment_secrets=table.texts("environment_secrets", _OBJECT),
-        volumes=table.pairs("volumes", _MOUNT, _OBJECT),
-        user=table.count("user", 1000, most=2**31 - 1),
-        group=table.count("group", 1000, least=0, most=2**31 - 1),
-    )

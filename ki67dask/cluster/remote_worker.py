@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-from ki67dask.cluster.local import GPU, WORKER_ENVIRONMENT
+from ki67dask.cluster.resources import GPU, WORKER_ENVIRONMENT
 
 if TYPE_CHECKING:
     from distributed import Security

@@ -1,7 +1,8 @@
 """Keep as many jobs as the remaining work can use, and replace those that end.
 
-Dask's own adaptive target follows the tasks submitted, and a cohort submits only a few for each
-worker that it has.
+`SLURMCluster.adapt` cannot do this: it never looks at the queue, so it waits for ever on a job that
+failed before its workers joined, and cannot say why a job is pending. It also scales only one kind
+of job, and the Kubernetes operator's scaling cannot speak TLS.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
-from ki67dask.cluster.recipe import WorkerPool
+from ki67dask.cluster.recipe import CpuJobs, GpuJobs
 from ki67dask.errors import Ki67Error
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ class LaunchError(Ki67Error):
 
 
 @dataclass(frozen=True)
-class Job:
+class BatchJob:
     number: int
     gpu: bool
 
@@ -41,18 +42,18 @@ class Job:
 class Launcher(Protocol):
     """Whatever runs jobs. Each method may raise `LaunchError`."""
 
-    def launch(self, job: Job) -> None: ...
+    def launch(self, job: BatchJob) -> None: ...
 
-    def cancel(self, job: Job) -> None: ...
+    def cancel(self, job: BatchJob) -> None: ...
 
-    def alive(self) -> set[Job]:
+    def alive(self) -> set[BatchJob]:
         """Those that are waiting or running."""
 
-    def explain(self, job: Job) -> str:
+    def explain(self, job: BatchJob) -> str:
         """Why it has no worker, in sentences."""
 
 
-def jobs_wanted(pool: WorkerPool, cpu: WorkerPool, threads: int) -> int:
+def jobs_wanted(pool: CpuJobs | GpuJobs, cpu: CpuJobs | GpuJobs, threads: int) -> int:
     """CPU jobs enough for `threads`; GPU jobs at the same share of their maximum."""
     cpu_jobs = math.ceil(threads / cpu.workers)
     return max(pool.minimum, min(pool.maximum, math.ceil(cpu_jobs * pool.maximum / cpu.maximum)))
@@ -65,13 +66,13 @@ class Scaler:
         self,
         client: Client,
         launcher: Launcher,
-        pools: Sequence[WorkerPool],
+        pools: Sequence[CpuJobs | GpuJobs],
         wanted: Callable[[], int],
     ) -> None:
         self._client, self._launcher, self._pools, self._wanted = client, launcher, pools, wanted
         self._numbers = itertools.count()
-        self._jobs: list[Job] = []
-        self._joined: set[Job] = set()
+        self._jobs: list[BatchJob] = []
+        self._joined: set[BatchJob] = set()
         self._surplus_polls = dict.fromkeys((False, True), 0)
         self._failures = dict.fromkeys((False, True), 0)  # in a row
         self._polls_to_skip = dict.fromkeys((False, True), 0)
@@ -102,7 +103,7 @@ class Scaler:
                 self._polls_to_skip[pool.gpu] = pause
         return problems
 
-    def _workers(self) -> dict[Job, list[str]]:
+    def _workers(self) -> dict[BatchJob, list[str]]:
         """The addresses of each job's workers."""
         named = {job.name: job for job in self._jobs}
         workers = defaultdict(list)
@@ -114,7 +115,7 @@ class Scaler:
             self._failures[job.gpu] = 0
         return workers
 
-    def _forget_ended(self, pool: WorkerPool, alive: set[Job]) -> None:
+    def _forget_ended(self, pool: CpuJobs | GpuJobs, alive: set[BatchJob]) -> None:
         ended = [job for job in self._jobs if job.gpu == pool.gpu and job not in alive]
         self._jobs = [job for job in self._jobs if job not in ended]
         if failed := [job for job in ended if job not in self._joined]:
@@ -122,7 +123,7 @@ class Scaler:
                 f"A job ended before any of its workers joined. {self._launcher.explain(failed[0])}"
             )
 
-    def _resize(self, pool: WorkerPool, workers: dict[Job, list[str]]) -> None:
+    def _resize(self, pool: CpuJobs | GpuJobs, workers: dict[BatchJob, list[str]]) -> None:
         jobs = [job for job in self._jobs if job.gpu == pool.gpu]
         surplus = len(jobs) - jobs_wanted(pool, self._pools[0], self._wanted())
         self._surplus_polls[pool.gpu] = self._surplus_polls[pool.gpu] + 1 if surplus > 0 else 0
@@ -131,7 +132,7 @@ class Scaler:
         elif surplus < 0:
             # After a failure, one job shows whether the rest are worth submitting.
             for _ in range(1 if self._failures[pool.gpu] else -surplus):
-                job = Job(next(self._numbers), pool.gpu)
+                job = BatchJob(next(self._numbers), pool.gpu)
                 self._launcher.launch(job)
                 self._jobs.append(job)
         elif self._surplus_polls[pool.gpu] >= SURPLUS_POLLS:
@@ -140,7 +141,7 @@ class Scaler:
             for job in sorted(idle, key=workers.__contains__)[:surplus]:  # those waiting go first
                 self._give_up(job, workers.get(job, []))
 
-    def _give_up(self, job: Job, addresses: list[str]) -> None:
+    def _give_up(self, job: BatchJob, addresses: list[str]) -> None:
         # Dask moves a worker's results to others, and keeps the worker if it cannot.
         if not addresses or len(self._client.retire_workers(addresses)) == len(addresses):
             self._launcher.cancel(job)

@@ -6,6 +6,7 @@ import logging
 import os
 import shlex
 import shutil
+import socket
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,9 +16,9 @@ from uuid import uuid4
 import dask.config
 from distributed import Client, Scheduler, Security, SpecCluster
 
-from ki67dask.cluster.recipe import SlurmPool, SlurmRecipe
+from ki67dask.cluster.recipe import SlurmCpuJobs, SlurmGpuJobs, SlurmRecipe, job_mib
 from ki67dask.cluster.remote_worker import key_files, worker_environment, worker_options
-from ki67dask.cluster.scaling import Job, LaunchError
+from ki67dask.cluster.scaling import BatchJob, LaunchError
 from ki67dask.cluster.signals import ctrl_c_kept, uninterrupted
 from ki67dask.errors import UsageError
 
@@ -31,7 +32,7 @@ _START_AND_STOP_SECONDS = 10  # of a worker, outside its lifetime
 _GOLDEN = 0.618034  # Its multiples' fractions are spread evenly, however many there are.
 
 
-def lifetime_seconds(job: Job, walltime_seconds: int) -> int:
+def lifetime_seconds(job: BatchJob, walltime_seconds: int) -> int:
     """From 70 to 90% of the walltime, so that jobs that start together do not end together.
 
     A job's workers share one lifetime. Staggered within the job, they would leave its cores idle.
@@ -40,9 +41,9 @@ def lifetime_seconds(job: Job, walltime_seconds: int) -> int:
     return round(share * walltime_seconds) - _START_AND_STOP_SECONDS
 
 
-def job_script(recipe: SlurmRecipe, job: Job, *, scheduler: str, folder: Path) -> str:
+def job_script(recipe: SlurmRecipe, job: BatchJob, *, scheduler: str, folder: Path) -> str:
     """The run's `folder` holds its keys and logs, and gives all its jobs their name."""
-    pool = recipe.pool(gpu=job.gpu)
+    pool = recipe.gpu if job.gpu and recipe.gpu else recipe.cpu
     environment = worker_environment(gpu=job.gpu)
     lifetime = lifetime_seconds(job, pool.walltime_seconds)
     # dask-jobqueue quotes nothing.
@@ -52,20 +53,24 @@ def job_script(recipe: SlurmRecipe, job: Job, *, scheduler: str, folder: Path) -
         job_name=folder.name,
         queue=pool.partition or None,
         account=recipe.account or None,
-        cores=pool.workers,
+        cores=pool.cores,
         processes=pool.workers,
-        memory=f"{pool.job_mib}MiB",
-        job_mem=f"{pool.job_mib}M",
+        memory=f"{job_mib(pool)}MiB",
+        job_mem=f"{job_mib(pool)}M",
         walltime=_walltime(pool),
         # sbatch refuses --mem beside --mem-per-cpu, which some sites ask for.
-        job_directives_skip=["--mem="] * any(o.startswith("--mem-per") for o in pool.options),
+        job_directives_skip=["--mem="]
+        if any(o.startswith("--mem-per") for o in pool.options)
+        else [],
         job_extra_directives=[
             f'--output="{folder / job.name}.log"',
             f'--error="{folder / job.name}.log"',
             "--no-requeue",  # We replace a job that ends.
+            *([f"--gres={pool.gres}"] if isinstance(pool, SlurmGpuJobs) else []),
             *pool.options,
         ],
         job_script_prologue=[
+            *recipe.shell_lines,
             *pool.shell_lines,
             *(f"export {name}={shlex.quote(value)}" for name, value in environment.items()),
         ],
@@ -85,11 +90,11 @@ class SlurmLauncher:
     def __init__(self, recipe: SlurmRecipe, scheduler: str, folder: Path) -> None:
         self._recipe, self._scheduler, self._folder = recipe, scheduler, folder
         self._ours = [f"--name={folder.name}", f"--user={os.getuid()}"]
-        self._ids: dict[Job, str] = {}
+        self._ids: dict[BatchJob, str] = {}
 
-    def launch(self, job: Job) -> None:
+    def launch(self, job: BatchJob) -> None:
         script = job_script(self._recipe, job, scheduler=self._scheduler, folder=self._folder)
-        pool = self._recipe.pool(gpu=job.gpu)
+        pool = self._recipe.gpu if job.gpu and self._recipe.gpu else self._recipe.cpu
         # Variables such as SBATCH_PARTITION outrank a script, and the command line outranks them.
         options = {
             "job-name": self._folder.name,
@@ -101,25 +106,29 @@ class SlurmLauncher:
         answer = _ask("sbatch", "--parsable", *given, stdin=script)
         self._ids[job] = answer.split()[-1].partition(";")[0]
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: BatchJob) -> None:
         _ask("scancel", self._ids[job])
 
     def cancel_all(self) -> None:
         _ask("scancel", *self._ours)
 
-    def alive(self) -> set[Job]:
+    def alive(self) -> set[BatchJob]:
         queue = self._queue()
         return {job for job, number in self._ids.items() if number in queue}
 
-    def explain(self, job: Job) -> str:
+    def explain(self, job: BatchJob) -> str:
         title = f"{'GPU' if job.gpu else 'CPU'} job {self._ids[job]}"
         state, reason = self._queue().get(self._ids[job], ("", ""))
         if state == "PENDING":
             return f"{title} is pending, for SLURM's reason: {reason}."
         running = (
-            f"{title} is {state.lower()}. Its node must reach {self._scheduler}, which the "
-            "recipe's host or interface decides. "
-        ) * bool(state)
+            (
+                f"{title} is {state.lower()}. Its node must reach {self._scheduler}, which the "
+                "recipe's host or interface decides. "
+            )
+            if state
+            else ""
+        )
         log = self._folder / f"{job.name}.log"
         if not log.exists():
             return (
@@ -144,7 +153,7 @@ def slurm_scheduler(
         raise UsageError("There is no sbatch here; run this on a machine that submits SLURM jobs.")
     security = Security.temporary()
     with (
-        _run_folder(recipe.folder, security) as folder,
+        _run_folder(Path(recipe.folder), security) as folder,
         _listening(recipe, security, gpus=gpus) as cluster,
         Client(cluster.scheduler_address, security=security, set_as_default=False) as client,
     ):
@@ -163,7 +172,7 @@ def slurm_scheduler(
                 note(f"{error}\nCancel what is left with: scancel --name={folder.name}")
 
 
-def _walltime(pool: SlurmPool) -> str:
+def _walltime(pool: SlurmCpuJobs | SlurmGpuJobs) -> str:
     return f"{pool.walltime_seconds // 60}:{pool.walltime_seconds % 60:02}"
 
 
@@ -217,8 +226,9 @@ def _run_folder(parent: Path, security: Security) -> Iterator[Path]:
 
 
 def _listening(recipe: SlurmRecipe, security: Security, *, gpus: bool) -> SpecCluster:
+    host = recipe.host or ("" if recipe.interface else socket.gethostname())
     options = {
-        **({"host": recipe.host} if recipe.host else {"interface": recipe.interface}),
+        **({"host": host} if host else {"interface": recipe.interface}),
         "port": recipe.port,
         "protocol": "tls",
         "security": security,
@@ -236,6 +246,6 @@ def _listening(recipe: SlurmRecipe, security: Security, *, gpus: bool) -> SpecCl
     except RuntimeError as error:
         cause = error.__cause__ or error
         raise UsageError(
-            f"The scheduler cannot listen on {recipe.host or recipe.interface} "
+            f"The scheduler cannot listen on {host or recipe.interface} "
             f"({cause.__cause__ or cause}); check the recipe's host, interface and port."
         ) from error

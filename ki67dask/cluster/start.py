@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
-from ki67dask.cluster.recipe import Recipe, SlurmRecipe, WorkerPool
+from ki67dask.cluster.recipe import CpuJobs, GpuJobs, Recipe, SlurmRecipe
 from ki67dask.cluster.scaling import Launcher, LaunchError, Scaler
 from ki67dask.cluster.signals import unwinding_on_termination
 from ki67dask.errors import UsageError
@@ -42,7 +42,7 @@ def started_cluster(
     """
     timeout = recipe.timeout if timeout is None else timeout
     deadline = time.monotonic() + timeout
-    pools: list[WorkerPool] = [recipe.cpu, *([recipe.gpu] if gpus and recipe.gpu else [])]
+    pools: list[CpuJobs | GpuJobs] = [recipe.cpu, *([recipe.gpu] if gpus and recipe.gpu else [])]
     with (
         unwinding_on_termination(),
         _scheduler(recipe, gpus=len(pools) > 1, timeout=timeout, note=note) as (client, launcher),

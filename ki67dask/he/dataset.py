@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 from zarr.codecs import BloscCodec
 
 from ki67dask.errors import UsageError
-from ki67dask.files import remove, replace_bytes, replace_text
-from ki67dask.locations import AnyPath, Location, locate
 from ki67dask.slides.ome_zarr import open_group
+from ki67dask.storage.files import remove, replace_bytes, replace_text
+from ki67dask.storage.locations import AnyPath, Location, locate
 
 FORMAT_VERSION = 1
 STAMP = "dataset.json"

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from ki67dask.errors import UsageError
-from ki67dask.locations import Location
+from ki67dask.storage.locations import Location
 
 if TYPE_CHECKING:
     from ki67dask.he.resnet import ResNet18

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import roc_auc_score
+from sklearn import metrics
 
 from ki67dask.he.dataset import CLASSES
 
@@ -38,11 +38,11 @@ def measure(
 
 
 def _figures(high: NDArray[np.bool_], logits: NDArray[np.floating]) -> dict[str, Any]:
-    counts = np.bincount(2 * high + (logits > 0), minlength=4).reshape(2, 2)
+    counts = metrics.confusion_matrix(high, logits > 0)
     return {
-        "accuracy": float(counts.trace() / counts.sum()),
-        "balanced_accuracy": float((counts.diagonal() / counts.sum(axis=1)).mean()),
-        "auc": float(roc_auc_score(high, logits)),
+        "accuracy": float(metrics.accuracy_score(high, logits > 0)),
+        "balanced_accuracy": float(metrics.balanced_accuracy_score(high, logits > 0)),
+        "auc": float(metrics.roc_auc_score(high, logits)),
         "confusion": {
             label: {f"called_{call}": int(n) for call, n in zip(CLASSES, row, strict=True)}
             for label, row in zip(CLASSES, counts, strict=True)

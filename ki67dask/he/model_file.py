@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from safetensors import SafetensorError, deserialize
 
 from ki67dask.errors import UsageError
-from ki67dask.files import replace_bytes
 from ki67dask.he.imagenet import MOST_BYTES
 from ki67dask.inference.model_header import HE, read_header
-from ki67dask.locations import AnyPath, Location, locate
+from ki67dask.storage.files import replace_bytes
+from ki67dask.storage.locations import AnyPath, Location, locate
 
 if TYPE_CHECKING:
     from ki67dask.he.resnet import ResNet18

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from ki67dask.errors import UsageError
-from ki67dask.locations import Location
+from ki67dask.storage.locations import Location
 
 NUCLEI, HE = "ki67dask", "ki67dask_he"  # each kind's key in the safetensors metadata
 _KINDS = {

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Literal
 
-from ki67dask.cluster.local import GPU
 from ki67dask.cluster.pool import Pool, Stage, run_stages, workers_of
+from ki67dask.cluster.resources import GPU
 from ki67dask.errors import UsageError
 
 DeviceChoice = Literal["auto", "cpu", "gpu"]

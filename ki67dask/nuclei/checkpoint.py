@@ -8,14 +8,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from ki67dask.files import replace_bytes
 from ki67dask.nuclei.training import Trainer
+from ki67dask.storage.files import replace_bytes
 
 FORMAT_VERSION = 1
 
 
 @dataclass
-class Standing:
+class TrainingState:
     """How far a training has come."""
 
     step: int = 0
@@ -29,7 +29,7 @@ class Standing:
 
 
 def save_checkpoint(
-    path: Path, key: str, trainer: Trainer, standing: Standing, best: dict[str, Tensor]
+    path: Path, key: str, trainer: Trainer, standing: TrainingState, best: dict[str, Tensor]
 ) -> None:
     tensors = {f"now/{name}": value for name, value in trainer.network.state_dict().items()}
     tensors |= {f"best/{name}": value for name, value in best.items()}
@@ -42,7 +42,7 @@ def save_checkpoint(
 
 def load_checkpoint(
     path: Path, key: str, trainer: Trainer
-) -> tuple[Standing, dict[str, Tensor]] | None:
+) -> tuple[TrainingState, dict[str, Tensor]] | None:
     """Restore `trainer`, and give the best weights so far; None unless saved under `key`."""
     groups: dict[str, dict[str, Tensor]] = {}
     try:
@@ -64,4 +64,4 @@ def load_checkpoint(
             else weight.detach().clone().copy_(value)
             for name, value in groups.get(f"adam/{index}", {}).items()
         }
-    return Standing(**header["standing"]), groups["best"]
+    return TrainingState(**header["standing"]), groups["best"]

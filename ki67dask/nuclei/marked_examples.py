@@ -18,7 +18,7 @@ _SURE = 0.4  # of a detection's confidence
 
 
 @dataclass(frozen=True)
-class Field:
+class MarkedField:
     """Part of a slide, at the model's pixel size."""
 
     slide: str
@@ -34,16 +34,16 @@ class Field:
 class Lesson:
     """What a network is taught of a field."""
 
-    field: Field
+    field: MarkedField
     labels: NDArray[np.void]
 
 
-def plain_lesson(field: Field) -> Lesson:
+def plain_lesson(field: MarkedField) -> Lesson:
     """A plain network finds only what may be tumour."""
     return Lesson(field, field.marks[field.marks["types"] & TUMOUR > 0])
 
 
-def typed_lesson(field: Field, found: NDArray[np.void]) -> Lesson:
+def typed_lesson(field: MarkedField, found: NDArray[np.void]) -> Lesson:
     """The marks, filled in from the `NUCLEUS` records that the starting network `found`.
 
     It gives the stain where a mark has none. Where people marked tumour alone, the other nuclei

@@ -12,7 +12,7 @@ NUCLEUS_UM2 = 50.0  # stained pixels stand for cells at this rate
 
 
 @dataclass(frozen=True)
-class Census:
+class CountGrid:
     counts: NDArray[np.floating]  # (2, rows, columns): negative, positive
     square_px: tuple[float, float]  # width and height, in the source's pixels
 
@@ -34,7 +34,7 @@ class Census:
         shapely.prepare(area)
         return np.asarray(counts[:, rows, columns][:, shapely.intersects_xy(area, x, y)])
 
-    def on_grid_of(self, other: Census) -> Census:
+    def on_grid_of(self, other: CountGrid) -> CountGrid:
         """Each square's counts go to the other's square that holds its middle."""
         rows, columns = (
             ((np.arange(size) + 0.5) * own // side).astype(int).clip(0, last - 1)
@@ -48,10 +48,10 @@ class Census:
         )
         counts = np.zeros(other.counts.shape)
         np.add.at(counts, (np.arange(2)[:, None, None], rows[:, None], columns), self.counts)
-        return Census(counts, other.square_px)
+        return CountGrid(counts, other.square_px)
 
-    def coarser(self, factor: int) -> Census:
+    def coarser(self, factor: int) -> CountGrid:
         counts = self.counts
         for axis in (1, 2):
             counts = np.add.reduceat(counts, np.arange(0, counts.shape[axis], factor), axis)
-        return Census(counts, (factor * self.square_px[0], factor * self.square_px[1]))
+        return CountGrid(counts, (factor * self.square_px[0], factor * self.square_px[1]))

@@ -9,7 +9,7 @@ import shapely
 from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 
-from ki67dask.quality.census import Census
+from ki67dask.quality.census import CountGrid
 from ki67dask.slides.pieces import TissuePiece
 
 FEWEST_CELLS = 100  # in a piece that is compared
@@ -35,7 +35,7 @@ class Control:
     left_out: bool  # False if it is so much larger that it is more likely the specimen
 
 
-def find_control(pieces: Sequence[TissuePiece], census: Census, *, mpp: float) -> Control | None:
+def find_control(pieces: Sequence[TissuePiece], census: CountGrid, *, mpp: float) -> Control | None:
     """`mpp` is that of the source, in whose pixels the outlines and the census are."""
     if len(pieces) < 2:
         return None

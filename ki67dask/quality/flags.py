@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ki67dask.quality.areas import FIELD_CELLS, FIELD_PX, Mask, any_of, outline, summed, to_cells
 from ki67dask.quality.artefacts import BLUR, PEN, PIGMENT, Artefacts
-from ki67dask.quality.census import Census
+from ki67dask.quality.census import CountGrid
 from ki67dask.quality.controls import Control
 from ki67dask.quality.nuclear import LIKELY_UM, POSSIBLE_UM
 from ki67dask.quality.pattern import AMOUNT, STAINED, WINDOW, find_stray_dab
@@ -71,8 +71,8 @@ def artefact_flags(found: Artefacts, inside: Mask) -> list[Flag]:
         )
         flags.append(Flag("blur", message, outline(lost | soft, found.cell_px), refuses=True))
     elif lost.sum() > NOTABLE * tissue or soft.sum() > NOTABLY_SOFT * tissue:
-        parts = [f"{area(lost)} is out of focus, and is left out."] * bool(lost.any())
-        parts += [f"{area(soft)} is slightly blurred, and is counted."] * bool(soft.any())
+        parts = [f"{area(lost)} is out of focus, and is left out."] if lost.any() else []
+        parts += [f"{area(soft)} is slightly blurred, and is counted."] if soft.any() else []
         flags.append(Flag("blur", " ".join(parts), outline(lost | soft, found.cell_px)))
     if pen.any():
         message = f"{area(pen)} is marked with pen or ink, and is left out."
@@ -84,7 +84,7 @@ def artefact_flags(found: Artefacts, inside: Mask) -> list[Flag]:
 
 
 def stray_dab_flags(
-    found: Artefacts, inside: Mask, nuclei: Census | None, pixel_percent: float | None
+    found: Artefacts, inside: Mask, nuclei: CountGrid | None, pixel_percent: float | None
 ) -> list[Flag]:
     """By the DAB's pattern. `nuclei`, if a plain network counted them, are in its squares."""
     mpp, tissue = found.pyramid.mean_mpp, found.clean.mask & inside
@@ -166,7 +166,7 @@ def control_flag(control: Control, place: shapely.Geometry, *, in_roi: bool) -> 
     elif not control.left_out:
         fate = "It is counted, since it is most of the tissue; draw a --roi to settle that."
     else:
-        size = ", though it is the larger part of the tissue" * control.larger
+        size = ", though it is the larger part of the tissue" if control.larger else ""
         fate = f"It is scored apart and left out{size}; draw a --roi to settle that."
     message = (
         f"What looks like a control ({name}, {area_text(control.area_mm2)}) lies apart, and is "
@@ -182,7 +182,7 @@ def disagree(low: float, high: float, pixel_percent: float) -> bool:
     return more - less > APART or (more - less > APART_WHEN_LOW and more > TIMES * less)
 
 
-def disagreement_flag(nuclei: Census, pixels: Census, counted: float, stained: float) -> Flag:
+def disagreement_flag(nuclei: CountGrid, pixels: CountGrid, counted: float, stained: float) -> Flag:
     """For the two percentages. Its place is where they differ most, in the slide's direction."""
 
     def share(counts: NDArray[np.floating]) -> NDArray[np.floating]:

@@ -11,8 +11,9 @@ _MOST_TRAINING_WINDOWS = 2000  # An SVM's time grows with their square.
 
 def f_score(found: Mask, marked: Mask) -> float | None:
     """Of the tumour class; None if no window is tumour in either."""
-    both = int(found.sum() + marked.sum())
-    return round(2 * int((found & marked).sum()) / both, 4) if both else None
+    from sklearn.metrics import f1_score
+
+    return round(float(f1_score(marked, found)), 4) if (found | marked).any() else None
 
 
 def accuracy(found: Mask, marked: Mask) -> float:

@@ -20,7 +20,7 @@ _DAB_OF_GREY = 1.0  # at most, for each unit of haematoxylin that grey is unmixe
 
 
 @dataclass(frozen=True)
-class Comparison:
+class MarkerDifference:
     """Optical densities of DAB. `low` and `high` are the 95% interval of tumour less normal."""
 
     tumour: float
@@ -91,7 +91,7 @@ def inner_windows(region: Mask, other: Mask, usable: Mask) -> Mask:
     return np.asarray(candidates & (foreign <= np.sort(foreign[candidates])[wanted - 1]))
 
 
-def compare(marker: NDArray[np.floating], tumour: Mask, normal: Mask) -> Comparison | None:
+def compare(marker: NDArray[np.floating], tumour: Mask, normal: Mask) -> MarkerDifference | None:
     """Compare the means of two sets of windows; None if either has too few.
 
     Neighbours are alike, so the unit of Welch's interval is a compact patch of many windows.
@@ -108,7 +108,7 @@ def compare(marker: NDArray[np.floating], tumour: Mask, normal: Mask) -> Compari
     reach = float(stdtrit(freedom, 0.975) * np.sqrt(sum(variances)))
     difference = means[0] - means[1]
     figures = *means, difference, difference - reach, difference + reach
-    return Comparison(*(round(figure, 4) + 0.0 for figure in figures))
+    return MarkerDifference(*(round(figure, 4) + 0.0 for figure in figures))
 
 
 def compact_patches(places: NDArray[np.intp], most: int = MOST_PATCHES) -> list[NDArray[np.intp]]:

@@ -7,7 +7,13 @@ import shapely
 from numpy.typing import NDArray
 
 from ki67dask.geometry import runs_of
-from ki67dask.regions.expression import Comparison, compare, inner_windows, region_stains, shading
+from ki67dask.regions.expression import (
+    MarkerDifference,
+    compare,
+    inner_windows,
+    region_stains,
+    shading,
+)
 from ki67dask.regions.segmentation import Mask, grown
 from ki67dask.regions.split import find_tumour
 from ki67dask.regions.typed import TypedWindows
@@ -30,7 +36,7 @@ class Regions:
     marker: NDArray[np.float64]
     brown: NDArray[np.float64]  # the brown mask's share of what is stained and is not nuclei
     compared: Mask
-    comparison: Comparison | None
+    comparison: MarkerDifference | None
 
 
 def find_regions(

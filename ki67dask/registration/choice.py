@@ -15,7 +15,7 @@ from ki67dask.registration.pieces import Piece, joined
 from ki67dask.registration.search import SCALE_STEP
 
 _MOST_SEARCHED = 6  # pieces of each slide
-Job = tuple[Pairing, Sequence[float]]
+PoseSearch = tuple[Pairing, Sequence[float]]
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def find_matches(fixed: Side, moving: Side, scale: float | None, pool: Pool) -> 
         held = [match for match in matches if match.belief >= 0.5]
         if any(is_main(match.pairing, fixed, moving) for match in held):
             break
-    # Both slides may have a control, so the most tissue comes before the closest likeness.
+    # Both slides may have a control, so the most tissue comes before the closest similarity.
     most = max((match.pairing.own.area for match in held), default=math.inf)
     return sorted(
         matches,
@@ -59,11 +59,11 @@ def is_main(pairing: Pairing, fixed: Side, moving: Side) -> bool:
     )
 
 
-def _match(job: Job) -> Match:
+def _match(job: PoseSearch) -> Match:
     return best_match(*job)
 
 
-def _searches(fixed: Side, moving: Side, scale: float | None) -> Iterator[list[Job]]:
+def _searches(fixed: Side, moving: Side, scale: float | None) -> Iterator[list[PoseSearch]]:
     def pairings(most: int) -> list[Pairing]:
         return [
             Pairing(fixed.density, own, moving.density, other)
@@ -73,7 +73,7 @@ def _searches(fixed: Side, moving: Side, scale: float | None) -> Iterator[list[J
     def around(centre: float, steps: int) -> list[float]:
         return [centre * SCALE_STEP**step for step in range(-steps, steps + 1)]
 
-    def by_size(pairing: Pairing, steps: int) -> Job:
+    def by_size(pairing: Pairing, steps: int) -> PoseSearch:
         return pairing, around(pairing.other.size / pairing.own.size, steps)
 
     pairs, whole = pairings(_MOST_SEARCHED), []

@@ -19,7 +19,7 @@ _PRIOR = -0.4  # With no evidence either way, a place is not confident.
 
 
 @dataclass(frozen=True, eq=False)
-class Likeness:
+class Similarity:
     """Of the two patterns at one scale, in a window round each node of `field`."""
 
     field: Field
@@ -42,15 +42,15 @@ class Likeness:
         return np.asarray(odds.clip(_MOST_AGAINST, _MOST_FOR), np.float32)
 
 
-def compare(pairing: Pairing, fitted: Field, px: float, pool: Pool) -> Likeness:
-    """Any two patterns can be bent into some likeness, so the finest bends are taken out first."""
+def compare(pairing: Pairing, fitted: Field, px: float, pool: Pool) -> Similarity:
+    """Any two patterns can be bent to look alike, so the finest bends are taken out first."""
     field = fitted.on(pairing.own, px)
     field = replace(field, shifts=blurred(field.shifts, 2))
     measured = pooled(measure(_moments, EVEN, pairing, field, pool), _WINDOW_NODES)
     product, power = measured[..., 0], measured[..., 1] + 1e-3
     inside = field.mask(pairing.own) > 0
     usual = float(np.median((product / power)[inside]))
-    return Likeness(
+    return Similarity(
         field,
         product,
         power,
@@ -71,6 +71,6 @@ def confidence_map(pairing: Pairing, field: Field, coarsest_px: float, pool: Poo
     octaves = max(1, round(math.log2(coarsest_px / field.px)))
     log_odds, nodes = np.full(field.box.shape, _PRIOR, np.float32), field.nodes
     for px in np.geomspace(coarsest_px, field.px, octaves + 1).tolist():
-        likeness = compare(pairing, field, px, pool)
-        log_odds += likeness.field.at(likeness.log_odds, nodes)
+        similarity = compare(pairing, field, px, pool)
+        log_odds += similarity.field.at(similarity.log_odds, nodes)
     return np.asarray(0.5 + 0.5 * np.tanh(log_odds / 2), np.float32)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from shapely.geometry import mapping
 
 from ki67dask.errors import UsageError
-from ki67dask.locations import Location
 from ki67dask.registration.placement import Crossing, Shapes, place, refuse_misplaced
 from ki67dask.slides import region
+from ki67dask.storage.locations import Location
 
 Feature = dict[str, Any]
 _PRECISION_PX = 0.01  # as QuPath writes

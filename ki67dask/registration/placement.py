@@ -11,9 +11,9 @@ import shapely
 from numpy.typing import NDArray
 
 from ki67dask.errors import UsageError
-from ki67dask.locations import Location
 from ki67dask.registration.points import Side
 from ki67dask.registration.transform import CONFIDENT, Frame, Points, Transform
+from ki67dask.storage.locations import Location
 
 Shapes = NDArray[np.object_]
 _SAMPLES = 128  # the most along a shape's side

@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from ki67dask import tables
 from ki67dask.errors import UsageError
-from ki67dask.locations import Location
 from ki67dask.registration.transform import Points, Transform
 from ki67dask.slides.header import MAX_SIDE_PX
+from ki67dask.storage import tables
+from ki67dask.storage.locations import Location
 
 Side = Literal["fixed", "moving"]
 LANDMARK_COLUMNS = ("fixed_x", "fixed_y", "moving_x", "moving_y")

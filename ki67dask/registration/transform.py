@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,15 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.ndimage import map_coordinates
 
 from ki67dask.errors import UsageError
-from ki67dask.files import replace_bytes
 from ki67dask.geometry import Box
-from ki67dask.locations import Location
 from ki67dask.slides.opener import Slide
+from ki67dask.storage.files import replace_bytes
+from ki67dask.storage.locations import Location
 
 FORMAT_VERSION = 1
 CONFIDENT = 0.5  # from this local confidence, a place is taken as registered
 Points = NDArray[np.float64]  # (..., 2): x and y
+_FRAME_KEYS = ("width", "height", "mpp", "likeness")  # a `Frame`, as the file names its fields
 _ARRAYS = ("affine", "origin", "shifts", "confidence", "section")
 
 
@@ -30,11 +31,11 @@ class Frame:
     width: int
     height: int
     mpp: float | None
-    likeness: str
+    content_hash: str
 
     @classmethod
     def of(cls, slide: Slide) -> Frame:
-        return cls(*slide.header.levels[0], slide.describe()["mpp"], slide.likeness)
+        return cls(*slide.header.levels[0], slide.describe()["mpp"], slide.content_hash)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +111,10 @@ class Transform:
 
 
 def write_transform(transform: Transform, path: Location) -> None:
-    facts = {"fixed": asdict(transform.fixed), "moving": asdict(transform.moving)}
+    facts = {
+        side: dict(zip(_FRAME_KEYS, astuple(getattr(transform, side)), strict=True))
+        for side in ("fixed", "moving")
+    }
     header = {
         "format_version": str(FORMAT_VERSION),
         "transform": json.dumps(facts | {"step_px": transform.step_px}),
@@ -126,7 +130,9 @@ def read_transform(path: Location) -> Transform:
         if int(header["format_version"]) > FORMAT_VERSION:
             raise UsageError(f"{path} is from a newer ki67dask; upgrade ki67dask.")
         facts, arrays = json.loads(header["transform"]), safetensors.numpy.load(content)
-        frames = {side: Frame(**facts[side]) for side in ("fixed", "moving")}
+        frames = {
+            side: Frame(*(facts[side][key] for key in _FRAME_KEYS)) for side in ("fixed", "moving")
+        }
         return Transform(**(facts | frames | arrays))
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise UsageError(

@@ -12,10 +12,7 @@ import numpy as np
 import shapely
 
 from ki67dask.cluster.pool import Pool
-from ki67dask.files import make_folder
 from ki67dask.geometry import Box
-from ki67dask.listing import files_below
-from ki67dask.locations import Location
 from ki67dask.registration.placement import Crossing
 from ki67dask.registration.points import Side
 from ki67dask.registration.transform import Transform, read_transform, write_transform
@@ -25,6 +22,9 @@ from ki67dask.slides.ome_zarr import CHUNK_PX, ZarrFormat
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.resumable import SHARD_PX, ResumableStore, shards
+from ki67dask.storage.files import make_folder
+from ki67dask.storage.listing import files_below
+from ki67dask.storage.locations import Location
 
 _LARGEST_TILE_PX = 1024  # A larger piece of a file would be decoded for too many boxes.
 

@@ -11,10 +11,12 @@ from ki67dask.scoring.grades import FEWEST_TO_GRADE, GUIDELINES, shown
 
 BIN_POINTS = 5
 
-Row = Mapping[str, Any]
+TableRow = Mapping[str, Any]
 
 
-def cohort_page(slides: Sequence[Row], patients: Sequence[Row], extras: Sequence[str]) -> str:
+def cohort_page(
+    slides: Sequence[TableRow], patients: Sequence[TableRow], extras: Sequence[str]
+) -> str:
     """`slides` are rows of scores.csv with `pictured`, and `extras` the manifest's columns."""
     scored = [slide for slide in slides if slide["status"] == "scored"]
     settings = Counter(slide["settings_id"] for slide in scored)
@@ -44,7 +46,7 @@ def cohort_page(slides: Sequence[Row], patients: Sequence[Row], extras: Sequence
     )
 
 
-def _flags(slide: Row, usual_settings: str) -> list[str]:
+def _flags(slide: TableRow, usual_settings: str) -> list[str]:
     quality = [name.replace("_", "-") for name in (slide["flags"] or "").split("; ") if name]
     if slide["status"] != "scored":
         return [slide["status"].replace("_", " "), *quality]

@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.special import expit
 
-from ki67dask.files import encodable
 from ki67dask.he.calls import Calls
 from ki67dask.he.model_file import Card, Classifier
 from ki67dask.optics import Rgb
@@ -18,6 +17,7 @@ from ki67dask.report.charts import BLUE, ORANGE
 from ki67dask.report.html import render
 from ki67dask.report.pictures import data_url
 from ki67dask.slides.pyramid import Pyramid
+from ki67dask.storage.files import encodable
 
 FEW_PATIENTS = 10
 _BY_REGION = (
@@ -28,7 +28,7 @@ _SLIDE_PX = 1400
 
 
 def _patients(count: int) -> str:
-    return f"{count:,} patient{'s' * (count != 1)}"
+    return f"{count:,} patient{'s' if count != 1 else ''}"
 
 
 def training_cautions(result: Mapping[str, Any]) -> list[str]:
@@ -60,7 +60,7 @@ def prediction_cautions(card: Card) -> list[str]:
         f"{_patients(card.test_patients)}. That says nothing of other tissues or labs."
     )
     research = "A research method: these are calls of patches, and no Ki67 index."
-    return [research, tested, *[_BY_REGION] * (card.split_by != "patient")]
+    return [research, tested, *([_BY_REGION] if card.split_by != "patient" else [])]
 
 
 def _png(figure: Figure) -> bytes:

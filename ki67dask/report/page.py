@@ -6,8 +6,6 @@ from typing import Any
 
 import shapely
 
-from ki67dask.files import replace_bytes, replace_text
-from ki67dask.locations import Location
 from ki67dask.optics import Stains
 from ki67dask.quality.controls import Control
 from ki67dask.quality.flags import Flag, area_text
@@ -24,6 +22,8 @@ from ki67dask.slides.region import Region
 from ki67dask.slides.tissue import Tissue
 from ki67dask.stains.palette import Cluster
 from ki67dask.stains.patches import ENOUGH_COVER, FEWEST_STAINED_PX, PatchGrid
+from ki67dask.storage.files import replace_bytes, replace_text
+from ki67dask.storage.locations import Location
 
 REPORT = "report.html"
 THUMBNAIL = "thumbnail.jpg"

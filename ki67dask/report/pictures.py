@@ -13,7 +13,6 @@ import shapely
 from numpy.typing import NDArray
 
 from ki67dask.geometry import Box
-from ki67dask.locations import Location
 from ki67dask.scoring.assessment import Assessment
 from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.slides.ome_zarr import open_level
@@ -24,6 +23,7 @@ from ki67dask.slides.region import Region
 from ki67dask.slides.tissue import Tissue
 from ki67dask.slides.working import full_scale, to_eight_bits
 from ki67dask.stains.graph import CLASS_RGB, class_map_path
+from ki67dask.storage.locations import Location
 
 OVERVIEW_PX = 900
 THUMBNAIL_PX = 192

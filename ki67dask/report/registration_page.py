@@ -8,14 +8,14 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ki67dask.files import replace_text
 from ki67dask.geometry import Box
-from ki67dask.locations import Location
 from ki67dask.registration.transform import CONFIDENT, Transform
 from ki67dask.report import registration_pictures as pictures
 from ki67dask.report.html import render
 from ki67dask.report.pictures import encoded
 from ki67dask.report.registration_pictures import Rgb
+from ki67dask.storage.files import replace_text
+from ki67dask.storage.locations import Location
 
 _MAP_PX = 400  # The maps are smooth, and are enlarged to fit the picture.
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
+from sklearn.metrics import cohen_kappa_score
 
 from ki67dask.scoring.grades import Guideline
 
@@ -41,18 +42,19 @@ def icc(ratings: ArrayLike) -> tuple[float, float, float] | None:
 
 def weighted_kappa(table: ArrayLike, *, power: int) -> float | None:
     """Cohen's, with weights linear (1) or quadratic (2); None if all are in one category."""
-    counts = np.asarray(table, float)
-    ranks = np.arange(len(counts))
-    weights = np.abs(ranks[:, None] - ranks) ** power
-    by_chance = np.sum(weights * np.outer(counts.sum(axis=1), counts.sum(axis=0))) / counts.sum()
-    return float(1 - np.sum(weights * counts) / by_chance) if by_chance else None
+    counts = np.asarray(table)
+    if np.diagonal(counts).max() == counts.sum():
+        return None
+    rows, columns = np.indices(counts.shape).reshape(2, -1)
+    weights = "linear" if power == 1 else "quadratic"
+    return float(cohen_kappa_score(rows, columns, weights=weights, sample_weight=counts.ravel()))
 
 
 def compare(ours: NDArray[np.float64], manual: NDArray[np.float64]) -> dict[str, Any]:
     """Differences are ours less the manual one, in percentage points."""
     differences, n = ours - manual, len(ours)
     bias, spread = float(differences.mean()), float(differences.std(ddof=1))
-    reach = float(stats.t.ppf(0.975, n - 1) * spread / np.sqrt(n))
+    reach = float(stats.t.ppf(0.975, n - 1) * stats.sem(differences))
     value, low, high = icc(np.column_stack([ours, manual])) or (None, None, None)
     return {
         "n": n,

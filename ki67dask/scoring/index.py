@@ -23,6 +23,7 @@ class Count:
     @property
     def interval(self) -> tuple[float, float]:
         """Wilson's 95% interval, in percent. It covers sampling, not the detector's mistakes."""
+        # SciPy's takes a hundred times as long, and every run would wait for `scipy.stats` to load.
         n, z2 = self.total, _Z_95**2
         middle = (self.positive + z2 / 2) / (n + z2)
         half = _Z_95 * math.sqrt(self.positive * self.negative / n + z2 / 4) / (n + z2)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from ki67dask.errors import UsageError
-from ki67dask.locations import Location
-from ki67dask.tables import Row
+from ki67dask.storage.locations import Location
+from ki67dask.storage.tables import Row
 
 _HOT_SPOT = r"hot ?spots?|\bhs\b|\bmax\w*|highest|peak"
 _GLOBAL = r"global|overall|average|\bavg|\bmean|whole( slide| section)?|\bwsi"
@@ -30,7 +30,7 @@ def choose_column(titles: Sequence[str], *, path: Location, hotspot: bool) -> in
         words, outside = _words(title), _words(re.sub(r"[(\[].*[)\]]", " ", title))
         rest = re.sub(f"{_KI67}|{_HOT_SPOT}|{_GLOBAL}|{_FILLER}", "", outside)
         in_percent = re.search("%|percent", words)
-        measure = re.search(f"{_HOT_SPOT}|global" + f"|{_GLOBAL}" * bool(in_percent), words)
+        measure = re.search(f"{_HOT_SPOT}|global" + (f"|{_GLOBAL}" if in_percent else ""), words)
         if rest.strip() or not (re.search(_KI67, words) or measure):
             continue
         scale = re.sub(_KI67, "", words)

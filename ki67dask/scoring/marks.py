@@ -12,14 +12,14 @@ import shapely
 from numpy.typing import NDArray
 from shapely.geometry import shape
 
-from ki67dask import tables
 from ki67dask.cell_types import ANY_TYPE, IMMUNE, NOT_TUMOUR, STROMAL, TUMOUR, Cells
 from ki67dask.errors import UsageError
-from ki67dask.listing import files_in
-from ki67dask.locations import Location
 from ki67dask.scoring.matching import Comparison, Points
 from ki67dask.slides.discovery import slide_name
 from ki67dask.slides.region import class_of, not_geojson, read_features
+from ki67dask.storage import tables
+from ki67dask.storage.listing import files_in
+from ki67dask.storage.locations import Location
 
 _STAINS = {
     **dict.fromkeys(["positive", "pos", "+", "1+", "2+", "3+"], 1.0),

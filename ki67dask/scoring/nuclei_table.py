@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from ki67dask.cell_types import TYPE_NAMES
-from ki67dask.files import staged
 from ki67dask.geometry import scattered_rank
-from ki67dask.locations import Location
 from ki67dask.scoring.index import Count
+from ki67dask.storage.files import staged
+from ki67dask.storage.locations import Location
 
 FORMAT_VERSION = 2  # In the first, every nucleus is tumour, and has no measures after `dab_od`.
 COUNTED = "nuclei.parquet"

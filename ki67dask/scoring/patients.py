@@ -6,7 +6,7 @@ from typing import Any
 
 from ki67dask.scoring.grades import GUIDELINES, stored
 from ki67dask.scoring.index import Count
-from ki67dask.tables import MISSING
+from ki67dask.storage.tables import MISSING
 
 COLUMNS = (
     *("patient", "slides", "slides_counted", "mean_ki67_percent"),
@@ -16,22 +16,22 @@ COLUMNS = (
 # Slides with one of these for a patient are not one person's.
 NOBODY = {*MISSING, "unknown", "?"}
 
-Row = Mapping[str, Any]
+TableRow = Mapping[str, Any]
 
 
-def patient_rows(slides: Iterable[Row]) -> list[dict[str, Any]]:
+def patient_rows(slides: Iterable[TableRow]) -> list[dict[str, Any]]:
     """A row of patients.csv for each patient in these rows of scores.csv.
 
     Rows with the same `wanted` are of one file, region and settings, and count once.
     """
-    groups: dict[str, list[Row]] = {}
+    groups: dict[str, list[TableRow]] = {}
     for slide in slides:
         if slide["patient"].casefold() not in NOBODY:
             groups.setdefault(slide["patient"].casefold(), []).append(slide)
     return [dict.fromkeys(COLUMNS) | _figures(group) for group in groups.values()]
 
 
-def _figures(slides: Sequence[Row]) -> dict[str, Any]:
+def _figures(slides: Sequence[TableRow]) -> dict[str, Any]:
     results = [slide for slide in slides if slide["status"] == "scored"]
     once = {slide["wanted"]: slide for slide in reversed(results)}
     scored = list(once.values())

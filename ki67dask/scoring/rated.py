@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from ki67dask.errors import UsageError
-from ki67dask.locations import Location
 from ki67dask.scoring.manual_column import choose_column, split_decimals
 from ki67dask.slides.discovery import slide_name
-from ki67dask.tables import Row, read_table, refuse_rows
+from ki67dask.storage.locations import Location
+from ki67dask.storage.tables import Row, read_table, refuse_rows
 
 PERCENT = "ki67_percent"
 _NOT_ONE_NUMBER = r"[<>≤≥~≈±]|\d\s*%?\s*([-–—/]|to)\s*\d"
@@ -74,7 +74,7 @@ def _ratings(path: Location, rows: list[Row], column: str) -> list[Rating]:
                 raise ValueError("it names no slide; name it, or delete the row")
             if name and seen.setdefault(name, row.number) != row.number:
                 raise ValueError(f"{name!r} is also in row {seen[name]}; keep one score a slide")
-            ratings += [Rating(name, percent, row)] * bool(name)
+            ratings += [Rating(name, percent, row)] if name else []
         except ValueError as error:
             problems.append((row.number, str(error)))
     refuse_rows(path, problems)

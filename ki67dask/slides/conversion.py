@@ -9,14 +9,14 @@ import numpy as np
 
 from ki67dask.cluster.pool import Pool
 from ki67dask.errors import UsageError
-from ki67dask.files import free_bytes
 from ki67dask.geometry import Box
-from ki67dask.listing import files_below
-from ki67dask.locations import Location
 from ki67dask.slides import ome_zarr
 from ki67dask.slides.ome_zarr import CHUNK_PX, ZarrFormat
 from ki67dask.slides.opener import PIECE_PX, Slide
 from ki67dask.slides.resumable import SHARD_PX, ResumableStore
+from ki67dask.storage.files import free_bytes
+from ki67dask.storage.listing import files_below
+from ki67dask.storage.locations import Location
 
 
 @dataclass(frozen=True)
@@ -81,15 +81,15 @@ class Conversion:
         """Write what is still missing. Each shard, or chunk, has one writer."""
         slide, store = self.slide, self._store
         if not store.finished():
-            # By its source's likeness, the copy can stand in for the slide of a registration.
-            with store.writing(note, copy_of=slide.likeness):
+            # By its source's content hash, the copy can stand in for the slide of a registration.
+            with store.writing(note, copy_of=slide.content_hash):
                 pieces = slide.pieces((SHARD_PX, SHARD_PX))
                 # A task that has all the pixels of a shard of level 1 need not leave them to be
                 # read back.
                 squares = [[box] for box in slide.bounds.tiles(2 * SHARD_PX)]
                 both = pieces == squares and len(pieces) > 1
                 copy = partial(_copy, slide, self.out, both)
-                store.write(0, copy, pieces, pool, also=[1] * both)
+                store.write(0, copy, pieces, pool, also=[1] if both else [])
                 store.write_lower_levels(slide.bounds, pool, sparse=False)
         store.tidy()
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ki67dask.listing import walk
-from ki67dask.locations import Location
 from ki67dask.slides.opener import ZARR_FILES
+from ki67dask.storage.listing import walk
+from ki67dask.storage.locations import Location
 
 # A file with one of these is taken for a slide: if it cannot be read, it fails, and is not passed
 # over in silence. Which reader it gets is decided by its content.

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from ki67dask.errors import SlideError
 from ki67dask.geometry import Box
-from ki67dask.locations import Location
 from ki67dask.slides.pixel_size import StatedSize
+from ki67dask.storage.locations import Location
 
 Pixels = NDArray[np.uint8] | NDArray[np.uint16]  # (y, x, channel)
 Colour = Literal["rgb", "greyscale", "fluorescence"]

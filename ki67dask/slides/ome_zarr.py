@@ -19,7 +19,7 @@ from zarr.codecs import BloscCodec
 from ki67dask.cluster.pool import Pool
 from ki67dask.errors import SlideError, UsageError
 from ki67dask.geometry import Box
-from ki67dask.locations import Location
+from ki67dask.storage.locations import Location
 
 FORMAT_VERSION = 1
 CHUNK_PX = 512

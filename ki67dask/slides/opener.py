@@ -10,12 +10,12 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from ki67dask.errors import Ki67Error, PixelSizeError, SlideError, UsageError
+from ki67dask.errors import Ki67Error, PixelSizeError, SlideError, UsageError, no_hidden_failure
 from ki67dask.geometry import Box, ceil_div
-from ki67dask.listing import first_bytes, stamp_of
-from ki67dask.locations import AnyPath, Location, locate, no_hidden_failure
 from ki67dask.slides.header import Header, Pixels, Reader, check_limits, damaged, only_local, place
 from ki67dask.slides.pixel_size import check_given_mpp
+from ki67dask.storage.listing import first_bytes, stamp_of
+from ki67dask.storage.locations import AnyPath, Location, locate
 
 PIECE_PX = 4096
 ZARR_FILES = ("zarr.json", ".zgroup", ".zarray")
@@ -34,7 +34,7 @@ class Slide:
 
     path: Location
     header: Header
-    likeness: str  # of its files' sizes, and ETags or samples of bytes: a copy has the same
+    content_hash: str  # of its files' sizes, and ETags or samples of bytes: a copy has the same
     fingerprint: str  # of those, and the files' times
     given_mpp: float | None = None
 
@@ -194,9 +194,9 @@ def _digests(reader: Reader) -> tuple[str, str]:
                 for eighth in range(8):
                     file.seek(stamps[path][0] * eighth // 8)
                     digest.update(file.read(4096))
-    likeness = digest.hexdigest()
+    content_hash = digest.hexdigest()
     digest.update(repr(list(stamps.values())).encode())
-    return likeness, digest.hexdigest()
+    return content_hash, digest.hexdigest()
 
 
 def is_zarr(path: Location) -> bool:

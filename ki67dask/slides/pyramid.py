@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from ki67dask.errors import SlideError
 from ki67dask.geometry import Box
-from ki67dask.locations import AnyPath, Location, locate
 from ki67dask.slides.ome_zarr import check_stamp, level_bounds, open_group, open_level, read_box
 from ki67dask.slides.opener import is_zarr
+from ki67dask.storage.locations import AnyPath, Location, locate
 
 if TYPE_CHECKING:
     import xarray

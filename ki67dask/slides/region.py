@@ -14,7 +14,7 @@ from shapely.geometry import shape
 
 from ki67dask.errors import UsageError
 from ki67dask.geometry import Box
-from ki67dask.locations import Location
+from ki67dask.storage.locations import Location
 
 # An outline traced by a pixel classifier has some 100,000 vertices.
 MAX_VERTICES = 2_000_000

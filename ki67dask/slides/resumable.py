@@ -9,14 +9,14 @@ from xml.etree import ElementTree
 
 from ki67dask.cluster.pool import Pool
 from ki67dask.errors import UsageError
-from ki67dask.files import make_writable_folder, remove, replace_bytes, sole_writer
 from ki67dask.geometry import Box
-from ki67dask.listing import files_below, files_in
-from ki67dask.locations import Location
 from ki67dask.slides import ome_zarr
 from ki67dask.slides.header import Colour
 from ki67dask.slides.ome_zarr import ZarrFormat
 from ki67dask.slides.opener import is_zarr
+from ki67dask.storage.files import make_writable_folder, output_lock, remove, replace_bytes
+from ki67dask.storage.listing import files_below, files_in
+from ki67dask.storage.locations import Location
 
 SHARD_PX = 2048
 _PROGRESS = ".converting"  # holds the lock, a mark for each finished task, and the scratch folder
@@ -80,7 +80,7 @@ class ResumableStore:
         """Begin or resume the store, and at the end stamp it complete, with `facts`."""
         out = self.out
         make_writable_folder(out / _PROGRESS)
-        with sole_writer(out / _PROGRESS, note):
+        with output_lock(out / _PROGRESS, note):
             replace_bytes(out / _PROGRESS / "begun", b"")  # Object stores have no empty folder.
             if not self._is_ours(self._stored()):
                 self._begin()

@@ -14,9 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ki67dask.cluster.pool import Pool
-from ki67dask.files import move, remove
 from ki67dask.geometry import Box
-from ki67dask.locations import Location
 from ki67dask.slides import ome_zarr
 from ki67dask.slides.header import Pixels
 from ki67dask.slides.ome_zarr import CHUNK_PX
@@ -25,6 +23,8 @@ from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.shading import Shading
 from ki67dask.slides.survey import Survey, survey_chunk, survey_whitened
 from ki67dask.slides.unscanned import unscanned
+from ki67dask.storage.files import move, remove
+from ki67dask.storage.locations import Location
 
 ANALYSIS_MPP = 0.5
 _FILES_BYTES = 2**15  # for each chunk and level: padding, metadata, folders and part-filled blocks

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from ki67dask.cluster.pool import Pool
 from ki67dask.geometry import Box
-from ki67dask.locations import Location
 from ki67dask.slides import ome_zarr
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import Region
@@ -17,6 +16,7 @@ from ki67dask.stains.absorbance import StainClass
 from ki67dask.stains.colours import BINS, Histogram, classes_of, count_colours
 from ki67dask.stains.palette import Palette
 from ki67dask.stains.patches import PatchGrid, cell_radius_px, cellular, count_patches
+from ki67dask.storage.locations import Location
 
 CLASS_MAP = "stain_classes"
 # Orange and blue stay apart for colour-blind readers.

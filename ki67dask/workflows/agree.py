@@ -8,16 +8,16 @@ from urllib.parse import quote
 import numpy as np
 
 from ki67dask.errors import UsageError
-from ki67dask.files import make_writable_folder, replace_text
-from ki67dask.locations import AnyPath, Location, canonical, locate
 from ki67dask.report.agreement_page import agreement_page
 from ki67dask.report.page import REPORT
 from ki67dask.scoring.agreement import FEWEST_SLIDES, compare, compare_categories
 from ki67dask.scoring.grades import GUIDELINES
 from ki67dask.scoring.rated import Joined, Rating, check_not_fractions, join, read_manual, read_ours
-from ki67dask.tables import csv_text
+from ki67dask.storage.files import make_writable_folder, replace_text
+from ki67dask.storage.locations import AnyPath, Location, canonical, locate
+from ki67dask.storage.stamped import read_stamped, write_stamped
+from ki67dask.storage.tables import csv_text
 from ki67dask.workflows.cohort_tables import SCORES
-from ki67dask.workflows.stamped import read_stamped, write_stamped
 
 FIGURES, TABLE, PAGE = FILES = "agreement.json", "agreement.csv", "agreement.html"
 
@@ -103,7 +103,9 @@ def _too_few(joined: Joined, count: int, scores: Location, manual: Location, col
     for path, ratings in ((scores, joined.only_ours), (manual, joined.only_manual)):
         if ratings:
             names = ", ".join(repr(rating.slide) for rating in ratings[:5])
-            lines.append(f"Only in {path}: {names}{', ...' * (len(ratings) > 5)}; check the names.")
+            lines.append(
+                f"Only in {path}: {names}{', ...' if len(ratings) > 5 else ''}; check the names."
+            )
     if any(own.percent is None for own, _ in joined.pairs):
         lines.append(f"Some slides have no {column} in {scores}; see their messages.")
     return "\n".join(lines)

@@ -7,8 +7,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import shapely
 
-from ki67dask.files import replace_text
-from ki67dask.locations import Location
+from ki67dask.analysis.settings import Settings
 from ki67dask.quality.flags import Flag, cells_flag
 from ki67dask.report import qupath
 from ki67dask.report.page import Evidence
@@ -22,9 +21,10 @@ from ki67dask.scoring.assessment import (
 )
 from ki67dask.scoring.grades import FEWEST_TO_GRADE, GUIDELINES
 from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT, NOT_TUMOUR
-from ki67dask.tables import csv_text
+from ki67dask.storage.files import replace_text
+from ki67dask.storage.locations import Location
+from ki67dask.storage.tables import csv_text
 from ki67dask.workflows.checking import everywhere, unsettled_control
-from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.store import ANNOTATIONS, PARTS, TUMOUR_AREA
 
 PART_COLUMNS = ("kind", "name", "x", "y", "area_mm2", *FIGURE_COLUMNS, "control")
@@ -107,7 +107,7 @@ def grade_note(assessment: Assessment, guideline: str, where: str) -> str:
         for part in assessment.parts
         if (grade := part.figures.grade) and grade.name in above and not part.apart
     ]
-    more = f", and {len(higher) - 3} more" * (len(higher) > 3)
+    more = f", and {len(higher) - 3} more" if len(higher) > 3 else ""
     return f"Higher when graded alone: {', '.join(higher[:3])}{more}." if higher else ""
 
 

@@ -8,9 +8,9 @@ from uuid import uuid4
 
 from ki67dask.cluster.pool import LOST, Pool
 from ki67dask.errors import ClusterError, Ki67Error, WorkerCrashError, is_disk_full
-from ki67dask.files import clear_scratch, make_folder, replace_text
-from ki67dask.locations import Location
 from ki67dask.slides.opener import PIECE_PX, Slide
+from ki67dask.storage.files import clear_scratch, make_folder, replace_text
+from ki67dask.storage.locations import Location
 from ki67dask.workflows.store import WORKING, Row
 
 # A slide has steps that only one worker can do, and they take about as long as this many pixels.

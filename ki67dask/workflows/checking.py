@@ -10,7 +10,7 @@ from ki67dask.cluster.pool import Pool
 from ki67dask.geometry import Box
 from ki67dask.quality.areas import FIELD_PX, Mask
 from ki67dask.quality.artefacts import Artefacts, find_artefacts
-from ki67dask.quality.census import NUCLEUS_UM2, Census
+from ki67dask.quality.census import NUCLEUS_UM2, CountGrid
 from ki67dask.quality.controls import FEWEST_CELLS, FEWEST_POSITIVES, Control, find_control
 from ki67dask.quality.flags import (
     artefact_flags,
@@ -49,17 +49,17 @@ def inspect(
     return find_artefacts(pyramid, survey, tissue, pen, readings), histogram
 
 
-def empty_census(pyramid: Pyramid) -> Census:
+def empty_census(pyramid: Pyramid) -> CountGrid:
     counts = np.zeros((2, *pyramid.bounds.coarser(FIELD_PX).shape), np.float32)
-    return Census(counts, (FIELD_PX * pyramid.scale[0], FIELD_PX * pyramid.scale[1]))
+    return CountGrid(counts, (FIELD_PX * pyramid.scale[0], FIELD_PX * pyramid.scale[1]))
 
 
-def census_of_pixels(grid: PatchGrid, pyramid: Pyramid) -> Census:
+def census_of_pixels(grid: PatchGrid, pyramid: Pyramid) -> CountGrid:
     square = grid.patch_px * pyramid.scale[0], grid.patch_px * pyramid.scale[1]
-    return Census(grid.counts[1:3] * pyramid.mean_mpp**2 / NUCLEUS_UM2, square)
+    return CountGrid(grid.counts[1:3] * pyramid.mean_mpp**2 / NUCLEUS_UM2, square)
 
 
-def look_for_control(found: Evidence, census: Census, pool: Pool) -> None:
+def look_for_control(found: Evidence, census: CountGrid, pool: Pool) -> None:
     """Fill in the pieces and the control of `found`, and the flag that goes with it."""
     assert found.pyramid
     assert found.tissue
@@ -104,7 +104,7 @@ def everywhere(found: Evidence) -> shapely.Geometry:
 
 
 def raise_flags(
-    found: Evidence, artefacts: Artefacts, nuclei: Census | None, summary: NuclearSummary | None
+    found: Evidence, artefacts: Artefacts, nuclei: CountGrid | None, summary: NuclearSummary | None
 ) -> None:
     """Fill in the other flags of `found`, once both methods have run.
 

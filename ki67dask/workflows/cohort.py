@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from ki67dask.analysis.settings import Settings
 from ki67dask.cluster.pool import Pool
-from ki67dask.files import make_writable_folder, sole_writer
-from ki67dask.locations import AnyPath, locate
 from ki67dask.nuclei.model_file import open_model
+from ki67dask.storage.files import make_writable_folder, output_lock
+from ki67dask.storage.locations import AnyPath, locate
 from ki67dask.workflows.cohort_run import CohortRun, scratch_space
 from ki67dask.workflows.cohort_tables import CohortTables
 from ki67dask.workflows.inputs import gather
@@ -20,7 +21,6 @@ from ki67dask.workflows.ledger import flat_rows
 from ki67dask.workflows.planning import Inputs, locate_all, make_plan
 from ki67dask.workflows.remote import Remote
 from ki67dask.workflows.running import Watcher, check_cluster, reported, working_pool
-from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.slide_job import SlideJob, as_whole, run_job
 from ki67dask.workflows.sources import remember_sources
 from ki67dask.workflows.store import COLUMNS, WORKING, ResultStore
@@ -66,7 +66,7 @@ def score(
     if extras := dict.fromkeys(title for entry in entries for title, _ in entry.extras):
         watcher.note(f"Columns that are only copied to the table: {', '.join(extras)}.")
     make_writable_folder(out)
-    with sole_writer(out, watcher.note), scratch_space(out):
+    with output_lock(out, watcher.note), scratch_space(out):
         store = ResultStore(out)
         tables = CohortTables(store, paths)
         plan = make_plan(entries, store, settings, model)

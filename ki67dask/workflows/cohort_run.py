@@ -8,9 +8,9 @@ from typing import Generic, Protocol, TypeVar
 
 from ki67dask.cluster.pool import Pool
 from ki67dask.errors import Ki67Error, WorkerCrashError, is_disk_full
-from ki67dask.files import clear_scratch
-from ki67dask.locations import Location
 from ki67dask.slides.opener import Slide
+from ki67dask.storage.files import clear_scratch
+from ki67dask.storage.locations import Location
 from ki67dask.workflows.flight import Work, fly
 from ki67dask.workflows.ledger import Tables
 from ki67dask.workflows.planning import Agenda
@@ -55,7 +55,7 @@ def scratch_space(out: Location) -> Iterator[None]:
 
 @dataclass
 class CohortRun(Generic[Job, Row]):
-    """Use it inside `sole_writer` and `scratch_space`."""
+    """Use it inside `output_lock` and `scratch_space`."""
 
     plan: Agenda[Job, Row]
     store: SlideStore[Row]
@@ -112,11 +112,12 @@ class CohortRun(Generic[Job, Row]):
             if claim.wanted and firsts.setdefault(claim.wanted, name) != name
         ]
         if twins:
-            more = f", and {len(twins) - 5:,} more" * (len(twins) > 5)
+            more = f", and {len(twins) - 5:,} more" if len(twins) > 5 else ""
             note(f"Check the paths of these, which are one image: {', '.join(twins[:5])}{more}.")
         if others := len(store.rows()) - len(plan.claims):
             note(
-                f"The tables also hold {others:,} slide{'s' * (others > 1)} of earlier runs. To "
+                f"The tables also hold {others:,} slide{'s' if others > 1 else ''} of earlier "
+                "runs. To "
                 "leave one out, delete its folder and run this again."
             )
 

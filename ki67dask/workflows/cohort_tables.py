@@ -2,7 +2,7 @@
 
 from ki67dask.report.cohort_page import cohort_page
 from ki67dask.scoring import patients
-from ki67dask.tables import csv_text
+from ki67dask.storage.tables import csv_text
 from ki67dask.workflows.ledger import Tables, flat_rows
 from ki67dask.workflows.store import COLUMNS
 

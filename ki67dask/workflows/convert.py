@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ki67dask.errors import Ki67Error, is_disk_full
-from ki67dask.files import make_writable_folder
-from ki67dask.locations import AnyPath, locate
 from ki67dask.slides.conversion import Conversion
 from ki67dask.slides.ome_zarr import ZarrFormat, check_zarr_format
 from ki67dask.slides.opener import open_slide
 from ki67dask.slides.pyramid import Pyramid, open_pyramid
+from ki67dask.storage.files import make_writable_folder
+from ki67dask.storage.locations import AnyPath, locate
 from ki67dask.workflows.running import Watcher, check_cluster, working_pool
 
 if TYPE_CHECKING:

@@ -8,18 +8,18 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from ki67dask.analysis.settings import Settings
 from ki67dask.cell_types import CellType
 from ki67dask.cluster.pool import Pool
-from ki67dask.locations import Location
 from ki67dask.nuclei.sorting import TypeMap
 from ki67dask.quality.artefacts import REASONS, Artefacts, with_deposits
-from ki67dask.quality.census import Census
+from ki67dask.quality.census import CountGrid
 from ki67dask.quality.nuclear import NuclearSummary
 from ki67dask.report.page import Evidence
 from ki67dask.scoring.nuclei_table import NOT_TUMOUR, write_nuclei
 from ki67dask.scoring.tumour_area import TumourArea
+from ki67dask.storage.locations import Location
 from ki67dask.workflows.checking import empty_census, look_for_control
-from ki67dask.workflows.settings import Settings
 
 _IN_MEMORY_BYTES = 2**25
 
@@ -27,7 +27,7 @@ _IN_MEMORY_BYTES = 2**25
 @dataclass(frozen=True)
 class Counted:
     artefacts: Artefacts  # with what the network saw
-    census: Census  # of all nuclei outside them
+    census: CountGrid  # of all nuclei outside them
     summary: NuclearSummary  # of those that count, or would with --cells all
 
 

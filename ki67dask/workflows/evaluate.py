@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ki67dask.analysis.settings import Settings
 from ki67dask.cell_types import ANY_TYPE, TUMOUR
 from ki67dask.errors import UsageError
-from ki67dask.files import folder_name, make_writable_folder, replace_text
 from ki67dask.nuclei.model_file import open_model
 from ki67dask.report.overlay import write_overlay
 from ki67dask.scoring.matching import Points, error_and_bias, pooled
 from ki67dask.scoring.nuclei_table import COUNTED
+from ki67dask.storage.files import folder_name, make_writable_folder, replace_text
 from ki67dask.workflows.marked_slides import open_marked
 from ki67dask.workflows.running import Watcher, check_cluster, working_pool
 from ki67dask.workflows.score_slide import examine, summarise
-from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.store import SlideScore
 
 if TYPE_CHECKING:

@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ki67dask.errors import Ki67Error, UsageError
-from ki67dask.files import make_writable_folder, move, remove, sole_writer, staged
-from ki67dask.locations import AnyPath, Location, locate
 from ki67dask.report.qupath import collection
 from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT, NOT_TUMOUR
-from ki67dask.workflows.stamped import read_stamped
+from ki67dask.storage.files import make_writable_folder, move, output_lock, remove, staged
+from ki67dask.storage.locations import AnyPath, Location, locate
+from ki67dask.storage.stamped import read_stamped
 from ki67dask.workflows.store import ANNOTATIONS, EXPORT, RECORD, ResultStore
 
 
@@ -36,7 +36,7 @@ def export(results: AnyPath, slides: str | Sequence[str] = ()) -> pd.DataFrame:
     make_writable_folder(out)
     rows = []
     row: dict[str, object]
-    with sole_writer(out):
+    with output_lock(out):
         store = ResultStore(out)
         for name, counted in _chosen(store, names).items():
             row = {"status": "skipped", "message": "It has no count of nuclei; see scores.csv."}

@@ -18,11 +18,17 @@ from ki67dask.errors import UsageError
 from ki67dask.geometry import Box
 from ki67dask.inference.device import local_device
 from ki67dask.inference.predictor import Predictor
-from ki67dask.nuclei.checkpoint import Standing, load_checkpoint, save_checkpoint
+from ki67dask.nuclei.checkpoint import TrainingState, load_checkpoint, save_checkpoint
 from ki67dask.nuclei.describe import describe_nuclei
 from ki67dask.nuclei.details import STEP_PX
 from ki67dask.nuclei.heat import clear_of_edges
-from ki67dask.nuclei.marked_examples import Field, Lesson, marked_batch, plain_lesson, typed_lesson
+from ki67dask.nuclei.marked_examples import (
+    Lesson,
+    MarkedField,
+    marked_batch,
+    plain_lesson,
+    typed_lesson,
+)
 from ki67dask.nuclei.sorting import TypeMap
 from ki67dask.nuclei.targets import target_heat
 from ki67dask.nuclei.tiles import CORE_PX, HALO_PX
@@ -37,14 +43,14 @@ VALIDATION_SHARE = 0.2
 Heat = NDArray[np.float32]
 
 
-def counted_marks(field: Field) -> NDArray[np.void]:
+def counted_marks(field: MarkedField) -> NDArray[np.void]:
     """Those that are tumour, or may be."""
     return plain_lesson(field).labels
 
 
 def split_fields(
-    fields: Sequence[Field], *, seed: int, share: float = VALIDATION_SHARE
-) -> tuple[list[Field], list[Field], str]:
+    fields: Sequence[MarkedField], *, seed: int, share: float = VALIDATION_SHARE
+) -> tuple[list[MarkedField], list[MarkedField], str]:
     """Fields to train on, fields to hold out, and what they were split by.
 
     Neighbouring fields are alike, so a patient's all go one way wherever there are two patients.
@@ -80,7 +86,9 @@ def split_fields(
     raise UsageError("Training needs two marked fields, since one is held out; mark another.")
 
 
-def predict_fields(network: nn.Module, fields: Sequence[Field], device: str = "cpu") -> list[Heat]:
+def predict_fields(
+    network: nn.Module, fields: Sequence[MarkedField], device: str = "cpu"
+) -> list[Heat]:
     """Each field's (planes, y, x) output, stitched from tiles."""
     predictor = Predictor(copy.deepcopy(network), local_device(gpu=device == "cuda"))
     heats = []
@@ -101,7 +109,7 @@ def predict_fields(network: nn.Module, fields: Sequence[Field], device: str = "c
     return heats
 
 
-def detect(heat: Heat, field: Field, *, threshold: float, mpp: float) -> NDArray[np.void]:
+def detect(heat: Heat, field: MarkedField, *, threshold: float, mpp: float) -> NDArray[np.void]:
     """A field's `NUCLEUS` records, with their types decided as `score` would."""
     bounds = Box.of_shape(field.marked.shape)
     nuclei = describe_nuclei(field.rgb, heat, field.stains, threshold=threshold, mpp=mpp)
@@ -111,7 +119,7 @@ def detect(heat: Heat, field: Field, *, threshold: float, mpp: float) -> NDArray
 
 
 def make_lessons(
-    network: nn.Module, fields: Sequence[Field], device: str, *, mpp: float
+    network: nn.Module, fields: Sequence[MarkedField], device: str, *, mpp: float
 ) -> list[Lesson]:
     if not getattr(network, "typed", False):
         return list(map(plain_lesson, fields))
@@ -122,7 +130,7 @@ def make_lessons(
 
 
 def measure(
-    found: Sequence[NDArray[np.void]], fields: Sequence[Field], *, mpp: float
+    found: Sequence[NDArray[np.void]], fields: Sequence[MarkedField], *, mpp: float
 ) -> dict[str, Any]:
     """The `pooled` figures of the nuclei `found` in each field, and `f1`: the classes' mean.
 
@@ -152,14 +160,14 @@ def measure(
 
 
 def measure_at(
-    threshold: float, heats: Sequence[Heat], fields: Sequence[Field], *, mpp: float
+    threshold: float, heats: Sequence[Heat], fields: Sequence[MarkedField], *, mpp: float
 ) -> dict[str, Any]:
     found = list(map(partial(detect, threshold=threshold, mpp=mpp), heats, fields))
     return measure(found, fields, mpp=mpp)
 
 
 def best_threshold(
-    heats: Sequence[Heat], fields: Sequence[Field], *, mpp: float
+    heats: Sequence[Heat], fields: Sequence[MarkedField], *, mpp: float
 ) -> tuple[float, float]:
     """The threshold for the best F1, and about that F1."""
     found = list(map(partial(detect, threshold=THRESHOLDS[0], mpp=mpp), heats, fields))
@@ -176,15 +184,15 @@ def best_threshold(
 @dataclass(frozen=True)
 class Fitting:
     trainer: Trainer
-    training: Sequence[Field]
-    validation: Sequence[Field]
+    training: Sequence[MarkedField]
+    validation: Sequence[MarkedField]
     mpp: float
     seed: int = 0
     checkpoint: tuple[Path, str] | None = None  # its file, and a key for all that must not change
 
     def run(
-        self, *, steps: int, seconds: float | None, on_step: Callable[[Standing, float], None]
-    ) -> Standing:
+        self, *, steps: int, seconds: float | None, on_step: Callable[[TrainingState, float], None]
+    ) -> TrainingState:
         """Train for `steps`, or until `seconds` are up, and leave the best weights in the network.
 
         The learning rate follows whichever will run out first, so it has fallen by the end.
@@ -195,7 +203,7 @@ class Fitting:
             for fields in (self.training, self.validation)
         )
         saved = self.checkpoint and load_checkpoint(*self.checkpoint, trainer)
-        standing, best = saved or (Standing(), {})
+        standing, best = saved or (TrainingState(), {})
         began = time.monotonic() - standing.seconds
         losses: list[float] = []
         while True:
@@ -225,7 +233,7 @@ class Fitting:
         return standing
 
     def _validate(
-        self, lessons: list[Lesson], standing: Standing, progress: float, losses: list[float]
+        self, lessons: list[Lesson], standing: TrainingState, progress: float, losses: list[float]
     ) -> dict[str, Tensor] | None:
         """Add to the history, and return the weights if they are the best so far."""
         network, fields = self.trainer.network, self.validation

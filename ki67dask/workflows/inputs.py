@@ -7,18 +7,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ki67dask import tables
-from ki67dask.cluster.side_by_side import side_by_side
 from ki67dask.errors import Ki67Error, SlideError, UsageError
-from ki67dask.files import encodable
 from ki67dask.he.dataset import read_stamp
-from ki67dask.locations import Location, beside, canonical
 from ki67dask.slides.discovery import find_slides, named_like_slide, slide_name
 from ki67dask.slides.opener import is_zarr, open_slide
 from ki67dask.slides.pixel_size import check_given_mpp
 from ki67dask.slides.readers.dicom_series import listing_once, series_of
 from ki67dask.slides.region import read_region
-from ki67dask.workflows.stamped import read_stamped
+from ki67dask.storage import tables
+from ki67dask.storage.files import encodable
+from ki67dask.storage.locations import Location, beside, canonical
+from ki67dask.storage.stamped import read_stamped
+from ki67dask.storage.threads import map_in_threads
 from ki67dask.workflows.store import STATUS, WORKING
 
 
@@ -122,7 +122,7 @@ def read_manifest(manifest: Location) -> list[Entry]:
             problems.append((row.number, str(error)))
         return path
 
-    for row, path in zip(rows, side_by_side(path_of, rows), strict=True):
+    for row, path in zip(rows, map_in_threads(path_of, rows), strict=True):
         name, mpp, roi = row.name("slide"), None, None
         if name and first_rows.setdefault(name, row.number) != row.number:
             problems.append((row.number, f"the name {name!r} is taken by row {first_rows[name]}"))
@@ -184,7 +184,7 @@ def _without_repeats(entries: list[Entry]) -> list[Entry]:
                 path = series_of(path)[0].path
         return canonical(path)
 
-    files = side_by_side(file_of, [entry.path for entry in entries])
+    files = map_in_threads(file_of, [entry.path for entry in entries])
     listed = {file for file, entry in zip(files, entries, strict=True) if entry.manifest}
     kept: dict[object, Entry] = {}
     for file, entry in zip(files, entries, strict=True):

@@ -11,9 +11,9 @@ from itertools import count
 from typing import Any
 
 from ki67dask.errors import UsageError
-from ki67dask.files import replace_bytes
-from ki67dask.locations import Location
-from ki67dask.workflows.stamped import read_stamped, write_stamped
+from ki67dask.storage.files import replace_bytes
+from ki67dask.storage.locations import Location
+from ki67dask.storage.stamped import read_stamped, write_stamped
 from ki67dask.workflows.store import SlideStore
 
 _LEDGER = ".ki67dask-tables.json"  # the hashes of the files as we wrote them

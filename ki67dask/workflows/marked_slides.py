@@ -14,7 +14,7 @@ from ki67dask.errors import SlideError, UsageError
 from ki67dask.geometry import Box
 from ki67dask.nuclei.graph import COARSEST_MPP
 from ki67dask.nuclei.levels import Restaining
-from ki67dask.nuclei.marked_examples import Field
+from ki67dask.nuclei.marked_examples import MarkedField
 from ki67dask.nuclei.targets import new_labels
 from ki67dask.scoring.marks import Marks, read_marks
 from ki67dask.slides.opener import Slide, open_slide
@@ -91,7 +91,7 @@ def _checked(entry: Entry, marks: Marks, points: Path) -> MarkedSlide:
 
 def read_fields(
     marked: MarkedSlide, pool: Pool, *, mpp: float, typed: bool = False
-) -> Iterator[Field]:
+) -> Iterator[MarkedField]:
     """A slide's marked fields, resampled as `score` would for a model of pixel size `mpp`."""
     with TemporaryDirectory(prefix="ki67dask-") as scratch:
         pyramid, survey = write_even_pyramid(marked.slide, Path(scratch) / "pyramid", pool)
@@ -120,7 +120,7 @@ def read_fields(
                 marked.marks.points.positive[own],
                 marked.marks.types[own],
             )
-            yield Field(
+            yield MarkedField(
                 marked.entry.name,
                 marked.entry.patient,
                 np.asarray(

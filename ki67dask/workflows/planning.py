@@ -8,19 +8,19 @@ from typing import Generic
 
 import pandas as pd
 
-from ki67dask.cluster.side_by_side import side_by_side
+from ki67dask.analysis.settings import Settings
 from ki67dask.errors import Ki67Error, SlideError
-from ki67dask.locations import AnyPath, Location, locate
 from ki67dask.nuclei.model_file import Model, open_model
 from ki67dask.slides.opener import Slide, open_slide
 from ki67dask.slides.readers.dicom_series import listing_once
 from ki67dask.slides.region import Region, read_region
 from ki67dask.slides.working import working_bytes
+from ki67dask.storage.locations import AnyPath, Location, locate
+from ki67dask.storage.threads import map_in_threads
 from ki67dask.workflows.cohort_tables import CohortTables
 from ki67dask.workflows.flight import MOST_IN_FLIGHT, Job, goes_whole, has_room
 from ki67dask.workflows.inputs import Entry, gather
 from ki67dask.workflows.record import fingerprint
-from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.slide_job import SlideJob, failure
 from ki67dask.workflows.store import Claim, ResultStore, Row, SlideScore, SlideStore
 
@@ -116,7 +116,7 @@ def make_agenda(
         try:
             if isinstance(slide := slides[entry.name], str):
                 raise SlideError(slide)
-            contents, region = slide.likeness, region_at(entry.roi) if entry.roi else None
+            contents, region = slide.content_hash, region_at(entry.roi) if entry.roi else None
             job, mark = prepare(entry, slide, region)
             if region and not region.touches(slide.bounds):
                 raise SlideError(
@@ -140,7 +140,7 @@ def make_agenda(
     def reusable(name: str) -> Row | None:
         return store.reusable(name, made.claims[name].wanted, pyramid=pyramids)
 
-    rows = made.settled | dict(zip(jobs, side_by_side(reusable, list(jobs)), strict=True))
+    rows = made.settled | dict(zip(jobs, map_in_threads(reusable, list(jobs)), strict=True))
     made.settled = {name: row for name in made.claims if (row := rows[name])}
     made.jobs = [job for name, job in jobs.items() if name not in made.settled]
     store.check_names(made.claims)
@@ -159,4 +159,4 @@ def _open_all(entries: list[Entry]) -> dict[str, Slide | str]:
     with listing_once():
         # One of each format goes first: threads that import together can find a module half made.
         slides = dict(map(opened, {e.path.suffix.lower(): e for e in entries}.values()))
-        return slides | dict(side_by_side(opened, [e for e in entries if e.name not in slides]))
+        return slides | dict(map_in_threads(opened, [e for e in entries if e.name not in slides]))

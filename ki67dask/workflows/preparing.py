@@ -5,8 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ki67dask.cluster.pool import Pool
-from ki67dask.files import remove
-from ki67dask.locations import Location
 from ki67dask.nuclei.levels import Levels, judge_levels
 from ki67dask.optics import Stains
 from ki67dask.quality.areas import Mask
@@ -20,6 +18,8 @@ from ki67dask.slides.working import write_working_pyramid
 from ki67dask.stains.colours import Histogram, colour_of
 from ki67dask.stains.estimate import Contrasts, estimate_stains, sample_contrasts
 from ki67dask.stains.plausibility import looks_like_h_and_e
+from ki67dask.storage.files import remove
+from ki67dask.storage.locations import Location
 
 
 @dataclass(frozen=True)

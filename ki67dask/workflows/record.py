@@ -8,12 +8,12 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from ki67dask.files import encodable
+from ki67dask.analysis.settings import Settings
 from ki67dask.nuclei.model_file import Model
 from ki67dask.report.page import Evidence
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.region import Region
-from ki67dask.workflows.settings import Settings
+from ki67dask.storage.files import encodable
 from ki67dask.workflows.store import SlideScore
 
 _LIBRARIES = ("ki67dask", "dask", "dask-ml", "scikit-learn", "torch", "zarr", "tiffslide", "numpy")

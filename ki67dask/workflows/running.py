@@ -10,13 +10,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from ki67dask.cluster.checks import check_sight, check_versions
+from ki67dask.cluster.checks import check_shared_storage, check_versions
 from ki67dask.cluster.local import local_cluster, local_gpus
 from ki67dask.cluster.pool import Pool, workers_of
 from ki67dask.errors import UsageError
-from ki67dask.files import make_writable_folder, replace_bytes
 from ki67dask.inference.routing import DeviceChoice, require_gpu
-from ki67dask.locations import AnyPath, Location, locate
+from ki67dask.storage.files import make_writable_folder, replace_bytes
+from ki67dask.storage.locations import AnyPath, Location, locate
 from ki67dask.workflows.remote import Remote
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def check_cluster(
     if workers is not None and not 1 <= workers <= MAX_WORKERS:
         raise UsageError(f"--workers must be from 1 to {MAX_WORKERS}.")
     if isinstance(client, Remote):
-        if (recipe := client.recipe) and device == "gpu" and not recipe.has_gpus:
+        if (recipe := client.recipe) and device == "gpu" and not recipe.gpu:
             raise UsageError(
                 f"A GPU was asked for, but {client.cluster} has no GPU pool; add one, or leave "
                 "out --device."
@@ -98,7 +98,8 @@ def working_pool(
             client = stack.enter_context(local_cluster(workers, pixels=pixels, gpus=gpus))
             started = len(client.nthreads())
             watcher.note(
-                f"Started {started} worker{'s' * (started > 1)}. Dashboard: {client.dashboard_link}"
+                f"Started {started} worker{'s' if started > 1 else ''}. "
+                f"Dashboard: {client.dashboard_link}"
             )
         else:
             remote = None
@@ -110,7 +111,7 @@ def working_pool(
                     watcher.note(f"Joined {workers_of(client).threads:,} worker threads.")
             check_versions(client)
             if files:
-                check_sight(client, *files)
+                check_shared_storage(client, *files)
             if remote and device == "gpu":
                 require_gpu(Pool(client))
         yield Pool(client, watcher.progress)

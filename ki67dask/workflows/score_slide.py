@@ -6,9 +6,8 @@ from functools import partial
 
 import pandas as pd
 
+from ki67dask.analysis.settings import Settings
 from ki67dask.cluster.pool import Pool, workers_of
-from ki67dask.files import remove, replace_text
-from ki67dask.locations import Location
 from ki67dask.nuclei.graph import COARSEST_MPP, Detector
 from ki67dask.nuclei.levels import Restaining
 from ki67dask.nuclei.model_file import Model
@@ -28,6 +27,8 @@ from ki67dask.stains.graph import class_map_path, map_classes
 from ki67dask.stains.palette import elbow, fit_palette
 from ki67dask.stains.patches import PatchGrid
 from ki67dask.stains.plausibility import EXCHANGED, brown_is_paler, colour_fault
+from ki67dask.storage.files import remove, replace_text
+from ki67dask.storage.locations import Location
 from ki67dask.workflows.assessing import (
     assess_slide,
     choice_flags,
@@ -45,7 +46,6 @@ from ki67dask.workflows.checking import (
 )
 from ki67dask.workflows.counting import count_nuclei
 from ki67dask.workflows.preparing import find_staining, plain_input, write_even_pyramid
-from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.store import PATCHES, PYRAMID, SlideScore
 
 _CENSUS_PATCH_PX = 224  # at `ANALYSIS_MPP`

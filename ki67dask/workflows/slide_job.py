@@ -5,20 +5,20 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
+from ki67dask.analysis.settings import Settings
 from ki67dask.cluster.pool import Pool
-from ki67dask.files import encodable, make_folder, remove
 from ki67dask.inference.routing import goes_to_gpus
-from ki67dask.locations import Location
 from ki67dask.nuclei.model_file import Model
 from ki67dask.report.page import write_report
 from ki67dask.slides.opener import PIECE_PX
 from ki67dask.slides.region import read_region
 from ki67dask.slides.working import detach_labels, working_bytes
 from ki67dask.stains.graph import CLASS_MAP
+from ki67dask.storage.files import encodable, make_folder, remove
+from ki67dask.storage.locations import Location
 from ki67dask.workflows.attempt import NamedSlide, attempt, on_one_worker
 from ki67dask.workflows.record import make_record, settings_id
 from ki67dask.workflows.score_slide import examine, summarise
-from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.store import CLASSES, PYRAMID, SlideScore, place_results
 
 # Of its working pyramid: about 9 Gpx at 0.25 µm/px. A worker holds the maps of a whole slide.

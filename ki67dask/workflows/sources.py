@@ -14,11 +14,11 @@ from uuid import UUID, uuid4
 from platformdirs import user_state_path
 
 from ki67dask.errors import Ki67Error, SlideError
-from ki67dask.locations import Location, canonical, locate
 from ki67dask.slides.opener import Slide, open_slide
+from ki67dask.storage.locations import Location, canonical, locate
+from ki67dask.storage.stamped import read_stamped, write_stamped
 from ki67dask.workflows.inputs import gather
 from ki67dask.workflows.planning import Plan
-from ki67dask.workflows.stamped import read_stamped, write_stamped
 from ki67dask.workflows.store import ResultStore
 
 SOURCES = ".ki67dask-sources.json"
@@ -65,14 +65,14 @@ def _remembered(out: Location) -> dict[str, dict[str, Any]]:
 
 
 class Sources:
-    """Finds a slide where it was scored, or among `inputs`, and only ever by its likeness."""
+    """Finds a slide where it was scored, or among `inputs`, and only ever by its content hash."""
 
     def __init__(self, out: Location, inputs: Sequence[Location]) -> None:
         self._out = out
         self._given = [entry.path for entry in gather(inputs)] if inputs else []
-        self._likenesses: dict[Location, str] = {}
+        self._content_hashes: dict[Location, str] = {}
 
-    def find(self, name: str, likeness: str, file_name: str) -> tuple[Slide, str]:
+    def find(self, name: str, content_hash: str, file_name: str) -> tuple[Slide, str]:
         """The slide, and any caution about it. Raises if it is missing or has changed."""
         source = _remembered(self._out).get(name, {})
         paths = source.get("paths", [])
@@ -88,19 +88,19 @@ class Sources:
             except (Ki67Error, OSError) as error:
                 faults.append(str(error))
                 continue
-            if slide.likeness == likeness:
+            if slide.content_hash == content_hash:
                 touched = source.get("fingerprint", slide.fingerprint) != slide.fingerprint
-                return slide, _TOUCHED * (touched and path == places[0])
+                return slide, _TOUCHED if touched and path == places[0] else ""
             faults.append(
                 f"{path} has changed since it was scored, so it is not shown; score it again, or "
                 "start the viewer with --slides and a copy of the original."
             )
         for path in sorted(self._given, key=lambda path: path.name != file_name):
-            if self._likenesses.get(path, likeness) == likeness:
+            if self._content_hashes.get(path, content_hash) == content_hash:
                 with suppress(Ki67Error, OSError):
                     slide = open_slide(path)
-                    self._likenesses[path] = slide.likeness
-                    if slide.likeness == likeness:
+                    self._content_hashes[path] = slide.content_hash
+                    if slide.content_hash == content_hash:
                         return slide, ""
         if faults:
             raise SlideError(faults[0])

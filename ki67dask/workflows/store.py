@@ -12,13 +12,13 @@ from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
-from ki67dask.cluster.side_by_side import side_by_side
 from ki67dask.errors import UsageError
-from ki67dask.files import comparable_name, folder_name, make_folder, move, remove
-from ki67dask.locations import Location, canonical
 from ki67dask.report.page import REPORT, THUMBNAIL
 from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT
-from ki67dask.workflows.stamped import read_stamped, write_stamped
+from ki67dask.storage.files import comparable_name, folder_name, make_folder, move, remove
+from ki67dask.storage.locations import Location, canonical
+from ki67dask.storage.stamped import read_stamped, write_stamped
+from ki67dask.storage.threads import map_in_threads
 
 STATUS = "status.json"  # whose folder this is, and its row of the table
 RECORD = "record.json"  # how the results beside it were made
@@ -88,7 +88,7 @@ class Claim:
     """What a run knows of a slide before it is scored."""
 
     source: Location
-    contents: str | None  # the likeness of its files, if they open
+    contents: str | None  # the hash of its files, if they open
     wanted: str | None  # of all that its results depend on
     by_file: bool  # named after its file, and not by the user
     manifest: Location | None  # With none, the next two stay as an earlier run gave them.
@@ -97,7 +97,7 @@ class Claim:
 
 
 class SlideStore(Generic[Row]):
-    """One command's results. Making one only reads: hold `sole_writer(out)` to call what writes."""
+    """One command's results. Making one only reads: hold `output_lock(out)` to call what writes."""
 
     def __init__(self, out: Location, command: str, row: type[Row]) -> None:
         self.out, self._command, self._row = out, command, row
@@ -106,7 +106,7 @@ class SlideStore(Generic[Row]):
         self._taken: set[str] = set()
         names = sorted(path.name for path in out.iterdir()) if out.is_dir() else []
         paths = [out / name for name in names]
-        statuses = side_by_side(read_stamped, [path / STATUS for path in paths])
+        statuses = map_in_threads(read_stamped, [path / STATUS for path in paths])
         for path, status in zip(paths, statuses, strict=True):
             # A copy that the user made of a slide's folder is not that slide.
             if status and path.name in _folder_names(status["slide"]):

@@ -11,14 +11,14 @@ import numpy as np
 
 from ki67dask.cluster.pool import Pool
 from ki67dask.errors import UsageError
-from ki67dask.files import make_writable_folder, replace_text
 from ki67dask.inference.routing import DeviceChoice
 from ki67dask.nuclei.levels import Restaining
-from ki67dask.nuclei.marked_examples import Field
+from ki67dask.nuclei.marked_examples import MarkedField
 from ki67dask.nuclei.model_file import open_model, save_model
 from ki67dask.nuclei.shape import Shape
 from ki67dask.slides.working import ANALYSIS_MPP
-from ki67dask.tables import csv_text
+from ki67dask.storage.files import make_writable_folder, replace_text
+from ki67dask.storage.tables import csv_text
 from ki67dask.workflows.marked_slides import open_marked, read_fields
 from ki67dask.workflows.running import Watcher
 
@@ -95,7 +95,9 @@ def train(
         f"{sum(len(counted_marks(field)) for field in validation):,} are held out, by {split_by}."
     )
 
-    def figures(network: torch.nn.Module, threshold: float, own: list[Field]) -> dict[str, Any]:
+    def figures(
+        network: torch.nn.Module, threshold: float, own: list[MarkedField]
+    ) -> dict[str, Any]:
         return measure_at(threshold, predict_fields(network, own, on), own, mpp=scale)
 
     measuring = time.monotonic()
@@ -145,7 +147,7 @@ def fine_tuning_steps(marks: int) -> int:
     return min(max(marks // 2, 300), 4000)
 
 
-def _key(fields: list[Field], settings: list[Any]) -> str:
+def _key(fields: list[MarkedField], settings: list[Any]) -> str:
     digest = hashlib.sha256(repr(settings).encode())
     for field in fields:
         digest.update(repr((field.slide, field.patient)).encode())

@@ -117,7 +117,7 @@ def test_a_port_that_is_closed_or_silent_is_no_scheduler(monkeypatch):
 
 @pytest.mark.parametrize("given", ["", "http://127.0.0.1:8787", "127.0.0.1:port", "tcp://"])
 def test_what_is_no_address_is_refused(given):
-    assert "is no scheduler's address" in refusal(given)
+    assert "is not a scheduler's address" in refusal(given)
 
 
 def test_a_scheduler_file_must_exist_and_hold_an_address(tmp_path):

@@ -22,7 +22,9 @@ def read(tmp_path):
 
 def test_the_examples_say_how_large_they_grow():
     found = {path.stem: read_recipe(path) for path in EXAMPLES.iterdir()}
-    assert {name: (each.most_threads, each.has_gpus) for name, each in found.items()} == {
+    assert {
+        name: (each.cpu.maximum * each.cpu.workers, bool(each.gpu)) for name, each in found.items()
+    } == {
         "slurm": (160, False),
         "slurm-gpu": (64, True),
         "kubernetes": (64, True),
@@ -87,7 +89,7 @@ def test_a_missing_extra_says_how_to_install_it(read, monkeypatch):
 
 def test_walltime_counts_days_and_the_folder_is_relative_to_the_recipe(read, tmp_path):
     recipe = read("[slurm]\nfolder = 'jobs'\n[slurm.cpu]\nwalltime = '1-02:03:04'")
-    assert (recipe.cpu.walltime_seconds, recipe.folder) == (93784, tmp_path / "jobs")
+    assert (recipe.cpu.walltime_seconds, recipe.folder) == (93784, str(tmp_path / "jobs"))
 
 
 def test_reading_a_recipe_does_not_wait_for_dask():

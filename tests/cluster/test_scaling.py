@@ -1,10 +1,10 @@
 import pytest
 
-from ki67dask.cluster.recipe import WorkerPool
-from ki67dask.cluster.scaling import Job, LaunchError, Scaler, jobs_wanted
+from ki67dask.cluster.recipe import CpuJobs, GpuJobs
+from ki67dask.cluster.scaling import BatchJob, LaunchError, Scaler, jobs_wanted
 
-CPU = WorkerPool(gpu=False, minimum=1, maximum=10, workers=8, worker_gib=1)
-GPU = WorkerPool(gpu=True, minimum=1, maximum=2, workers=1, worker_gib=1)
+CPU = CpuJobs(maximum=10, workers=8)
+GPU = GpuJobs(maximum=2)
 
 
 class Site:
@@ -90,7 +90,7 @@ def test_only_a_job_that_ends_without_a_worker_is_a_problem():
     site.workers = {"cpu-0-0"}
     site.poll()
     site.workers.clear()
-    site.jobs.remove(Job(0, False))
+    site.jobs.remove(BatchJob(0, False))
     assert (site.poll(), site.numbers()) == ([], {1, 2})
-    site.jobs.remove(Job(1, False))
+    site.jobs.remove(BatchJob(1, False))
     assert site.poll() == ["A job ended before any of its workers joined. log of cpu-1"]

@@ -4,13 +4,14 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
 from ki67dask.cluster.join import joined_cluster
 from ki67dask.cluster.recipe import read_recipe
-from ki67dask.cluster.scaling import Job
+from ki67dask.cluster.scaling import BatchJob
 from ki67dask.cluster.slurm import job_script, lifetime_seconds
 from ki67dask.cluster.start import started_cluster
 from ki67dask.errors import UsageError
@@ -70,7 +71,7 @@ def test_a_cluster_with_a_gpu_pool_is_private_follows_the_work_and_leaves_only_l
         assert worker_names(client) == {"cpu-0", "gpu-1"}
         assert client.submit(os.getenv, "POOL", resources={"GPU": 1}).result() == "gpu"
         assert set(client.run(os.getenv, "MALLOC_TRIM_THRESHOLD_").values()) == {"268435456"}
-        assert set(client.nthreads().values()) == {1}
+        assert sorted(client.nthreads().values()) == [1, 8]
 
         [key] = (tmp_path / FOLDER).glob("*/tls.key")
         assert [path.stat().st_mode & 0o777 for path in (key, key.parent)] == [0o600, 0o700]
@@ -104,7 +105,7 @@ def test_a_cluster_with_a_gpu_pool_is_private_follows_the_work_and_leaves_only_l
 
 
 def test_jobs_that_start_together_end_apart_and_inside_the_walltime():
-    minutes = sorted(lifetime_seconds(Job(n, False), 3600) // 60 for n in range(8))
+    minutes = sorted(lifetime_seconds(BatchJob(n, False), 3600) // 60 for n in range(8))
     assert len(set(minutes)) == 8
     assert 41 <= minutes[0] < minutes[-1] < 54
 
@@ -117,10 +118,10 @@ def test_a_job_asks_for_what_the_recipe_says(recipe, tmp_path):
     cpu, gpu = (
         {line.removeprefix("#SBATCH ") for line in script.splitlines()}
         for kind in (False, True)
-        for script in [job_script(plan, Job(0, kind), scheduler="tls://a:1", folder=tmp_path)]
+        for script in [job_script(plan, BatchJob(0, kind), scheduler="tls://a:1", folder=tmp_path)]
     )
     assert {"-A lab", "--cpus-per-task=8", "--mem=10496M", "-t 120:30"} <= cpu
-    assert {"-p a100", "--gres=gpu:a100:1", "--mem-per-gpu=9G", "--cpus-per-task=1"} <= gpu
+    assert {"-p a100", "--gres=gpu:a100:1", "--mem-per-gpu=9G", "--cpus-per-task=8"} <= gpu
     assert not [line for line in gpu if line.startswith("--mem=")]
     assert "export CUDA_VISIBLE_DEVICES=''" in cpu - gpu
 
@@ -146,7 +147,7 @@ def test_a_port_in_use_is_the_recipes_fault(slurm, recipe, tmp_path):
         plan = recipe(f"port = {taken.getsockname()[1]}")
         with pytest.raises(UsageError, match=r"cannot listen.*already in use"), start(plan):
             pass
-    assert not list(plan.folder.iterdir())
+    assert not list(Path(plan.folder).iterdir())
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, -2), (signal.SIGTERM, 143)])
@@ -157,7 +158,7 @@ def test_a_signal_cancels_the_jobs_and_removes_the_keys(slurm, recipe, number, s
         client.send_signal(number)
     assert client.returncode == status
     assert not fake_slurm.queue(slurm)
-    assert not list(plan.folder.iterdir())
+    assert not list(Path(plan.folder).iterdir())
 
 
 def test_workers_end_by_themselves_when_the_client_is_killed(slurm, recipe):

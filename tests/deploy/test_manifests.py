@@ -7,9 +7,9 @@ import yaml
 from distributed.cli import dask_scheduler, dask_worker
 
 from ki67dask.cluster import kubernetes_objects
-from ki67dask.cluster.local import WORKER_ENVIRONMENT
 from ki67dask.cluster.recipe import read_recipe
-from ki67dask.cluster.scaling import Job
+from ki67dask.cluster.resources import WORKER_ENVIRONMENT
+from ki67dask.cluster.scaling import BatchJob
 from tests.deploy.schemas import errors, pod_errors
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -55,7 +55,10 @@ def objects(request, tmp_path):
     owner = {"apiVersion": "v1", "kind": "DaskCluster", "metadata": {"name": "a", "uid": "1"}}
     return [
         kubernetes_objects.dask_job(recipe, "a", gpus=True, timeout=60),
-        *(kubernetes_objects.worker_group(recipe, owner, Job(0, gpu)) for gpu in (False, True)),
+        *(
+            kubernetes_objects.worker_group(recipe, owner, BatchJob(0, gpu))
+            for gpu in (False, True)
+        ),
     ]
 
 

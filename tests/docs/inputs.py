@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from ki67dask.synthetic.liver import Liver, render_liver
-from ki67dask.synthetic.pair import render_pair
+from tests.rendering.liver import Liver, render_liver
+from tests.rendering.pair import render_pair
 from tests.scenes import feature, render, ring, save, save_geojson, save_marked_set
 from tests.slides.writers import svs
 

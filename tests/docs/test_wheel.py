@@ -18,4 +18,4 @@ def test_a_wheel_holds_every_file_of_the_package(tmp_path):
     with ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         held = {tmp_path / name for name in wheel.namelist() if name.startswith("ki67dask/")}
     assert held == {path for path in package.rglob("*") if path.is_file()}
-    assert package / "report/viewer/page/openseadragon-LICENSE.txt" in held
+    assert package / "viewer/page/openseadragon-LICENSE.txt" in held

@@ -4,8 +4,8 @@ import pandas as pd
 import ki67dask
 from benchmarks.he_learning import against_truth, true_percent
 from ki67dask import Box
-from ki67dask.synthetic.pair import render_pair
 from tests.he.classifiers import published_weights, save_dataset
+from tests.rendering.pair import render_pair
 
 
 def test_ki67_is_learnt_from_rendered_morphology_and_called_on_a_new_patient(client, tmp_path):

@@ -6,8 +6,8 @@ import pytest
 
 from ki67dask.he.dataset import open_dataset
 from ki67dask.he.model_file import open_classifier
-from ki67dask.synthetic.pair import render_pair
 from tests.he.classifiers import save_random_weights
+from tests.rendering.pair import render_pair
 
 SCRIPT = Path(__file__).parents[2] / "pipelines" / "learn_from_he.py"
 

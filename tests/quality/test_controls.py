@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import shapely
 
-from ki67dask.quality.census import Census
+from ki67dask.quality.census import CountGrid
 from ki67dask.quality.controls import find_control
 from ki67dask.slides.pieces import TissuePiece
 from tests.artefacts import INKS
@@ -22,7 +22,7 @@ def control_among(*pieces):
         counts[0, y0:y1, x0:x1], counts[1, y0:y1, x0:x1] = 50 * (1 - shares), 50 * shares
         outline = shapely.box(100 * x0, 100 * y0, 100 * x1, 100 * y1)
         found.append(TissuePiece(number, outline, width * height))
-    control = find_control(found, Census(counts, (100, 100)), mpp=1)
+    control = find_control(found, CountGrid(counts, (100, 100)), mpp=1)
     return control and (control.pieces, control.left_out)
 
 

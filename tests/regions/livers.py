@@ -9,7 +9,7 @@ from ki67dask.regions.segmentation import fit_segmenter
 from ki67dask.regions.windows import Grid, layers_of, window_sums
 from ki67dask.slides.survey import survey_chunk
 from ki67dask.slides.tissue import find_tissue
-from ki67dask.synthetic.liver import Liver, render_liver
+from tests.rendering.liver import Liver, render_liver
 
 UNIFORM = {
     "spacing_um": (18, 18),

@@ -5,7 +5,7 @@ from scipy.ndimage import gaussian_filter
 from sklearn.cluster import KMeans
 
 from ki67dask.regions.evaluation import evaluate
-from ki67dask.regions.expression import Comparison, compare
+from ki67dask.regions.expression import MarkerDifference, compare
 from ki67dask.regions.split import find_tumour, two_means
 from ki67dask.regions.yiq import fit_yiq
 from tests.regions.livers import UNIFORM, liver, whole_image
@@ -128,7 +128,7 @@ def test_the_interval_holds_the_true_difference_although_neighbours_are_alike(si
     ],
 )
 def test_there_is_no_verdict_that_the_interval_does_not_bear_out(low, high, verdict):
-    assert Comparison(0, 0, (low + high) / 2, low, high).verdict(0.05) == verdict
+    assert MarkerDifference(0, 0, (low + high) / 2, low, high).verdict(0.05) == verdict
 
 
 def test_the_papers_masks_tell_blue_nuclei_from_brown_and_from_pale():

@@ -4,7 +4,7 @@ import pytest
 import shapely
 
 import ki67dask
-from ki67dask.regions.expression import Comparison
+from ki67dask.regions.expression import MarkerDifference
 from tests.regions.livers import liver
 from tests.scenes import render, save
 
@@ -92,7 +92,7 @@ def test_the_verdict_follows_the_threshold_as_the_command_would(page):
     assert (page.input_value("#threshold"), page.inner_text("#verdict")) == ("1", "No difference")
     rng = np.random.default_rng(0)
     cases = [
-        Comparison(0, 0, difference, difference - reach, difference + reach)
+        MarkerDifference(0, 0, difference, difference - reach, difference + reach)
         for difference, reach in rng.uniform((-0.15, 0), (0.15, 0.12), (100, 2)).tolist()
     ]
     shown = page.evaluate(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ki67dask.registration.transform import Frame, Transform, write_transform
-from ki67dask.workflows.stamped import write_stamped
+from ki67dask.storage.stamped import write_stamped
 
 
 def wave(points, height):

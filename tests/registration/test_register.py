@@ -12,9 +12,9 @@ import ki67dask
 from ki67dask.cli.main import main
 from ki67dask.cluster.pool import Pool
 from ki67dask.registration.field import Field
-from ki67dask.synthetic.pair import render_pair
 from ki67dask.workflows.registration.pair import register_pair
 from tests.registration.real_pairs import disguise, error, landmarks, pairs_of
+from tests.rendering.pair import render_pair
 
 SIDE = 448  # of a rendered section, in pixels of 4 µm
 CELL_PX = 2.5  # Serial sections hold different cells, so this is as near as they can be placed.

@@ -8,7 +8,7 @@ from contextlib import suppress
 import fsspec
 import pytest
 
-from ki67dask.locations import locate
+from ki67dask.storage.locations import locate
 from tests.storage.seaweedfs import KEY, SECRET
 
 

@@ -3,19 +3,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ki67dask import UsageError, lease
-from ki67dask.files import (
+from ki67dask import UsageError
+from ki67dask.errors import StorageError
+from ki67dask.storage import lease
+from ki67dask.storage.files import (
     free_bytes,
     make_folder,
     make_writable_folder,
     move,
+    output_lock,
     remove,
     replace_bytes,
     replace_text,
-    sole_writer,
 )
-from ki67dask.listing import files_below
-from ki67dask.locations import StorageError, locate
+from ki67dask.storage.listing import files_below
+from ki67dask.storage.locations import locate
 
 
 @pytest.fixture(params=["disk", "s3"])
@@ -67,10 +69,10 @@ def test_a_mistyped_bucket_is_refused_and_not_created(s3):
 
 
 def test_a_second_run_is_refused_until_the_first_ends(folder):
-    with sole_writer(folder), pytest.raises(UsageError, match="Another"), sole_writer(folder):
+    with output_lock(folder), pytest.raises(UsageError, match="Another"), output_lock(folder):
         pass
     notes = []
-    with sole_writer(folder, notes.append):
+    with output_lock(folder, notes.append):
         assert not notes
 
 
@@ -79,7 +81,7 @@ def test_runs_that_start_together_never_both_write(remote, short_leases):
 
     def run(number):
         try:
-            with sole_writer(remote):
+            with output_lock(remote):
                 inside.append(number)
                 time.sleep(0.3)
                 together = len(inside)
@@ -95,7 +97,7 @@ def test_runs_that_start_together_never_both_write(remote, short_leases):
 def test_the_lease_of_a_killed_run_is_waited_out(remote, short_leases):
     replace_text(remote / lease.LEASES / "killed", "its last beat")
     notes = []
-    with sole_writer(remote, notes.append):
+    with output_lock(remote, notes.append):
         replace_text(remote / "scores.csv", "new")
     assert "Waiting" in notes[0]
     assert names(remote) == ["scores.csv"]
@@ -103,7 +105,7 @@ def test_the_lease_of_a_killed_run_is_waited_out(remote, short_leases):
 
 def test_a_run_that_slept_through_a_takeover_writes_no_more(remote, monkeypatch):
     monkeypatch.setattr(lease, "BEAT_S", 3600)
-    with sole_writer(remote):
+    with output_lock(remote):
         later = time.time() + 60
         monkeypatch.setattr(lease.time, "time", lambda: later)
         replace_text(remote / "scores.csv", "nobody came")

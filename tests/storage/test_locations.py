@@ -8,7 +8,7 @@ import pytest
 from upath import UPath
 
 from ki67dask import UsageError
-from ki67dask.locations import beside, canonical, locate
+from ki67dask.storage.locations import beside, canonical, locate
 
 
 @pytest.mark.parametrize("name", ["a#1.svs", "what?.svs", "a*.svs", "a[1].svs", "a::b%20.svs"])
@@ -75,5 +75,7 @@ def test_a_task_carries_a_url_and_no_key(remote):
 
 
 def test_help_does_not_wait_for_fsspec():
-    script = "import sys, ki67dask.cli.main, ki67dask.files; sys.exit('fsspec' in sys.modules)"
+    script = (
+        "import sys, ki67dask.cli.main, ki67dask.storage.files; sys.exit('fsspec' in sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", script], check=True)

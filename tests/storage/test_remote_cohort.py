@@ -6,9 +6,9 @@ import pytest
 
 import ki67dask
 from ki67dask import UsageError
-from ki67dask.files import sole_writer
-from ki67dask.listing import files_below
 from ki67dask.nuclei.model_file import BUNDLED_MODEL, open_model
+from ki67dask.storage.files import output_lock
+from ki67dask.storage.listing import files_below
 from tests.scenes import feature, ring, save_geojson
 from tests.slides import writers
 
@@ -51,7 +51,7 @@ def test_a_cohort_in_a_bucket_scores_as_on_disk_and_only_once(study, upload, cli
 
 
 def test_a_second_run_on_one_prefix_is_refused(study, remote, client):
-    with sole_writer(remote), pytest.raises(UsageError, match="Another ki67dask run"):
+    with output_lock(remote), pytest.raises(UsageError, match="Another ki67dask run"):
         ki67dask.score(study / "scans", remote, client=client)
     assert not files_below(remote)
 

@@ -11,10 +11,10 @@ import tifffile
 import ki67dask
 from ki67dask import Box, SlideError, UsageError, open_slide
 from ki67dask.cluster.pool import Pool
-from ki67dask.listing import files_below
-from ki67dask.locations import StorageError
+from ki67dask.errors import StorageError
 from ki67dask.slides import conversion
 from ki67dask.slides.discovery import find_slides
+from ki67dask.storage.listing import files_below
 from tests.slides import writers
 
 ONLY_OPENSLIDE = ["mrxs", "svs, jpeg 2000 ycbcr"]

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from ki67dask import open_slide
-from ki67dask.synthetic.pair import render_pair
+from tests.rendering.pair import render_pair
 
 
 def test_the_true_map_lays_the_architecture_over_itself_but_not_the_cells(tmp_path):

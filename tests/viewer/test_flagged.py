@@ -8,8 +8,8 @@ import pytest
 
 import ki67dask
 from ki67dask import Box
-from ki67dask.report.viewer.nuclei import Nuclei
-from ki67dask.workflows.viewer.drawing import count_drawing
+from ki67dask.viewer.drawing import count_drawing
+from ki67dask.viewer.nuclei import Nuclei
 from tests.artefacts import INKS, with_pen
 from tests.scenes import feature, render, ring, save, save_geojson
 

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ki67dask import Box
-from ki67dask.report.viewer import layers
-from ki67dask.report.viewer.nuclei import NOT_TUMOUR, Nuclei, read_nuclei
-from ki67dask.slides.deep_zoom import Tile
 from ki67dask.slides.region import Region, region_of
+from ki67dask.viewer import layers
+from ki67dask.viewer.deep_zoom import Tile
+from ki67dask.viewer.nuclei import NOT_TUMOUR, Nuclei, read_nuclei
 from tests.scenes import feature, ring
 
 BOUNDS = Box(0, 0, 3000, 2000)

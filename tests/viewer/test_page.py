@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from ki67dask.report.viewer.layers import POSITIVE, POSITIVE_STAIN, STROMAL
 from ki67dask.scoring.grades import shown
+from ki67dask.viewer.layers import POSITIVE, POSITIVE_STAIN, STROMAL
 
 SETTLED = """async () => {
   const { viewer, frame } = await import("./stage.js");

@@ -15,7 +15,7 @@ import pytest
 
 import ki67dask
 from ki67dask import Box, UsageError
-from ki67dask.report.viewer.layers import NEGATIVE_STAIN, POSITIVE_STAIN
+from ki67dask.viewer.layers import NEGATIVE_STAIN, POSITIVE_STAIN
 from ki67dask.workflows.sources import SOURCES
 from tests.scenes import feature, ring, save
 

@@ -155,8 +155,8 @@ def test_workers_must_see_the_input_and_the_very_same_output(client, tmp_path, m
     monkeypatch.chdir(tmp_path)
     here = type(tmp_path)("only-here")
     here.mkdir()
-    checks.check_sight(client, [tmp_path / here], tmp_path / "scratch")
+    checks.check_shared_storage(client, [tmp_path / here], tmp_path / "scratch")
     with pytest.raises(UsageError, match="cannot see only-here"):
-        checks.check_sight(client, [here], tmp_path / "scratch")
+        checks.check_shared_storage(client, [here], tmp_path / "scratch")
     with pytest.raises(UsageError, match="cannot see only-here"):
-        checks.check_sight(client, [], here / "scratch")
+        checks.check_shared_storage(client, [], here / "scratch")

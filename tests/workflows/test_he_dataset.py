@@ -12,8 +12,8 @@ import ki67dask
 from ki67dask.cli.main import app
 from ki67dask.he.dataset import open_dataset
 from ki67dask.registration.transform import Frame, Transform, write_transform
-from ki67dask.synthetic.pair import render_pair
 from ki67dask.workflows.he import measuring
+from tests.rendering.pair import render_pair
 from tests.scenes import render
 
 MPP, SIDE = 1.1, 96

@@ -4,7 +4,6 @@ import threading
 import time
 from collections import Counter
 from dataclasses import replace
-from unittest.mock import Mock
 
 import pandas as pd
 import pytest
@@ -12,10 +11,10 @@ import pytest
 import ki67dask
 from ki67dask import Settings
 from ki67dask.cluster.pool import Pool, Workers
-from ki67dask.cluster.side_by_side import AT_ONCE, side_by_side
 from ki67dask.errors import ClusterError
 from ki67dask.inference import routing
 from ki67dask.slides.readers import dicom_series
+from ki67dask.storage.threads import THREADS, map_in_threads
 from ki67dask.workflows import flight, planning, slide_job
 from ki67dask.workflows.attempt import on_one_worker
 from tests.cluster.waiting import until
@@ -84,9 +83,9 @@ def test_the_plan_has_room_for_a_pyramid_on_each_worker(tmp_path, scene):
 
 
 def test_slides_are_opened_side_by_side_and_planned_in_order(scene, monkeypatch, tmp_path):
-    paths = [save(tmp_path / f"{n}.png", scene.rgb[:16, :16]) for n in range(AT_ONCE + 1)]
+    paths = [save(tmp_path / f"{n}.png", scene.rgb[:16, :16]) for n in range(THREADS + 1)]
     paths[3].write_bytes(b"")
-    together, open_slide = threading.Barrier(AT_ONCE, timeout=60), planning.open_slide
+    together, open_slide = threading.Barrier(THREADS, timeout=60), planning.open_slide
 
     def waiting(path, **options):
         if threading.current_thread() is not threading.main_thread():
@@ -97,7 +96,7 @@ def test_slides_are_opened_side_by_side_and_planned_in_order(scene, monkeypatch,
     waited = []
     monkeypatch.setattr(planning, "open_slide", waiting)
     table = ki67dask.plan(paths, tmp_path / "out", mpp=0.5).table()
-    assert len(waited) == AT_ONCE
+    assert len(waited) == THREADS
     assert table.slide.tolist() == [path.stem for path in paths]
     assert table.index[table.action == "fail"].tolist() == [3]
     assert "it is empty" in table.message[3]
@@ -105,13 +104,13 @@ def test_slides_are_opened_side_by_side_and_planned_in_order(scene, monkeypatch,
 
 def test_a_folder_of_dicom_slides_is_not_listed_for_each(scene, monkeypatch, tmp_path):
     folder, listed, files_in = tmp_path / "flat", Counter(), dicom_series.files_in
-    for series in range(AT_ONCE + 1):
+    for series in range(THREADS + 1):
         writers.dicom(folder, scene.rgb[:64, :64], series=str(series + 1))
     monkeypatch.setattr(dicom_series, "files_in", lambda at: listed.update([at]) or files_in(at))
-    assert len(ki67dask.plan(folder, tmp_path / "out").jobs) == AT_ONCE + 1
+    assert len(ki67dask.plan(folder, tmp_path / "out").jobs) == THREADS + 1
     assert listed == {folder: 2}  # to find them, and to open them
     writers.dicom(folder, scene.rgb[:64, :64], series="99")
-    assert len(ki67dask.plan(folder, tmp_path / "out").jobs) == AT_ONCE + 2
+    assert len(ki67dask.plan(folder, tmp_path / "out").jobs) == THREADS + 2
 
 
 def test_of_errors_side_by_side_the_first_item_s_is_raised():
@@ -127,17 +126,16 @@ def test_of_errors_side_by_side_the_first_item_s_is_raised():
         raise ValueError(number)
 
     with pytest.raises(ValueError, match="2"):
-        side_by_side(fail, range(100))
+        map_in_threads(fail, range(100))
 
 
-def test_ctrl_c_begins_no_more_reads(monkeypatch):
+def test_an_error_begins_no_more_reads():
     begun = []
-    monkeypatch.setattr("ki67dask.cluster.side_by_side.wait", Mock(side_effect=KeyboardInterrupt))
 
     def slow(number):
         begun.append(number)
-        time.sleep(0.01)
+        time.sleep(0.01 / number)
 
-    with pytest.raises(KeyboardInterrupt):
-        side_by_side(slow, range(10**5))
-    assert len(begun) < 10**5
+    with pytest.raises(ZeroDivisionError):
+        map_in_threads(lambda number: slow(min(number, 1)), range(10**4))
+    assert len(begun) < 10**4

@@ -5,7 +5,7 @@ import pytest
 
 import ki67dask
 from ki67dask import Settings, UsageError
-from ki67dask.files import sole_writer
+from ki67dask.storage.files import output_lock
 from ki67dask.workflows.inputs import gather
 from tests.scenes import save
 
@@ -114,7 +114,7 @@ def test_what_is_already_in_the_output_folder_is_never_lost(field, scene, run, t
 
 
 def test_two_runs_cannot_share_a_folder(field, run, tmp_path):
-    with sole_writer(tmp_path), pytest.raises(UsageError, match="Another ki67dask run"):
+    with output_lock(tmp_path), pytest.raises(UsageError, match="Another ki67dask run"):
         run(field("a.png"), out=tmp_path)
 
 

@@ -11,7 +11,7 @@ from ki67dask.cell_types import TUMOUR
 from ki67dask.nuclei import training as recipes
 from ki67dask.nuclei.heat import find_peaks
 from ki67dask.nuclei.levels import Levels
-from ki67dask.nuclei.marked_examples import Field, marked_batch, plain_lesson
+from ki67dask.nuclei.marked_examples import MarkedField, marked_batch, plain_lesson
 from ki67dask.nuclei.model_file import open_model
 from ki67dask.nuclei.targets import new_labels
 from ki67dask.optics import Stains
@@ -113,7 +113,7 @@ def field_of(slide, patient):
     rgb = discs((200, 200), [*centres, (170, 100)], [BLUE, BROWN, BROWN])
     marks = new_labels(2)
     marks["x"], marks["y"], marks["positive"], marks["types"] = *centres.T, positive, TUMOUR
-    return Field(slide, patient, rgb, Stains(GLASS), Levels(GLASS), marked, marks)
+    return MarkedField(slide, patient, rgb, Stains(GLASS), Levels(GLASS), marked, marks)
 
 
 @pytest.mark.parametrize("seed", range(5))

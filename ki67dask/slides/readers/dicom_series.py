@@ -8,12 +8,12 @@ from functools import cache, lru_cache
 from threading import Lock
 from typing import TYPE_CHECKING
 
-from ki67dask.cluster.side_by_side import side_by_side
-from ki67dask.errors import SlideError
-from ki67dask.listing import Stamp, files_in, first_bytes, stamp_of
-from ki67dask.locations import Location, StorageError, no_hidden_failure
+from ki67dask.errors import SlideError, StorageError, no_hidden_failure
 from ki67dask.slides.header import damaged
 from ki67dask.slides.readers.quiet import quietly
+from ki67dask.storage.listing import Stamp, files_in, first_bytes, stamp_of
+from ki67dask.storage.locations import Location
+from ki67dask.storage.threads import map_in_threads
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -107,7 +107,7 @@ def _sort_folder(folder: Location) -> _Folder:
         return False
 
     unsure = [path for path in files if path.suffix.lower() != ".dcm"]
-    for path, is_dicom in zip(unsure, side_by_side(starts_as_dicom, unsure), strict=True):
+    for path, is_dicom in zip(unsure, map_in_threads(starts_as_dicom, unsure), strict=True):
         if not is_dicom:
             del files[path]
     pyramids: dict[tuple[str, str], dict[str, Instance]] = {}

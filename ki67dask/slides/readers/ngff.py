@@ -10,12 +10,12 @@ import zarr
 
 from ki67dask.errors import SlideError
 from ki67dask.geometry import Box, ceil_div
-from ki67dask.listing import Stamp, files_below
-from ki67dask.locations import Location
 from ki67dask.slides.header import Header, Pixels, damaged, place, several_images
 from ki67dask.slides.ome_zarr import check_stamp, open_group
 from ki67dask.slides.pixel_size import MICROMETRES, StatedSize
 from ki67dask.slides.readers.samples import NOT_THE_SLIDE, read_channels
+from ki67dask.storage.listing import Stamp, files_below
+from ki67dask.storage.locations import Location
 
 
 class NgffReader:

@@ -18,11 +18,11 @@ from PIL import (
 )
 
 from ki67dask.geometry import Box
-from ki67dask.listing import first_bytes
-from ki67dask.locations import Location
 from ki67dask.slides.header import Header, Pixels
 from ki67dask.slides.pixel_size import MICROMETRES, StatedSize
 from ki67dask.slides.readers.samples import check_jpeg, over_white
+from ki67dask.storage.listing import first_bytes
+from ki67dask.storage.locations import Location
 
 # `Image.open` would refuse a whole section by Pillow's own size limit, which is global.
 KINDS: dict[bytes, type[ImageFile.ImageFile]] = {

@@ -16,7 +16,6 @@ from tiffslide import TiffSlide
 
 from ki67dask.errors import SlideError
 from ki67dask.geometry import Box, ceil_div
-from ki67dask.locations import Location
 from ki67dask.slides.header import (
     Colour,
     Header,
@@ -39,6 +38,7 @@ from ki67dask.slides.readers.tiff_metadata import (
     stated_size,
     vendor_by_tags,
 )
+from ki67dask.storage.locations import Location
 
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _COLOURED = (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR, PHOTOMETRIC.PALETTE)
@@ -135,7 +135,7 @@ class TiffReader:
             late = np.flatnonzero(np.add(page.dataoffsets, page.databytecounts) > size)
             if len(late):
                 row, column = divmod(int(late[0]) % (rows * columns), columns)
-                where = f", before {place(self._box(column, row))}" * (page in self._pages)
+                where = f", before {place(self._box(column, row))}" if page in self._pages else ""
                 raise damaged(self._path, f"it is cut short at byte {size:,}{where}")
 
     @property

@@ -6,10 +6,10 @@ from xml.etree import ElementTree
 
 from tiffslide import TiffSlide
 
-from ki67dask.locations import Location
 from ki67dask.slides.header import several_images
 from ki67dask.slides.pixel_size import MICROMETRES, StatedSize
 from ki67dask.slides.readers.samples import NOT_THE_SLIDE
+from ki67dask.storage.locations import Location
 
 _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 

@@ -10,10 +10,10 @@ import numpy as np
 import openslide
 
 from ki67dask.geometry import Box, ceil_div
-from ki67dask.locations import Location
 from ki67dask.slides.header import Header, Pixels, damaged
 from ki67dask.slides.pixel_size import StatedSize
 from ki67dask.slides.readers.samples import over_white
+from ki67dask.storage.locations import Location
 
 _READ_PX = 2048
 _TRIAL = "import sys, openslide; openslide.OpenSlide(sys.argv[1])"

@@ -4,7 +4,6 @@ import numpy as np
 
 from ki67dask.cluster.pool import Pool
 from ki67dask.he.nuclear_colours import is_nuclear
-from ki67dask.locations import Location
 from ki67dask.optics import optical_density
 from ki67dask.slides.glass import lighting_fault
 from ki67dask.slides.opener import Slide
@@ -17,6 +16,7 @@ from ki67dask.stains.colours import BINS, colour_of
 from ki67dask.stains.graph import colour_histogram, map_classes
 from ki67dask.stains.palette import Palette
 from ki67dask.stains.patches import PatchGrid
+from ki67dask.storage.locations import Location
 from ki67dask.workflows.preparing import is_h_and_e
 from ki67dask.workflows.score_slide import NOT_BRIGHTFIELD
 

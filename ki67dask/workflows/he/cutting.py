@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from ki67dask.cluster.pool import Pool
 from ki67dask.geometry import Box
 from ki67dask.he.dataset import SHARD, create_patches, write_patches
-from ki67dask.locations import Location
 from ki67dask.registration.transform import Transform, read_transform
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.unscanned import unscanned
 from ki67dask.slides.working import full_scale, to_eight_bits
+from ki67dask.storage.locations import Location
 from ki67dask.workflows.he.labels import box_round
 
 Pixels = NDArray[np.uint8]

@@ -11,15 +11,21 @@ import pandas as pd
 
 from ki67dask.cluster.pool import LOST, Pool
 from ki67dask.errors import ClusterError, Ki67Error, UsageError, is_disk_full
-from ki67dask.files import encodable, make_writable_folder, remove, replace_text, sole_writer
 from ki67dask.he import dataset as stored
 from ki67dask.he.dataset import CLASSES, SPLITS, Dataset
 from ki67dask.he.splits import FEWEST_PATIENTS, split_by_patient, split_by_region
-from ki67dask.locations import AnyPath, Location, locate
 from ki67dask.report.dataset_page import CONTACT_SHEET, TILE_PX, examples, write_dataset_report
 from ki67dask.report.page import REPORT
 from ki67dask.slides.working import ANALYSIS_MPP
-from ki67dask.tables import csv_text
+from ki67dask.storage.files import (
+    encodable,
+    make_writable_folder,
+    output_lock,
+    remove,
+    replace_text,
+)
+from ki67dask.storage.locations import AnyPath, Location, locate
+from ki67dask.storage.tables import csv_text
 from ki67dask.workflows.he.cutting import Source, side_by_side, store_patches
 from ki67dask.workflows.he.labels import RULES, first_failed_rule
 from ki67dask.workflows.he.measuring import PAIRS, PairWork, digest, measure_pair, open_pair
@@ -87,7 +93,7 @@ def he_dataset(
     files = [slide.path for slide in slides], out / WORKING
     make_writable_folder(out)
     with (
-        sole_writer(out, watcher.note),
+        output_lock(out, watcher.note),
         working_pool(workers, client, watcher, pixels=pixels, files=files) as pool,
     ):
         stored.mark_unfinished(out)
@@ -148,7 +154,7 @@ def _assemble(
     for work in works:
         pair, counts = work.pair, {}
         if work.source:
-            taken = places.setdefault(work.source.he.likeness, set())
+            taken = places.setdefault(work.source.he.content_hash, set())
             dropped = first_failed_rule(work.patches, taken, min_cover=wanted.min_cover)
             kept = work.patches[dropped == ""].assign(patient=pair.patient, pair=pair.name)
             taken.update(zip(kept.x, kept.y, strict=True))
@@ -182,7 +188,7 @@ def _split(dataset: Dataset, sources: dict[str, Source], seed: int) -> Dataset:
         # On the Ki67 slide, where the H&E sections that share it overlap.
         slides = [sources[name].ki67 for name in table.pair]
         centres = table[["ki67_x", "ki67_y"]].to_numpy() * [s.require_mpp() for s in slides]
-        images, side = np.array([s.likeness for s in slides]), dataset.patch_px * dataset.mpp
+        images, side = np.array([s.content_hash for s in slides]), dataset.patch_px * dataset.mpp
         splits = split_by_region(images, centres, labels, side_um=side, seed=seed)
     elif _patients(table) >= FEWEST_PATIENTS:
         splits = split_by_patient(table.patient.to_numpy(str), labels, seed=seed)
@@ -229,7 +235,7 @@ def _cautions(dataset: Dataset, works: list[PairWork]) -> list[str]:
         cautions.append(f"No patch is {' or '.join(absent)} (ratios run from {ratios}); {remedy}")
     elif dataset.split_by:
         gaps = [f"{c} in {s}" for s in SPLITS for c in CLASSES if (s, c) not in present]
-        cautions += [f"No patch is {', or '.join(gaps)}; {remedy}"] * bool(gaps)
+        cautions += [f"No patch is {', or '.join(gaps)}; {remedy}"] if gaps else []
     return cautions
 
 

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ki67dask.analysis.settings import Settings
 from ki67dask.cluster.pool import Pool
 from ki67dask.errors import PixelSizeError, SlideError
-from ki67dask.files import clear_scratch, folder_name, make_folder, remove, replace_bytes
-from ki67dask.locations import Location
 from ki67dask.nuclei.model_file import open_model
 from ki67dask.quality.flags import Flag
 from ki67dask.registration.transform import Transform
 from ki67dask.slides.opener import Slide, open_slide
 from ki67dask.slides.working import Resampling
+from ki67dask.storage.files import clear_scratch, folder_name, make_folder, remove, replace_bytes
+from ki67dask.storage.locations import Location
 from ki67dask.workflows.he.cells import find_cells
 from ki67dask.workflows.he.cutting import Source
 from ki67dask.workflows.he.labels import measure_patches
@@ -27,7 +28,6 @@ from ki67dask.workflows.he.pairs import Pair
 from ki67dask.workflows.record import hash_of, versions
 from ki67dask.workflows.registration.pair import TRANSFORM, register_pair
 from ki67dask.workflows.score_slide import examine
-from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.store import WORKING
 
 PAIRS = "pairs"

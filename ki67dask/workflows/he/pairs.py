@@ -5,13 +5,13 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cache
 
-from ki67dask import tables
 from ki67dask.errors import Ki67Error, SlideError, UsageError
-from ki67dask.locations import Location, canonical
 from ki67dask.scoring.patients import NOBODY
 from ki67dask.slides.discovery import slide_name
 from ki67dask.slides.opener import open_slide
 from ki67dask.slides.pixel_size import check_given_mpp
+from ki67dask.storage import tables
+from ki67dask.storage.locations import Location, canonical
 from ki67dask.workflows.inputs import exists, named_beside
 
 _OPTIONAL = ("pair", "mpp", "he_mpp", "ki67_mpp", "section", "landmarks")
@@ -106,7 +106,7 @@ def _named(pairs: dict[int, Pair], problems: Problems) -> dict[int, Pair]:
             problems.append((number, f"the name {pair.name!r} is taken by row {first}"))
     uses, named = Counter(pair.patient for pair in pairs.values()), {}
     for number, pair in pairs.items():
-        stem = pair.patient + f"_{slide_name(pair.he)}" * (uses[pair.patient] > 1)
+        stem = pair.patient + (f"_{slide_name(pair.he)}" if uses[pair.patient] > 1 else "")
         name, copies = pair.name or stem, 1
         while taken.setdefault(name.casefold(), number) != number and not pair.name:
             copies += 1
@@ -119,7 +119,7 @@ def _check_slides(pairs: dict[int, Pair], problems: Problems) -> None:
     @cache
     def image(path: Location) -> str:
         try:
-            return open_slide(path).likeness  # A copy under another name has the same.
+            return open_slide(path).content_hash  # A copy under another name has the same.
         except (SlideError, OSError):  # Its pair fails later, alone.
             return canonical(path)
 

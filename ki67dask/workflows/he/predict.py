@@ -12,6 +12,7 @@ from uuid import uuid4
 
 import pandas as pd
 
+from ki67dask.analysis.settings import Settings
 from ki67dask.cluster.pool import LOST, Pool
 from ki67dask.errors import (
     ClusterError,
@@ -21,18 +22,18 @@ from ki67dask.errors import (
     WorkerCrashError,
     is_disk_full,
 )
-from ki67dask.files import (
+from ki67dask.he.model_file import Classifier, open_classifier
+from ki67dask.inference.routing import DeviceChoice
+from ki67dask.slides.opener import open_slide
+from ki67dask.slides.region import read_region
+from ki67dask.storage.files import (
     clear_scratch,
     encodable,
     make_folder,
     make_writable_folder,
-    sole_writer,
+    output_lock,
 )
-from ki67dask.he.model_file import Classifier, open_classifier
-from ki67dask.inference.routing import DeviceChoice
-from ki67dask.locations import AnyPath, Location, locate
-from ki67dask.slides.opener import open_slide
-from ki67dask.slides.region import read_region
+from ki67dask.storage.locations import AnyPath, Location, locate
 from ki67dask.workflows.flight import fly
 from ki67dask.workflows.he.slide import HEAT_MAP, HeJob, Summary, predict_slide
 from ki67dask.workflows.he.store import COLUMNS, RECORD, Predictions
@@ -41,7 +42,6 @@ from ki67dask.workflows.planning import Inputs, locate_all
 from ki67dask.workflows.record import versions
 from ki67dask.workflows.remote import Remote
 from ki67dask.workflows.running import Pace, Watcher, check_cluster, working_pool
-from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.store import PYRAMID, WORKING
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ def he_predict(
     if not entries:
         raise UsageError("These are results of `he predict`; give H&E slides.")
     make_writable_folder(out)
-    with sole_writer(out, watcher.note), ExitStack() as stack:
+    with output_lock(out, watcher.note), ExitStack() as stack:
         store, scratch = Predictions(out, classifier), out / WORKING
         clear_scratch(scratch)
         stack.callback(clear_scratch, scratch)

@@ -6,21 +6,21 @@ from typing import Literal
 
 import numpy as np
 
+from ki67dask.analysis.settings import Settings
 from ki67dask.cluster.pool import Pool
-from ki67dask.files import replace_bytes, replace_text
 from ki67dask.geometry import Box
 from ki67dask.he.calls import Calls
 from ki67dask.he.graph import patch_logits
 from ki67dask.he.model_file import Classifier
-from ki67dask.locations import Location
 from ki67dask.optics import Rgb
 from ki67dask.report.he_pages import heat_map, prediction_page
 from ki67dask.report.page import REPORT
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.region import read_region
+from ki67dask.storage.files import replace_bytes, replace_text
+from ki67dask.storage.locations import Location
 from ki67dask.workflows.attempt import NamedSlide
 from ki67dask.workflows.he.cells import find_cells
-from ki67dask.workflows.settings import Settings
 
 PATCHES, HEAT_MAP = "patches.csv", "heat_map.png"
 # Nuclear size is what the network goes by, so pixels are never off its own by more than this.

@@ -8,20 +8,27 @@ from itertools import count
 from typing import Any
 
 from ki67dask.errors import UsageError
-from ki67dask.files import comparable_name, folder_name, make_folder, move, remove, replace_bytes
 from ki67dask.he.model_file import Classifier
-from ki67dask.locations import Location
-from ki67dask.tables import csv_text
+from ki67dask.storage.files import (
+    comparable_name,
+    folder_name,
+    make_folder,
+    move,
+    remove,
+    replace_bytes,
+)
+from ki67dask.storage.locations import Location
+from ki67dask.storage.stamped import read_stamped, write_stamped
+from ki67dask.storage.tables import csv_text
 from ki67dask.workflows.he.slide import Summary
 from ki67dask.workflows.record import versions
-from ki67dask.workflows.stamped import read_stamped, write_stamped
 
 TABLE, RECORD = "predictions.csv", "prediction.json"
 COLUMNS = [column.name for column in fields(Summary)]
 
 
 class Predictions:
-    """Making one only reads. Hold `sole_writer(out)` throughout."""
+    """Making one only reads. Hold `output_lock(out)` throughout."""
 
     def __init__(self, out: Location, model: Classifier) -> None:
         self.out, self.model = out, model

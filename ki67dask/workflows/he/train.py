@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ki67dask.errors import UsageError
-from ki67dask.files import make_writable_folder, replace_text
 from ki67dask.he.dataset import CLASSES, SPLITS, Dataset, open_dataset
 from ki67dask.he.imagenet import imagenet_network
 from ki67dask.he.model_file import Card, save_classifier
 from ki67dask.inference.routing import DeviceChoice
-from ki67dask.locations import AnyPath, locate
+from ki67dask.storage.files import make_writable_folder, replace_text
+from ki67dask.storage.locations import AnyPath, locate
 from ki67dask.workflows.record import versions
 from ki67dask.workflows.running import Watcher
 

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, get_args
 
 import pandas as pd
 
+from ki67dask.analysis.settings import Settings
 from ki67dask.errors import SlideError, UsageError
-from ki67dask.files import make_writable_folder, sole_writer
-from ki67dask.locations import AnyPath, locate
 from ki67dask.regions.segmentation import Method
 from ki67dask.regions.windows import SMALLEST_WINDOW_PX, Grid
 from ki67dask.report.regions_page import cohort_page
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.region import Region
-from ki67dask.tables import csv_text
+from ki67dask.storage.files import make_writable_folder, output_lock
+from ki67dask.storage.locations import AnyPath, locate
+from ki67dask.storage.tables import csv_text
 from ki67dask.workflows.cohort_run import CohortRun, scratch_space
 from ki67dask.workflows.inputs import Entry, gather
 from ki67dask.workflows.ledger import Tables, flat_rows
@@ -26,7 +27,6 @@ from ki67dask.workflows.regions.slide import RegionsJob, run_job
 from ki67dask.workflows.regions.truth import read_truth, truth_files
 from ki67dask.workflows.remote import Remote
 from ki67dask.workflows.running import Watcher, check_cluster, working_pool
-from ki67dask.workflows.settings import Settings
 from ki67dask.workflows.store import WORKING, SlideStore
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ def compare_regions(
         return job, mark
 
     make_writable_folder(out)
-    with sole_writer(out, watcher.note), scratch_space(out):
+    with output_lock(out, watcher.note), scratch_space(out):
         store = SlideStore(out, "regions", SlideRegions)
         tables, plan = _Tables(store, paths), make_agenda(entries, store, prepare, failure)
         run = CohortRun(

@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ki67dask.files import encodable
 from ki67dask.regions.evaluation import evaluate
 from ki67dask.regions.expression import Verdict
 from ki67dask.regions.finding import Regions
 from ki67dask.regions.segmentation import Mask, Segmenter
 from ki67dask.regions.split import FEWEST_WINDOWS, LEAST_DENSE
+from ki67dask.storage.files import encodable
 
 _MOST_NUCLEAR = 0.6
 _MERGED = "The dense region is so crowded that its nuclei may not be told from their cytoplasm."
@@ -71,7 +71,7 @@ def summarise(
     if marked is not None:
         figures |= evaluate(found.density, found.tumour, marked)
     merged = figures["tumour_density"] > _MOST_NUCLEAR
-    row = replace(blank, **figures, message=_MERGED * merged)
+    row = replace(blank, **figures, message=_MERGED if merged else "")
     if segmenter.nuclear_dab:
         why = "the brown is in nuclei, which the comparison leaves out; count them with `score`"
     elif not (marker := found.comparison):

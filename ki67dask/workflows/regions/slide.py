@@ -9,8 +9,6 @@ import numpy as np
 import pandas as pd
 
 from ki67dask.cluster.pool import Pool
-from ki67dask.files import make_folder, remove, replace_text
-from ki67dask.locations import Location
 from ki67dask.nuclei.graph import COARSEST_MPP as COARSEST_TYPED_MPP
 from ki67dask.nuclei.graph import Detector
 from ki67dask.nuclei.levels import Restaining
@@ -33,6 +31,8 @@ from ki67dask.slides.region import read_region
 from ki67dask.slides.tissue import ONLY_GLASS, find_tissue
 from ki67dask.slides.working import ANALYSIS_MPP, Resampling, write_working_pyramid
 from ki67dask.stains.estimate import estimate_stains, sample_contrasts
+from ki67dask.storage.files import make_folder, remove, replace_text
+from ki67dask.storage.locations import Location
 from ki67dask.workflows.attempt import NamedSlide, attempt
 from ki67dask.workflows.preparing import is_h_and_e
 from ki67dask.workflows.record import versions

@@ -3,8 +3,8 @@
 import re
 
 from ki67dask.errors import UsageError
-from ki67dask.locations import Location
 from ki67dask.slides.region import Region, class_of, is_ignored, read_features, region_of
+from ki67dask.storage.locations import Location
 from ki67dask.workflows.inputs import Entry, named_beside
 
 _WORD = r"tumou?r|cancer|carcinoma|malignan|neoplas|\bhcc\b|lesion"

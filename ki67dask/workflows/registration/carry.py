@@ -3,16 +3,16 @@
 import json
 from typing import Any
 
-from ki67dask import tables
 from ki67dask.errors import UsageError
-from ki67dask.files import make_writable_folder, replace_text
-from ki67dask.locations import AnyPath, Location, locate
 from ki67dask.registration.outlines import Carried, carry_geojson
 from ki67dask.registration.placement import Crossing, off_the_section
 from ki67dask.registration.points import Side, carried_table, read_points
 from ki67dask.registration.transform import CONFIDENT, Transform, read_transform
+from ki67dask.storage import tables
+from ki67dask.storage.files import make_writable_folder, replace_text
+from ki67dask.storage.locations import AnyPath, Location, locate
+from ki67dask.storage.stamped import read_stamped
 from ki67dask.workflows.registration.pair import REGISTRATION, TRANSFORM
-from ki67dask.workflows.stamped import read_stamped
 
 
 def open_transform(folder: AnyPath) -> Transform:

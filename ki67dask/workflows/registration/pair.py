@@ -13,8 +13,6 @@ import numpy as np
 
 from ki67dask.cluster.pool import Pool
 from ki67dask.errors import SlideError, UsageError
-from ki67dask.files import clear_scratch, encodable, make_folder, remove
-from ki67dask.locations import Location
 from ki67dask.registration.choice import Side, find_matches, is_main
 from ki67dask.registration.density import Density
 from ki67dask.registration.graph import Fit, fit
@@ -30,8 +28,10 @@ from ki67dask.report.registration_views import views_of
 from ki67dask.slides.glass import judge_glass, lighting_fault
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.working import Resampling, write_working_pyramid
+from ki67dask.storage.files import clear_scratch, encodable, make_folder, remove
+from ki67dask.storage.locations import Location
+from ki67dask.storage.stamped import read_stamped, write_stamped
 from ki67dask.workflows.record import hash_of, versions
-from ki67dask.workflows.stamped import read_stamped, write_stamped
 from ki67dask.workflows.store import WORKING
 
 REGISTRATION = "registration.json"
@@ -208,7 +208,7 @@ def _record(
     if found and len(fixed.pieces) > len(used := found.pairing.own.numbers):
         notes.append(
             f"Of the {len(fixed.pieces)} pieces on {names[0]}, the transform holds only "
-            f"for number{'s' * (len(used) > 1)} {', '.join(map(str, sorted(used)))}."
+            f"for number{'s' if len(used) > 1 else ''} {', '.join(map(str, sorted(used)))}."
         )
     misses = None
     if transform and (marks := request.landmarks):
@@ -245,7 +245,7 @@ def _fault(request: Request, fixed: Side, moving: Side, found: Fit | None, names
         remedy = "that each row marks one place" if request.landmarks else "or give --landmarks"
         return (
             "The slides share no more detail than unrelated tissue does; check that they are "
-            f"sections of one block, {'and ' * bool(request.landmarks)}{remedy}."
+            f"sections of one block, {'and ' if request.landmarks else ''}{remedy}."
         )
     guided = request.landmarks or fixed.chosen or moving.chosen
     if not (guided or is_main(found.pairing, fixed, moving)):

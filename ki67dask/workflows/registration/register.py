@@ -6,11 +6,12 @@ from hashlib import sha256
 from typing import TYPE_CHECKING
 
 from ki67dask.errors import UsageError
-from ki67dask.files import make_writable_folder, remove, replace_bytes, sole_writer
-from ki67dask.locations import AnyPath, Location, canonical, locate
 from ki67dask.registration.points import carried_table, read_points
 from ki67dask.report.page import REPORT
 from ki67dask.slides.opener import open_slide
+from ki67dask.storage.files import make_writable_folder, output_lock, remove, replace_bytes
+from ki67dask.storage.locations import AnyPath, Location, canonical, locate
+from ki67dask.storage.stamped import read_stamped, write_stamped
 from ki67dask.workflows.registration.pair import (
     REGISTRATION,
     SCRATCH,
@@ -21,7 +22,6 @@ from ki67dask.workflows.registration.pair import (
 )
 from ki67dask.workflows.remote import Remote
 from ki67dask.workflows.running import Watcher, check_cluster, working_pool
-from ki67dask.workflows.stamped import read_stamped, write_stamped
 from ki67dask.workflows.store import WORKING
 
 if TYPE_CHECKING:
@@ -74,12 +74,14 @@ def register(
         )
     _check_folder(out, [locate(given) for given in (points, landmarks) if given], bool(table))
     make_writable_folder(out)
-    with sole_writer(out, watcher.note):
+    with output_lock(out, watcher.note):
         if not (result := request.stored(out)):
             pixels = sum(slide.bounds.width * slide.bounds.height for slide in slides)
             files = [slide.path for slide in slides], out / WORKING
             with working_pool(workers, client, watcher, pixels=pixels, files=files) as pool:
-                result = run_request(request, out, pool, outdates=[POINTS] * _points_are_ours(out))
+                result = run_request(
+                    request, out, pool, outdates=[POINTS] if _points_are_ours(out) else []
+                )
         if table and result.transform:
             content = carried_table(table, result.transform, to="fixed").encode()
             remove(out / POINTS)
@@ -103,8 +105,8 @@ def _check_folder(out: Location, inputs: list[Location], carries: bool) -> None:
             f"{out / POINTS} is an output; rename your table, or choose another folder."
         )
     begun = read_stamped(out / REGISTRATION) or any((out / WORKING).glob(f"{SCRATCH}*"))
-    names = [REGISTRATION, TRANSFORM, REPORT] * (not begun)
-    names += [POINTS] * (carries and not _points_are_ours(out))
+    names = [REGISTRATION, TRANSFORM, REPORT] if not begun else []
+    names += [POINTS] if carries and (not _points_are_ours(out)) else []
     if taken := [name for name in names if (out / name).exists()]:
         raise UsageError(
             f"{out / taken[0]} is not as `register` wrote it, and would be replaced; move it away, "

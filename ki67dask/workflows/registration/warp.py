@@ -6,8 +6,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ki67dask.errors import UsageError
-from ki67dask.files import make_writable_folder
-from ki67dask.locations import AnyPath, Location, locate
 from ki67dask.registration.placement import Crossing
 from ki67dask.registration.points import Side
 from ki67dask.registration.transform import Transform
@@ -15,9 +13,11 @@ from ki67dask.registration.warp_graph import Warping
 from ki67dask.slides.ome_zarr import ZarrFormat, check_zarr_format, open_group
 from ki67dask.slides.opener import Slide, is_zarr, open_slide
 from ki67dask.slides.pyramid import Pyramid, open_pyramid
+from ki67dask.storage.files import make_writable_folder
+from ki67dask.storage.locations import AnyPath, Location, locate
+from ki67dask.storage.stamped import read_stamped
 from ki67dask.workflows.registration.carry import check_side, open_transform
 from ki67dask.workflows.running import Watcher, check_cluster, working_pool
-from ki67dask.workflows.stamped import read_stamped
 from ki67dask.workflows.store import CLASSES, STATUS
 
 if TYPE_CHECKING:
@@ -48,8 +48,8 @@ def warp(
     check_zarr_format(zarr_format)
     check_cluster(workers, client, "cpu")
     transform = open_transform(folder)
-    source, likenesses = _open_image(locate(image))
-    crossing = Crossing(transform, _direction(source, likenesses, transform, to))
+    source, content_hashes = _open_image(locate(image))
+    crossing = Crossing(transform, _direction(source, content_hashes, transform, to))
     warping = Warping(source, crossing, out, zarr_format)
     if warping.store.finished():
         watcher.note(f"{out} is already complete.")
@@ -63,13 +63,13 @@ def warp(
 
 
 def _open_image(path: Location) -> tuple[Slide | Pyramid, set[str | None]]:
-    """The image, and the likenesses of the slides whose pixels it lies on."""
+    """The image, and the content hashes of the slides whose pixels it lies on."""
     ours: Any = {}
     with suppress(OSError, ValueError):  # `open_slide` says what is wrong with it.
         ours = open_group(path, "r").attrs.get("ki67dask", {}) if is_zarr(path) else {}
     if ours.get("kind") != "classes":
         slide = open_slide(path)
-        return slide, {slide.likeness, ours.get("copy_of")}
+        return slide, {slide.content_hash, ours.get("copy_of")}
     status = read_stamped(path.parent / STATUS) if path.name == CLASSES else None
     if not status:
         raise UsageError(
@@ -82,15 +82,15 @@ def _open_image(path: Location) -> tuple[Slide | Pyramid, set[str | None]]:
 
 
 def _direction(
-    source: Slide | Pyramid, likenesses: set[str | None], transform: Transform, to: Side | None
+    source: Slide | Pyramid, content_hashes: set[str | None], transform: Transform, to: Side | None
 ) -> Side:
     if to is not None:
         check_side(to)
     starts: dict[Side, str] = {
-        "fixed": transform.moving.likeness,
-        "moving": transform.fixed.likeness,
+        "fixed": transform.moving.content_hash,
+        "moving": transform.fixed.content_hash,
     }
-    possible = [side for side, likeness in starts.items() if likeness in likenesses]
+    possible = [side for side, content_hash in starts.items() if content_hash in content_hashes]
     if not possible:
         raise UsageError(
             f"{source.path} is not from either slide of this registration; give one of the two "

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ki67dask.locations import Location
+from ki67dask.storage.locations import Location
 
 if TYPE_CHECKING:
     from upath import UPath
@@ -50,10 +50,9 @@ def walk(folder: Location) -> Iterator[tuple[Location, list[str], list[str]]]:
         for place, folders, files in os.walk(folder, onerror=_refuse, followlinks=True):
             yield Path(place), folders, files
         return
-    folders = list(_entries(folder, "directory"))
-    yield folder, folders, list(_entries(folder, "file"))
-    for name in folders:
-        yield from walk(folder / name)
+    top = folder.path.rstrip("/")
+    for place, folders, files in folder.fs.walk(top, on_error="raise"):
+        yield folder / place.removeprefix(top).strip("/"), folders, files
 
 
 def _refuse(error: OSError) -> None:

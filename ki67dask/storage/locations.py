@@ -2,14 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union, cast
 from urllib.parse import unquote
 
-from ki67dask.errors import Ki67Error, UsageError
+from ki67dask.errors import UsageError
 
 if TYPE_CHECKING:
     from upath import UPath
@@ -23,31 +20,6 @@ _URL = re.compile(r"((?:\w+::)*)([a-z][a-z0-9+.-]+)://(.*)", re.IGNORECASE | re.
 _CREDENTIALS = re.compile(r"[^/]*@|[^/]*:(?!\d+/).*@", re.DOTALL)
 _MANGLED = re.compile(r"(s3|gs|az|https?):[/\\]")
 _KEYS_GO = "give keys and endpoints in the environment or in fsspec's configuration"
-_failures: ContextVar[list[str]] = ContextVar("failures")
-
-
-class StorageError(Ki67Error):
-    """An object store refused or did not answer.
-
-    It is no OSError, so that nothing takes it for a file that is absent.
-    """
-
-    def __init__(self, message: str) -> None:
-        super().__init__(message)
-        _failures.get([]).append(message)
-
-
-@contextmanager
-def no_hidden_failure() -> Iterator[None]:
-    """Raise a `StorageError` that a parser caught, to go on as if the file lacked that part."""
-    messages: list[str] = []
-    token = _failures.set(messages)
-    try:
-        yield
-    finally:
-        _failures.reset(token)
-        if messages:
-            raise StorageError(messages[0]) from None
 
 
 def locate(given: AnyPath) -> Location:
@@ -75,7 +47,7 @@ def locate(given: AnyPath) -> Location:
             f"A {protocol}:// URL holds credentials or a query, which would end up in logs and "
             f"results; give the plain URL, and {_KEYS_GO}."
         )
-    from ki67dask.object_store import open_url
+    from ki67dask.storage.object_store import open_url
 
     return open_url(protocol, rest).resolve()
 

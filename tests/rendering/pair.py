@@ -8,18 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ki67dask.geometry import Box
-from ki67dask.synthetic.block import NESTS, SHARE, TISSUE, Block, plan_block
 from ki67dask.synthetic.morphology import RENDER_MPP
 from ki67dask.synthetic.scanner import Scanner, scan
-from ki67dask.synthetic.serial import SerialSection, paint_serial
 from ki67dask.synthetic.slide import HALO_PX, TILE_PX, write_tiles
+from tests.rendering.block import NESTS, SHARE, TISSUE, Block, plan_block
+from tests.rendering.serial import SerialSection, paint_serial
 
 Points = NDArray[np.float64]  # (..., 2): x and y
 _WAVES = 8
 
 
 @dataclass(frozen=True)
-class Placement:
+class Pose:
     """How the Ki67 section lies on its slide: bent by waves, then turned and moved. In µm."""
 
     turn: NDArray[np.float64]  # (2, 2)
@@ -45,7 +45,7 @@ class PairTruth:
     """Points are (..., 2) in a slide's pixels; those of the H&E slide unless said otherwise."""
 
     block: Block
-    placement: Placement
+    placement: Pose
     mpp: float
     ki67_mpp: float
 
@@ -116,7 +116,7 @@ def render_pair(
     canvas = np.linalg.norm(turn * size, axis=1)
     shift = moved * size.min()
     waves = _waves(rng, size.min(), deformation)
-    placement = Placement(turn, canvas / 2 + shift - turn @ size / 2, waves)
+    placement = Pose(turn, canvas / 2 + shift - turn @ size / 2, waves)
     width, height = np.round(canvas / ki67_mpp).astype(int).tolist()
 
     def strength() -> tuple[float, float]:

@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from ki67dask.cell_types import TYPE_NAMES, Cells, CellType
 from ki67dask.errors import UsageError
 from ki67dask.geometry import Box
-from ki67dask.locations import Location
 from ki67dask.scoring import nuclei_table
 from ki67dask.scoring.index import Count
 from ki67dask.slides.region import Region
+from ki67dask.storage.locations import Location
 
 # A nucleus's kind is one of these, plus 1 if it is positive.
 COUNTED, OUTSIDE, CONTROL, ARTEFACT, NOT_TUMOUR = 0, 2, 4, 6, 8

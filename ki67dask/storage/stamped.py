@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from ki67dask.errors import UsageError
-from ki67dask.files import replace_text
-from ki67dask.locations import Location
+from ki67dask.storage.files import replace_text
+from ki67dask.storage.locations import Location
 
 FORMAT_VERSION = 1
 

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from scipy.spatial import cKDTree
 
 from ki67dask.geometry import Box
-from ki67dask.synthetic.block import LYMPHOID, NESTS, SHARE, TISSUE, Block, Field
 from ki67dask.synthetic.texture import noise, ramp
+from tests.rendering.block import LYMPHOID, NESTS, SHARE, TISSUE, Block, Field
 
 _SHEET_UM = 256  # places for nuclei repeat at this distance; which are taken, and how, does not
 _APART_UM = 7.5

@@ -16,8 +16,7 @@ from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 from upath import UPath
 from upath.registry import get_upath_class
 
-from ki67dask.errors import UsageError
-from ki67dask.locations import StorageError
+from ki67dask.errors import StorageError, UsageError
 
 # A task reads a run of some 300 kB from each row of a slide's tiles.
 BLOCK_BYTES = 2**18

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from ki67dask.errors import UsageError
-from ki67dask.locations import Location
+from ki67dask.storage.locations import Location
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 MAX_BYTES = 100 * 10**6  # some 3 million marked nuclei
@@ -106,7 +106,7 @@ def read_table(
             header = [_column_name(cell) for cell in line]
             if percent and set(required) - {percent[0]} <= set(header):
                 chosen = percent[1]([_clean(cell) for cell in line])
-                header = [name * (name != percent[0]) for name in header]
+                header = [name if name != percent[0] else "" for name in header]
                 header = [percent[0] if n == chosen else name for n, name in enumerate(header)]
             if set(required) <= set(header):
                 break
@@ -134,7 +134,7 @@ def read_table(
         found = found or rows
     if found is None:
         raise UsageError(
-            f"{path} has no header row with the column{'s' * (len(required) > 1)} "
+            f"{path} has no header row with the column{'s' if len(required) > 1 else ''} "
             f"{', '.join(required)}; add one, or give another file."
         )
     return found
@@ -261,7 +261,7 @@ def refuse_rows(path: Location, problems: Sequence[tuple[int, str]]) -> None:
     """Raise one error for all (row, problem) of a table, if there are any."""
     if problems:
         lines = [f"  row {number}: {problem}" for number, problem in sorted(problems)[:_LISTED]]
-        lines += [f"  and {len(problems) - _LISTED} more"] * (len(problems) > _LISTED)
+        lines += [f"  and {len(problems) - _LISTED} more"] if len(problems) > _LISTED else []
         raise UsageError("\n".join([f"{path} needs correcting:", *lines]))
 
 

@@ -16,10 +16,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from ki67dask.cell_types import CellType
 from ki67dask.geometry import Box
-from ki67dask.report.viewer.nuclei import NOT_TUMOUR, OUTSIDE, Nuclei
-from ki67dask.slides.deep_zoom import Tile
 from ki67dask.slides.ome_zarr import level_bounds
 from ki67dask.slides.pyramid import Pyramid
+from ki67dask.viewer.deep_zoom import Tile
+from ki67dask.viewer.nuclei import NOT_TUMOUR, OUTSIDE, Nuclei
 
 Rgba = NDArray[np.uint8]
 FINEST_ZOOM = -3  # Marks are drawn finer than the slide, to stay sharp when it is magnified.

@@ -8,8 +8,8 @@ import simplejpeg
 import tifffile
 
 from ki67dask import open_slide
-from ki67dask.slides import deep_zoom
-from ki67dask.slides.deep_zoom import DeepZoom, Tile
+from ki67dask.viewer import deep_zoom
+from ki67dask.viewer.deep_zoom import DeepZoom, Tile
 from tests.slides import writers
 
 SMOOTH = cv2.resize(np.random.default_rng(0).integers(90, 250, (19, 27, 3), np.uint8), (1101, 777))

@@ -9,11 +9,11 @@ import shapely
 
 from ki67dask.errors import UsageError
 from ki67dask.geometry import Box
-from ki67dask.report.viewer.nuclei import Nuclei
 from ki67dask.scoring.assessment import Figures
 from ki67dask.scoring.grades import shown
 from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.slides.region import region_of, valid_shape
+from ki67dask.viewer.nuclei import Nuclei
 
 _PERCENTS = ("percent", "ci_low", "ci_high")
 # Whether these deny a region its score is judged from pixels, which only `score` reads.

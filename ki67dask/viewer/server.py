@@ -63,7 +63,7 @@ class Server(ThreadingTCPServer):
         self.answer, self.secret = answer, secrets.token_urlsafe(24)
         self.page = {
             file.name: Reply(file.read_bytes(), f"{_KINDS[suffix]}; charset=utf-8")
-            for file in (files("ki67dask.report.viewer") / "page").iterdir()
+            for file in (files("ki67dask.viewer") / "page").iterdir()
             if (suffix := file.name.rpartition(".")[2]) in _KINDS
         }
         try:

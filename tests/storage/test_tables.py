@@ -5,7 +5,7 @@ import openpyxl
 import pytest
 
 from ki67dask import UsageError
-from ki67dask.tables import Row, csv_text, decimal_marks, read_table
+from ki67dask.storage.tables import Row, csv_text, decimal_marks, read_table
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from ki67dask.errors import UsageError
-from ki67dask.locations import StorageError
+from ki67dask.errors import StorageError, UsageError
 
 if TYPE_CHECKING:
     from upath import UPath

@@ -12,20 +12,20 @@ import simplejpeg
 
 from ki67dask.errors import Ki67Error, SlideError, UsageError
 from ki67dask.geometry import Box
-from ki67dask.listing import Stamp, stamp_of
-from ki67dask.locations import Location
 from ki67dask.report.page import THUMBNAIL
-from ki67dask.report.viewer import layers
-from ki67dask.report.viewer.layers import HeatMap
-from ki67dask.report.viewer.nuclei import Nuclei, any_left_out, read_nuclei
 from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT
-from ki67dask.slides.deep_zoom import TILE_PX, DeepZoom, Tile, top_zoom
 from ki67dask.slides.pyramid import open_pyramid
 from ki67dask.slides.region import read_features
+from ki67dask.storage.listing import Stamp, stamp_of
+from ki67dask.storage.locations import Location
+from ki67dask.storage.stamped import read_stamped
+from ki67dask.viewer import layers
+from ki67dask.viewer.deep_zoom import TILE_PX, DeepZoom, Tile, top_zoom
+from ki67dask.viewer.drawing import count_drawing, worded
+from ki67dask.viewer.layers import HeatMap
+from ki67dask.viewer.nuclei import Nuclei, any_left_out, read_nuclei
 from ki67dask.workflows.sources import Sources
-from ki67dask.workflows.stamped import read_stamped
 from ki67dask.workflows.store import ANNOTATIONS, CLASSES, PATCHES, RECORD, STATUS
-from ki67dask.workflows.viewer.drawing import count_drawing, worded
 
 T = TypeVar("T")
 _HEAT_UM = (100, 250)
@@ -48,7 +48,7 @@ class ShownSlide:
     """Any thread may use it. What is slow to read is read when it is first needed."""
 
     def __init__(
-        self, folder: Location, row: dict[str, Any], likeness: str | None, sources: Sources
+        self, folder: Location, row: dict[str, Any], content_hash: str | None, sources: Sources
     ) -> None:
         self._folder, self._row = folder, row
         self._record = record = current_record(folder, row) or {}
@@ -58,9 +58,9 @@ class ShownSlide:
         self._notices: list[str] = []
         self.image: DeepZoom | None = None
         self._watched = [folder / STATUS, folder / RECORD]
-        if likeness:
+        if content_hash:
             try:
-                slide, caution = sources.find(row["slide"], likeness, facts.get("file", ""))
+                slide, caution = sources.find(row["slide"], content_hash, facts.get("file", ""))
                 self.image = DeepZoom(slide, self._thumbnail())
                 self._facts = facts or slide.describe()
                 self._notices += [caution] if caution else []
@@ -162,11 +162,11 @@ class ShownSlide:
             "nuclei left out", lambda: any_left_out(self._folder)
         )
         return [
-            *["slide"] * bool(self.image),
-            *["nuclei"] * self._has_nuclei,
-            *["types"] * (self._has_nuclei and self._record["model"].get("typed", False)),
-            *["left-out"] * left_out,
-            *["classes"] * (CLASSES in self._files),
+            *(["slide"] if self.image else []),
+            *(["nuclei"] if self._has_nuclei else []),
+            *(["types"] if self._has_nuclei and self._record["model"].get("typed", False) else []),
+            *(["left-out"] if left_out else []),
+            *(["classes"] if CLASSES in self._files else []),
             *self._heat_maps(),
         ]
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ki67dask.errors import UsageError
-from ki67dask.lease import busy, check_leases, hold_lease
-from ki67dask.locations import Location, StorageError
+from ki67dask.errors import StorageError, UsageError
+from ki67dask.storage.lease import busy, check_leases, hold_lease
+from ki67dask.storage.locations import Location
 
 _COPIES_AT_ONCE = 10
 
@@ -144,7 +144,7 @@ def free_bytes(location: Location) -> int | None:
 
 
 @contextmanager
-def sole_writer(folder: Location, note: Callable[[str], None] = lambda _: None) -> Iterator[None]:
+def output_lock(folder: Location, note: Callable[[str], None] = lambda _: None) -> Iterator[None]:
     """Keep other runs out of `folder`.
 
     A local lock goes with the process, however that ends. On an object store, the lease of a run

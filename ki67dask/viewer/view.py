@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Any, Self
 
 from ki67dask.errors import UsageError
-from ki67dask.locations import AnyPath, Location, locate
 from ki67dask.report.page import REPORT, THUMBNAIL
-from ki67dask.report.viewer.server import REPORT_POLICY, Reply, Server
-from ki67dask.slides.deep_zoom import Tile
+from ki67dask.storage.locations import AnyPath, Location, locate
+from ki67dask.storage.stamped import read_stamped
+from ki67dask.viewer.deep_zoom import Tile
+from ki67dask.viewer.drawing import worded
+from ki67dask.viewer.server import REPORT_POLICY, Reply, Server
+from ki67dask.viewer.slide import ShownSlide, current_record
 from ki67dask.workflows.planning import Inputs, locate_all
 from ki67dask.workflows.record import hash_of
 from ki67dask.workflows.sources import Sources
-from ki67dask.workflows.stamped import read_stamped
 from ki67dask.workflows.store import COLUMNS, STATUS, ResultStore
-from ki67dask.workflows.viewer.drawing import worded
-from ki67dask.workflows.viewer.slide import ShownSlide, current_record
 
 _OPEN_AT_ONCE = 3  # slides, each with its nuclei in memory
 _TILE = re.compile(r"([\w-]+)/(-?[0-9]{1,2})/([0-9]{1,6})/([0-9]{1,6})")

@@ -1,1 +1,0 @@
-"""The deep-zoom viewer: its layers, its server and its page."""

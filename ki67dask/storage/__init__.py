@@ -1,0 +1,1 @@
+"""Paths and URLs, safe writes, locks, version stamps and users' tables."""

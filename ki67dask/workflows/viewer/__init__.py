@@ -1,1 +1,0 @@
-"""The steps of `view`: what the viewer shows of a folder of results."""
