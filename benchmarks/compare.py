@@ -18,15 +18,15 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from ki67dask.cluster.pool import Pool
 
 from benchmarks.measure import KI67DASK, Run, measure
 from benchmarks.peer_accuracy import mean_f1
 from benchmarks.peers import peer
 from benchmarks.slides import DATA, MPP, TEXTURE, tiled_slide
 from ki67dask import open_slide
-from ki67dask.cluster.pool import Pool
 from ki67dask.inference.device import local_device
-from ki67dask.slides.ome_zarr import level_bounds
+from ki67dask.slides.raster import level_bounds
 from ki67dask.slides.working import write_working_pyramid
 
 Job = Callable[[Path], Run]  # given a path to write at

@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 
 import ki67dask
 from ki67dask.cli.figures import accuracy, print_table
+from ki67dask.cohort.inputs import gather
 from ki67dask.storage.tables import csv_text
-from ki67dask.workflows.inputs import gather
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ import tifffile
 import ki67dask
 from benchmarks.measure import measure
 from ki67dask.scoring.matching import Points, pooled
-from ki67dask.workflows.marked_slides import open_marked
+from ki67dask.workflows.train import open_marked
 
 # BCData marks faint brown as negative, so its classes are not compared.
 SETS = {"nests": ("negative", "positive"), "bcdata": ("class_blind",)}

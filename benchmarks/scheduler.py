@@ -23,23 +23,25 @@ import imagecodecs
 import numpy as np
 import tifffile
 from distributed import Client, SubprocessCluster
+from ki67dask.cluster.pool import Pool
+from ki67dask.workflows.cohort_tables import CohortTables
+from ki67dask.workflows.planning import make_plan
 from tornado.iostream import IOStream
 
 import ki67dask
-from ki67dask.cluster.pool import Pool
 from ki67dask.cluster.resources import WORKER_ENVIRONMENT
+from ki67dask.cohort.inputs import gather
+from ki67dask.cohort.records import RECORD
+from ki67dask.cohort.sources import remember_sources
+from ki67dask.cohort.store import RESULTS, ResultStore
 from ki67dask.geometry import Box
 from ki67dask.nuclei.model_file import open_model
+from ki67dask.scoring.row import SlideScore
 from ki67dask.synthetic.morphology import Morphology
 from ki67dask.synthetic.scanner import Scanner
 from ki67dask.synthetic.section import plan_section
 from ki67dask.synthetic.slide import TILE_PX, photograph, write_tiles
 from ki67dask.workflows import flight
-from ki67dask.workflows.cohort_tables import CohortTables
-from ki67dask.workflows.inputs import gather
-from ki67dask.workflows.planning import make_plan
-from ki67dask.workflows.sources import remember_sources
-from ki67dask.workflows.store import RECORD, RESULTS, ResultStore, SlideScore
 
 FULL_SIZE = (60_000, 80_000)  # at 0.25 µm/px; the middle quarter is tissue
 FILE_CALLS = ("os.stat", "os.listdir", "os.scandir", "os.mkdir", "os.replace", "io.open")

@@ -28,8 +28,8 @@ import tifffile
 from playwright.sync_api import sync_playwright
 
 import ki67dask
+from ki67dask.cohort.sources import SOURCES
 from ki67dask.synthetic.slide import render_slide
-from ki67dask.workflows.sources import SOURCES
 
 FIELD_PX, TILE_PX = 2048, 512
 LOADED = """async () => {

@@ -1,4 +1,4 @@
-"""The types of cell that nuclei are sorted into."""
+"""The types of cell that nuclei are sorted into, and why a nucleus may not count."""
 
 from enum import IntEnum
 from typing import Literal
@@ -10,6 +10,16 @@ class CellType(IntEnum):
     TUMOUR = 0
     IMMUNE = 1
     STROMAL = 2
+
+
+class Reason(IntEnum):
+    COUNTED = 0
+    PEN = 1
+    PIGMENT = 2
+    BLUR = 3
+    REGION = 4
+    CONTROL = 5
+    NOT_TUMOUR = 6  # These would count with --cells all.
 
 
 TYPE_NAMES = tuple(kind.name.lower() for kind in CellType)

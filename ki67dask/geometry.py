@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,6 +48,17 @@ class Box:
     def of_shape(cls, shape: tuple[int, ...]) -> Box:
         """The box that covers a (y, x, ...) array."""
         return cls(0, 0, shape[1], shape[0])
+
+    @classmethod
+    def around(cls, boxes: Sequence[Box]) -> Box:
+        x0, y0 = min(box.x0 for box in boxes), min(box.y0 for box in boxes)
+        return cls(x0, y0, max(box.x1 for box in boxes), max(box.y1 for box in boxes))
+
+    @classmethod
+    def around_points(cls, x: NDArray[np.floating], y: NDArray[np.floating]) -> Box:
+        if not len(x):
+            return cls(0, 0, 1, 1)
+        return cls(int(x.min()), int(y.min()), int(x.max()) + 1, int(y.max()) + 1)
 
     @property
     def width(self) -> int:

@@ -10,6 +10,10 @@ Rgb = tuple[float, float, float]
 # Absorbance of red, green and blue by each stain (Ruifrok and Johnston, 2001).
 HAEMATOXYLIN: Rgb = (0.650, 0.704, 0.286)
 DAB: Rgb = (0.268, 0.570, 0.776)
+# The optical density from which a colour is brown. It does not depend on the counterstain's
+# strength, which so moves no pixel from one class to another.
+LEAST_BROWN = 0.2
+BROWN_FROM = 0.3  # times the haematoxylin, of which unmixing leaves a little in the DAB
 
 
 def optical_density(rgb: ArrayLike, white: Rgb) -> NDArray[np.float64]:

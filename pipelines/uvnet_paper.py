@@ -11,16 +11,17 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from ki67dask.cluster.pool import Pool
 from torch import Tensor, nn
 from watershed import watershed_peaks
 
-from ki67dask.cluster.pool import Pool
+from ki67dask.analysis.fitting import Fitting, measure, predict_fields, split_fields
+from ki67dask.analysis.marked_slides import read_fields
 from ki67dask.nuclei.heat import find_peaks
 from ki67dask.nuclei.shape import PAPER_SHAPE, Shape
 from ki67dask.nuclei.training import FROM_SCRATCH, PAPER_RECIPE, Trainer
 from ki67dask.nuclei.uvnet import UVNet
-from ki67dask.workflows.fitting import Fitting, measure, predict_fields, split_fields
-from ki67dask.workflows.marked_slides import open_marked, read_fields
+from ki67dask.workflows.train import open_marked
 
 MPP = 0.5
 PAPER_STEPS = 7750  # 100 epochs of 310 patches, four at a time

@@ -58,7 +58,7 @@ def client():
 def no_new_cluster(client, monkeypatch):
     """Commands and scripts get the suite's workers in place of the ones that they would start."""
     monkeypatch.setattr(
-        "ki67dask.workflows.running.local_cluster", lambda *_, **__: nullcontext(client)
+        "ki67dask.cohort.workers.local_cluster", lambda *_, **__: nullcontext(client)
     )
 
 

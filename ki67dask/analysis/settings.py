@@ -32,13 +32,18 @@ class Settings:
     assign : Classes for clusters, by their number in the report: ``{2: "positive"}``.
     elbow : Add the elbow plot over RGB, HSV and Lab to the report.
     patch_px : Sides of the patches, at the analysis resolution.
-    block_px : Side of the square that one task works on. It changes no result.
+    block_px : The largest side of the square that one task works on. It changes no result.
     device : Where the network runs. "auto" takes GPU workers if there are any.
     precision : "auto" is half precision where that is fast.
     keep_pyramids : Keep each slide's working pyramid, which is otherwise removed as it finishes.
     guideline : "net" gives the WHO grade by Ki67, and "breast" the Working Group's category.
     hotspot_cells : The nuclei in a hot spot.
     cells : The nuclei that are counted. "all" takes in immune and stromal ones, as for a lymphoma.
+
+    Examples
+    --------
+    >>> ki67dask.Settings(guideline="net", dab_cutoff=0.2).hotspot_cells
+    2000
     """
 
     method: Annotated[
@@ -58,7 +63,7 @@ class Settings:
         tuple[Annotated[int, pydantic.Field(ge=32, le=10_000)], ...],
         _must_be("from 32 to 10000", min_length=1),
     ] = (224, 600)
-    block_px: Annotated[int, _must_be("from 1 to 16384", ge=1, le=16_384)] = 4096
+    block_px: Annotated[int, _must_be("from 1 to 16384", ge=1, le=16_384)] = 2048
     device: Annotated[Literal["auto", "cpu", "gpu"], _must_be("one of auto, cpu, gpu")] = "auto"
     precision: Annotated[Literal["auto", "float32"], _must_be("one of auto, float32")] = "auto"
     keep_pyramids: Annotated[bool, _must_be("true or false")] = False
@@ -95,8 +100,3 @@ class Settings:
     @property
     def may_use_gpu(self) -> bool:
         return self.method != "pixels" and self.device != "cpu"
-
-    @property
-    def whole_chunks_px(self) -> int:
-        """`block_px`, rounded up so that no chunk of a store has two writers."""
-        return self.block_px + -self.block_px % 512

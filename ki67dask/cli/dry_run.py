@@ -1,20 +1,22 @@
 """What `score --dry-run` prints."""
 
+from typing import Any
+
 from dask.system import CPU_COUNT
 from rich.filesize import decimal
 
 from ki67dask.cli.terminal import printable
+from ki67dask.cohort.plan import Plan
+from ki67dask.cohort.remote import Remote
 from ki67dask.storage.files import free_bytes
 from ki67dask.storage.locations import locate
-from ki67dask.workflows.planning import Plan
-from ki67dask.workflows.remote import Remote
 
 
-def print_plan(plan: Plan, out: str, workers: int | None, remote: Remote | None) -> None:
+def print_plan(plan: Plan[Any], out: str, workers: int | None, remote: Remote | None) -> None:
     table = plan.table()
     for row in table.to_dict("records"):
         size = f"{row['pixels'] / 1e6:,.1f} Mpx" if row["pixels"] else ""
-        about = row["message"] if row["action"] == "fail" else row["path"]
+        about = row["path"] if row["pixels"] or row["action"] == "reuse" else row["message"]
         print(printable(f"{row['action']:5} {size:>12}  {row['slide']}: {about}"))
     counts = table.action.value_counts()
     print(

@@ -1,26 +1,28 @@
 import json
-from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 import ki67dask
 from ki67dask.cli import options
 from ki67dask.cli.figures import accuracy, number, print_table, warn_of_missing
+from ki67dask.cli.remote import with_cluster_options
 
 
+@with_cluster_options
 def evaluate(
     manifest: options.Manifest,
     points: options.PointsFile,
     model: options.ModelFile = None,
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="Save the figures, and pictures of the mistakes.")
+        str | None, Option(metavar="DIR", help="Save the figures, and pictures of the mistakes.")
     ] = None,
     as_json: options.AsJson = False,
     mpp: options.Mpp = None,
     cells: options.Cells = "tumour",
     dab_cutoff: options.DabCutoff = None,
     workers: options.Workers = None,
+    remote: "ki67dask.Remote | None" = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
 ) -> None:
@@ -28,19 +30,33 @@ def evaluate(
 
     Example: ki67dask evaluate manifest.csv points.csv --out evaluation
     """
-    from ki67dask.cli.terminal import terminal
+    from ki67dask.cli.terminal import printable, terminal
 
     settings = ki67dask.Settings(
         model=model, cells=cells, dab_cutoff=dab_cutoff, device=device, precision=precision
     )
     with terminal() as watcher:
         result = ki67dask.evaluate(
-            manifest, points, out=out, mpp=mpp, settings=settings, workers=workers, watcher=watcher
+            manifest,
+            points,
+            out=out,
+            mpp=mpp,
+            settings=settings,
+            workers=workers,
+            client=remote,
+            watcher=watcher,
         )
     if as_json:
         print(json.dumps(result, indent=1))
-        return
+    else:
+        _print(result, out)
+    for name, message in result["failed"].items():
+        watcher.note(printable(f"error: {name} is in none of the figures. {message}"))
+    if result["failed"]:
+        raise Exit(1)
 
+
+def _print(result: dict[str, Any], out: str | None) -> None:
     def line(figures: dict[str, Any]) -> str:
         error, bias = figures["pixel_error"], figures["pixel_bias"]
         pixels = number(error, ".1f", 8) + number(bias, "+.1f", 7)
@@ -50,5 +66,7 @@ def evaluate(
     print_table([*rows, ("pooled", line(result["pooled"]))], (" pixel ratio", "   error   bias"))
     warn_of_missing(result["pooled"])
     print(
-        f"Mistakes: {out / 'overlays'}" if out else "For pictures of the mistakes, add --out DIR."
+        f"Mistakes: {out.rstrip('/')}/overlays"
+        if out
+        else "For pictures of the mistakes, add --out DIR."
     )

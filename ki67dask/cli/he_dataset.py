@@ -39,9 +39,9 @@ def dataset(
 
     Example: ki67dask he dataset pairs.csv --out dataset
     """
+    from ki67dask.analysis.he_labels import RULES
     from ki67dask.cli.terminal import printable, terminal
     from ki67dask.report.dataset_page import split_counts
-    from ki67dask.workflows.he.labels import RULES
 
     with terminal() as watcher:
         made = ki67dask.he_dataset(

@@ -18,7 +18,7 @@ def predict(
     roi: Annotated[
         str | None, Option(metavar="GEOJSON", help="Call only in these QuPath annotations.")
     ] = None,
-    block_px: options.BlockPx = 4096,
+    block_px: options.BlockPx = 2048,
     workers: options.Workers = None,
     remote: "ki67dask.Remote | None" = None,
     device: options.Device = "auto",

@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, BadParameter, Option
@@ -21,7 +20,7 @@ Workers = Annotated[
     int | None, Option(metavar="N", help="Worker processes. [default: as cores and memory allow]")
 ]
 BlockPx = Annotated[
-    int, Option(metavar="N", help="Side of one task's block. It changes no result.")
+    int, Option(metavar="N", help="Largest side of one task's block. It changes no result.")
 ]
 ModelFile = Annotated[
     str | None, Option(metavar="FILE", help="A model from `train`. [default: the bundled one]")
@@ -46,7 +45,7 @@ Precision = Annotated[
     Literal["auto", "float32"], Option(help="auto is half precision where that is fast.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-Manifest = Annotated[Path, Argument(metavar="MANIFEST", help="The slides, with their roi if any.")]
+Manifest = Annotated[str, Argument(metavar="MANIFEST", help="The slides, with their roi if any.")]
 PointsFile = Annotated[
-    Path, Argument(metavar="POINTS", help="A table of slide,x,y,label, or QuPath GeoJSON.")
+    str, Argument(metavar="POINTS", help="A table of slide,x,y,label, or QuPath GeoJSON.")
 ]

@@ -8,9 +8,8 @@ from ki67dask.cluster.head_start import head_start
 _READING = ("ki67dask.slides.conversion", "ki67dask.slides.readers.tiff")
 _SCORING = (
     *_READING,
-    "ki67dask.workflows.slide_job",
+    "ki67dask.workflows.score",
     "ki67dask.inference.predictor",
-    "ki67dask.report.charts",
     "dask_ml.wrappers",
 )
 WORKERS_NEED = {"score": _SCORING, "demo": _SCORING, "evaluate": _SCORING, "convert": _READING}

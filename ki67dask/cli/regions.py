@@ -39,7 +39,7 @@ def regions(
     roi: Annotated[
         str | None, Option(metavar="GEOJSON", help="Use only the windows in these annotations.")
     ] = None,
-    block_px: options.BlockPx = 4096,
+    block_px: options.BlockPx = 2048,
     workers: options.Workers = None,
     remote: "ki67dask.Remote | None" = None,
 ) -> None:

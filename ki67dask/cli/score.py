@@ -47,7 +47,7 @@ def score(
         list[int] | None,
         Option(metavar="N", help="Patch side; may be repeated. [default: 224, 600]"),
     ] = None,
-    block_px: options.BlockPx = 4096,
+    block_px: options.BlockPx = 2048,
     keep_pyramids: Annotated[
         bool, Option("--keep-pyramids", help="Keep each slide's working pyramid.")
     ] = False,
@@ -86,10 +86,10 @@ def score(
     )
     from ki67dask.cli.dry_run import print_plan
     from ki67dask.cli.terminal import terminal
-    from ki67dask.workflows.running import check_cluster
+    from ki67dask.cohort.workers import Workers
 
     if dry_run:
-        check_cluster(workers, remote, "cpu")
+        Workers(workers, remote, None)
         plan = ki67dask.plan(inputs, out, mpp=mpp, roi=roi, settings=settings)
         print_plan(plan, out, workers, remote)
         return

@@ -11,15 +11,16 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
+from rich.progress import Progress as Bar
 from rich.table import Column
 
+from ki67dask.cohort.watcher import Progress, Watcher
 from ki67dask.scoring.grades import GUIDELINES, shown
-from ki67dask.workflows.running import Pace, Watcher
 
 if TYPE_CHECKING:
-    from ki67dask.workflows.regions.row import SlideRegions
-    from ki67dask.workflows.store import SlideScore
+    from ki67dask.regions.row import SlideRegions
+    from ki67dask.scoring.row import SlideScore
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -80,7 +81,7 @@ def describe_regions(row: SlideRegions) -> str:
     return printable(f"{row.slide}: {' '.join([*parts, row.message])}".rstrip())
 
 
-def describe_pace(pace: Pace) -> str:
+def describe_pace(pace: Progress) -> str:
     text = f"{pace.done:,} of {pace.total:,} slides done"
     if pace.seconds_left is None:
         return text
@@ -93,7 +94,7 @@ def describe_pace(pace: Pace) -> str:
 
 
 class Terminal(Watcher):
-    def __init__(self, bar: Progress) -> None:
+    def __init__(self, bar: Bar) -> None:
         self._bar = bar
         self._task = bar.add_task("", total=None, visible=False)
         self._step = self._pace = ""
@@ -117,7 +118,7 @@ class Terminal(Watcher):
             )
         self._step = step
 
-    def pace(self, pace: Pace) -> None:
+    def pace(self, pace: Progress) -> None:
         if pace.total > 1:
             self._pace = describe_pace(pace)
             if pace.done == pace.total:
@@ -150,7 +151,7 @@ def terminal() -> Iterator[Terminal]:
     def low() -> Column:
         return Column(vertical="bottom", no_wrap=True)
 
-    with Progress(
+    with Bar(
         TextColumn("{task.description}", markup=False),
         BarColumn(12, table_column=low()),
         MofNCompleteColumn(table_column=low()),

@@ -17,6 +17,7 @@ from distributed import Client, Security
 from kr8s.objects import NetworkPolicy, Pod, Secret, new_class
 
 from ki67dask.cluster import kubernetes_objects as objects
+from ki67dask.cluster.dashboard import dashboard_url
 from ki67dask.cluster.join import SCHEDULER_PORT, connected
 from ki67dask.cluster.kubernetes_objects import CLUSTER_LABEL, DASK_API, Object
 from ki67dask.cluster.local import DASHBOARD_PORT
@@ -48,10 +49,10 @@ class KubernetesLauncher:
         self._namespace = recipe.namespace or api.namespace
         self._jobs: dict[str, BatchJob] = {}  # by the name of the worker group
 
-    def start_scheduler(self, security: Security, *, gpus: bool, timeout: float) -> Any:
+    def start_scheduler(self, security: Security, *, timeout: float) -> Any:
         """The scheduler's pod, once it listens."""
         deadline = time.monotonic() + timeout
-        job = objects.dask_job(self._recipe, self._name, gpus=gpus, timeout=timeout)
+        job = objects.dask_job(self._recipe, self._name, timeout=timeout)
         with uninterrupted():  # A request that Ctrl-C left in flight could land after our deletion.
             owner = self._create(job)
             # No pod can start without the keys, so none runs without the policy.
@@ -122,7 +123,7 @@ class KubernetesLauncher:
 
 @contextmanager
 def kubernetes_scheduler(
-    recipe: KubernetesRecipe, *, gpus: bool, timeout: float, note: Callable[[str], None]
+    recipe: KubernetesRecipe, *, timeout: float, note: Callable[[str], None]
 ) -> Iterator[tuple[Client, KubernetesLauncher]]:
     name = f"ki67dask-{uuid4().hex[:8]}"
     security = Security.temporary()
@@ -131,7 +132,7 @@ def kubernetes_scheduler(
         with ExitStack() as stack:
             note(f"Starting the DaskJob {name} on Kubernetes.")
             try:
-                pod = launcher.start_scheduler(security, gpus=gpus, timeout=timeout)
+                pod = launcher.start_scheduler(security, timeout=timeout)
             except LaunchError as error:
                 raise UsageError(f"The cluster did not start. {error}") from error
             # A forwarded connection that is cut is logged with a traceback, even as we close it.
@@ -145,8 +146,9 @@ def kubernetes_scheduler(
                     f"Cannot reach the scheduler through a port forwarded to {pod.name}; see that "
                     "you may use pods/portforward, as in deploy/kubernetes/role.yaml."
                 ) from error
-            note(f"Dashboard: http://127.0.0.1:{dashboard}/status")
-            yield stack.enter_context(client), launcher
+            stack.enter_context(client)
+            note(f"Dashboard: {dashboard_url(client, dashboard)}")
+            yield client, launcher
     finally:
         try:
             with uninterrupted():

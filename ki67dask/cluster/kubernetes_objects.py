@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from ki67dask.cluster.join import SCHEDULER_PORT
-from ki67dask.cluster.local import DASHBOARD_PORT
+from ki67dask.cluster.local import DASHBOARD, DASHBOARD_PORT
 from ki67dask.cluster.recipe import KubernetesRecipe, job_mib
 from ki67dask.cluster.remote_worker import (
     tls_options,
@@ -29,7 +29,7 @@ ABANDONED_SECONDS = 120  # A cluster without a client for this long is deleted.
 _NOT_EVICTED = {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}}
 
 
-def dask_job(recipe: KubernetesRecipe, name: str, *, gpus: bool, timeout: float) -> Object:
+def dask_job(recipe: KubernetesRecipe, name: str, *, timeout: float) -> Object:
     """The scheduler, and the pod that waits `timeout` seconds for a client and then outlasts it."""
     scheduler = _container(
         "scheduler",
@@ -40,9 +40,9 @@ def dask_job(recipe: KubernetesRecipe, name: str, *, gpus: bool, timeout: float)
             "--host=0.0.0.0",
             f"--port={SCHEDULER_PORT}",
             f"--dashboard-address=127.0.0.1:{DASHBOARD_PORT}",
+            f"--preload={DASHBOARD}",
         ],
-        # An idle GPU worker would steal CPU work, and then keep its GPU waiting.
-        {"DASK_DISTRIBUTED__SCHEDULER__WORK_STEALING": str(not gpus)},
+        {},
         cpu="1",
         mib=2048,
     )

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ki67dask.cluster.resources import GPU, WORKER_BYTES, WORKER_ENVIRONMENT
+from ki67dask.cluster.resources import GPU, GPU_THREADS, WORKER_BYTES, WORKER_ENVIRONMENT
 from ki67dask.cluster.signals import ctrl_c_put_off
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 PIXELS_PER_WORKER = 4096**2  # on less than this, a worker costs more to start than it saves
 DASHBOARD_PORT = 8787
+DASHBOARD = "ki67dask.cluster.dashboard"  # for a scheduler to preload
 # Ctrl-C reaches every process of a terminal. The client closes its workers, without tracebacks.
 _DEAF_TO_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 start_method = ContextVar("start_method", default="spawn")  # `head_start` changes it
@@ -56,20 +57,22 @@ def local_cluster(
     """Start one-thread worker processes on loopback, and stop them on leaving.
 
     `workers` defaults to what suits a job of `pixels`, within this process's CPU affinity and
-    cgroup limits. Each of `gpus` gets one more worker.
+    cgroup limits. Each of `gpus` gets one more worker, with several threads. All connections need
+    a certificate that only this process and its workers have.
     """
     import dask.config
     from dask.system import CPU_COUNT
-    from distributed import Client, Nanny, Scheduler, SpecCluster
+    from distributed import Client, Nanny, Scheduler, Security, SpecCluster
     from distributed.system import MEMORY_LIMIT
 
     if workers is None:
         workers = worker_count(pixels, cores=CPU_COUNT, memory_bytes=MEMORY_LIMIT)
+    security = Security.temporary()
+    private = {"host": "127.0.0.1", "protocol": "tls", "security": security}
     settings = {
         "distributed.worker.profile.enabled": False,
         "distributed.worker.multiprocessing-method": start_method.get(),
-        # An idle GPU worker would steal CPU work, and then keep its GPU waiting.
-        "distributed.scheduler.work-stealing": not gpus,
+        "distributed.worker.http.routes": [],
         "distributed.nanny.pre-spawn-environ": WORKER_ENVIRONMENT,
     }
     with (
@@ -81,10 +84,9 @@ def local_cluster(
     ):
 
         def worker(gpu: str | None = None) -> dict[str, Any]:
-            options = {
-                "host": "127.0.0.1",
+            options = private | {
                 "dashboard_address": "127.0.0.1:0",
-                "nthreads": 1,
+                "nthreads": min(GPU_THREADS, CPU_COUNT) if gpu else 1,
                 # Tasks hold a block each. An equal share of memory would only kill the one worker
                 # that has to decode a large untiled picture.
                 "memory_limit": 0,
@@ -98,15 +100,18 @@ def local_cluster(
 
         specs = {f"cpu-{index}": worker() for index in range(workers)}
         specs |= {f"gpu-{index}": worker(gpu) for index, gpu in enumerate(gpus)}
-        scheduler = {
-            "host": "127.0.0.1",
+        scheduler = private | {
+            "preload": [DASHBOARD],
             "port": 0,
             "dashboard": True,
             "dashboard_address": f"127.0.0.1:{_dashboard_port()}",
         }
         with _main_hidden(), ctrl_c_put_off():  # Dask cannot close a cluster that is half started.
             cluster = SpecCluster(
-                specs, {"cls": Scheduler, "options": scheduler}, silence_logs=logging.CRITICAL
+                specs,
+                {"cls": Scheduler, "options": scheduler},
+                security=security,
+                silence_logs=logging.CRITICAL,
             )
             stack.enter_context(cluster)
             client = stack.enter_context(Client(cluster, set_as_default=False))

@@ -13,9 +13,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
-import dask.config
 from distributed import Client, Scheduler, Security, SpecCluster
 
+from ki67dask.cluster.dashboard import dashboard_url
+from ki67dask.cluster.local import DASHBOARD
 from ki67dask.cluster.recipe import SlurmCpuJobs, SlurmGpuJobs, SlurmRecipe, job_mib
 from ki67dask.cluster.remote_worker import key_files, worker_environment, worker_options
 from ki67dask.cluster.scaling import BatchJob, LaunchError
@@ -147,20 +148,20 @@ class SlurmLauncher:
 
 @contextmanager
 def slurm_scheduler(
-    recipe: SlurmRecipe, *, gpus: bool, note: Callable[[str], None]
+    recipe: SlurmRecipe, *, note: Callable[[str], None]
 ) -> Iterator[tuple[Client, SlurmLauncher]]:
     if not shutil.which("sbatch"):
         raise UsageError("There is no sbatch here; run this on a machine that submits SLURM jobs.")
     security = Security.temporary()
     with (
         _run_folder(Path(recipe.folder), security) as folder,
-        _listening(recipe, security, gpus=gpus) as cluster,
+        _listening(recipe, security) as cluster,
         Client(cluster.scheduler_address, security=security, set_as_default=False) as client,
     ):
         launcher = SlurmLauncher(recipe, cluster.scheduler_address, folder)
         note(
             f"Submitting SLURM jobs named {folder.name}, with logs in {folder}. "
-            f"Dashboard: http://127.0.0.1:{cluster.scheduler.http_server.port}/status"
+            f"Dashboard: {dashboard_url(client)}"
         )
         try:
             yield client, launcher
@@ -225,7 +226,7 @@ def _run_folder(parent: Path, security: Security) -> Iterator[Path]:
             folder.rmdir()
 
 
-def _listening(recipe: SlurmRecipe, security: Security, *, gpus: bool) -> SpecCluster:
+def _listening(recipe: SlurmRecipe, security: Security) -> SpecCluster:
     host = recipe.host or ("" if recipe.interface else socket.gethostname())
     options = {
         **({"host": host} if host else {"interface": recipe.interface}),
@@ -233,16 +234,15 @@ def _listening(recipe: SlurmRecipe, security: Security, *, gpus: bool) -> SpecCl
         "protocol": "tls",
         "security": security,
         "dashboard": True,
+        "preload": [DASHBOARD],
         "dashboard_address": "127.0.0.1:0",
     }
     try:
-        # An idle GPU worker would steal CPU work, and then keep its GPU waiting.
-        with dask.config.set({"distributed.scheduler.work-stealing": not gpus}):
-            return SpecCluster(
-                scheduler={"cls": Scheduler, "options": options},
-                security=security,
-                silence_logs=logging.CRITICAL,
-            )
+        return SpecCluster(
+            scheduler={"cls": Scheduler, "options": options},
+            security=security,
+            silence_logs=logging.CRITICAL,
+        )
     except RuntimeError as error:
         cause = error.__cause__ or error
         raise UsageError(

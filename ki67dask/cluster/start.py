@@ -45,7 +45,7 @@ def started_cluster(
     pools: list[CpuJobs | GpuJobs] = [recipe.cpu, *([recipe.gpu] if gpus and recipe.gpu else [])]
     with (
         unwinding_on_termination(),
-        _scheduler(recipe, gpus=len(pools) > 1, timeout=timeout, note=note) as (client, launcher),
+        _scheduler(recipe, timeout=timeout, note=note) as (client, launcher),
     ):
         scaler = Scaler(client, launcher, pools, wanted)
         try:
@@ -57,16 +57,16 @@ def started_cluster(
 
 
 def _scheduler(
-    recipe: Recipe, *, gpus: bool, timeout: float, note: Callable[[str], None]
+    recipe: Recipe, *, timeout: float, note: Callable[[str], None]
 ) -> AbstractContextManager[tuple[Client, Launcher]]:
     # Each of these needs an extra of its own.
     if isinstance(recipe, SlurmRecipe):
         from ki67dask.cluster.slurm import slurm_scheduler
 
-        return slurm_scheduler(recipe, gpus=gpus, note=note)
+        return slurm_scheduler(recipe, note=note)
     from ki67dask.cluster.kubernetes import kubernetes_scheduler
 
-    return kubernetes_scheduler(recipe, gpus=gpus, timeout=timeout, note=note)
+    return kubernetes_scheduler(recipe, timeout=timeout, note=note)
 
 
 def _await_workers(

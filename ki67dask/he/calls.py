@@ -1,6 +1,7 @@
 """A slide's patches, each called low or high or left without a call."""
 
 from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -22,12 +23,14 @@ class Calls:
     devices: list[str] = field(default_factory=list)
 
     @property
-    def counts(self) -> dict[str, int]:
+    def figures(self) -> dict[str, Any]:
         low, high = int((self.logits <= 0).sum()), int((self.logits > 0).sum())
         return {
             "patches_low": low,
             "patches_high": high,
             "patches_without_call": int(self.tissue.sum()) - low - high,
+            "share_of_patches_low": round(low / (low + high), 4),
+            "share_of_patches_high": round(high / (low + high), 4),
         }
 
     def table(self) -> pd.DataFrame:
@@ -47,3 +50,20 @@ class Calls:
                 "no_call_reason": np.where(np.isnan(logits), reasons, ""),
             }
         )
+
+
+@dataclass(frozen=True)
+class PredictionRow:
+    """A row of predictions.csv. The shares are of the patches with a call, from 0 to 1."""
+
+    slide: str
+    patient: str
+    status: Literal["predicted", "no_prediction", "failed"]
+    message: str = ""
+    mpp: float | None = None
+    patches_low: int | None = None
+    patches_high: int | None = None
+    patches_without_call: int | None = None
+    share_of_patches_low: float | None = None
+    share_of_patches_high: float | None = None
+    folder: str = ""

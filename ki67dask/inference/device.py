@@ -1,6 +1,8 @@
 """The device and precision that this process runs networks in."""
 
+import warnings
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 import torch
@@ -25,12 +27,34 @@ def has_fast_bfloat16() -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
+@cache
+def gpu_fault() -> str:
+    """Why this process cannot use a GPU, or "". PyTorch lists cards that it has no kernels for."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ones = torch.ones((8, 8, 3, 3), dtype=torch.float16, device="cuda")
+            total = torch.nn.functional.conv2d(ones, ones)[0, 0].item()
+    except (RuntimeError, AssertionError) as error:  # The second is from a build without CUDA.
+        return str(error).strip().partition("\n")[0] or type(error).__name__
+    return "" if total == 72 else "a test convolution gave a wrong sum"
+
+
+def gpu_chosen(device: str) -> bool:
+    """Whether this process uses a GPU, for the user's `auto`, `cpu` or `gpu`."""
+    if device == "cpu" or (device == "auto" and not torch.cuda.is_available()):
+        return False
+    if (fault := gpu_fault()) and device == "gpu":
+        raise UsageError(
+            f"A GPU was asked for, but PyTorch finds none that it can use ({fault}); leave out "
+            "--device."
+        )
+    if fault:
+        warnings.warn(f"PyTorch cannot use the GPU ({fault}), so the CPU is used.", stacklevel=2)
+    return not fault
+
+
 def training_device(device: str) -> str:
-    """Where this process trains, for the user's `auto`, `cpu` or `gpu`."""
-    on = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
-    if device == "gpu" and on == "cpu":
-        raise UsageError("A GPU was asked for, but PyTorch finds none; leave out --device.")
-    return on
+    return "cuda" if gpu_chosen(device) else "cpu"
 
 
 def local_device(*, gpu: bool, precision: Precision = "auto") -> Device:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable
 from functools import lru_cache
-from typing import NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, TypeVar
 
 import cv2
 import numpy as np
@@ -15,6 +15,8 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from ki67dask.errors import SlideError
 from ki67dask.inference.device import Device
 
+T = TypeVar("T")
+
 
 class Loadable(Hashable, Protocol):
     """A small description of a model, from which a worker can load it."""
@@ -25,6 +27,7 @@ class Loadable(Hashable, Protocol):
 class Predictor:
     def __init__(self, network: nn.Module, device: Device) -> None:
         self.device, self.batch_size = device, device.batch_size
+        self._turn = threading.Lock()
         self._network = _fold_batch_norms(network.eval()).requires_grad_(False)
         if device.name == "cuda" and device.dtype == torch.float32:
             torch.backends.cudnn.allow_tf32 = False  # which has only half precision's digits
@@ -39,72 +42,74 @@ class Predictor:
         `table` is (256, 3): the network's input for each level of each channel. A GPU applies it
         itself, so only 8-bit pixels cross to it.
         """
-        run = self._on_cuda if self.device.name == "cuda" else self._on_cpu
-        while True:
+        return np.stack(self.map(tiles, table, lambda output: list(output.cpu().numpy())))
+
+    def map(
+        self,
+        tiles: NDArray[np.uint8],
+        table: NDArray[np.float32],
+        reduce: Callable[[Tensor], list[T]],
+    ) -> list[T]:
+        """A value for each tile. `reduce` is given each batch's output, still on the device."""
+        run, results = self._on_cuda if self.device.name == "cuda" else self._on_cpu, list[T]()
+        while len(results) < len(tiles):
+            size = self.batch_size
             try:
                 with torch.inference_mode():
-                    return run(tiles, table)
+                    results += run(tiles[len(results) :][:size], size, table, reduce)
             except RuntimeError as error:
-                if self.batch_size == 1 or not _out_of_memory(error):
+                if size == 1 or not _out_of_memory(error):
                     _explain(error)
-                self.batch_size //= 2
-            torch.cuda.empty_cache()
+                self.batch_size = size // 2
+                torch.cuda.empty_cache()
+        return results
 
-    def _on_cpu(self, tiles: NDArray[np.uint8], table: NDArray[np.float32]) -> NDArray[np.float16]:
-        size, outputs = self.batch_size, []
+    def _on_cpu(
+        self,
+        part: NDArray[Any],
+        size: int,
+        table: NDArray[Any],
+        reduce: Callable[[Tensor], list[T]],
+    ) -> list[T]:
         # The last batch is padded: another shape would take other kernels, which round otherwise.
-        batch = torch.zeros((size, *tiles.shape[1:]), dtype=self.device.dtype)
-        for start in range(0, len(tiles), size):
-            part = tiles[start : start + size]
-            for slot, tile in zip(batch, part, strict=False):
-                slot.copy_(torch.from_numpy(cv2.LUT(tile, table[:, None])))
-            output = self._network(batch.permute(0, 3, 1, 2))[: len(part)]
-            outputs.append(output.to(torch.float16, memory_format=torch.contiguous_format))
-        return torch.cat(outputs).numpy()
+        batch = torch.empty((size, *part.shape[1:]), dtype=self.device.dtype)
+        batch[len(part) :] = 0
+        for slot, tile in zip(batch, part, strict=False):
+            slot.copy_(torch.from_numpy(cv2.LUT(tile, table[:, None])))
+        return reduce(self._run(batch, len(part)))
 
-    def _on_cuda(self, tiles: NDArray[np.uint8], table: NDArray[np.float32]) -> NDArray[np.float16]:
-        """Uploads, the network and downloads each have a stream, so that they overlap."""
-        size, count = self.batch_size, len(tiles)
-        compute, upload, download = (
-            torch.cuda.current_stream(),
-            *(torch.cuda.Stream() for _ in "ud"),
-        )
-        pinned = torch.empty(
-            (count + -count % size, *tiles.shape[1:]), dtype=torch.uint8, pin_memory=True
-        )
-        pinned.numpy()[:count], pinned[count:] = tiles, 255
-        levels = torch.tensor(table.ravel()).to("cuda", self.device.dtype)
-        channels = torch.arange(3, dtype=torch.int32, device="cuda")
-        result: Tensor | None = None
-        for start in range(0, count, size):
-            with torch.cuda.stream(upload):
-                batch = pinned[start : start + size].to("cuda", non_blocking=True)
-            compute.wait_stream(upload)
-            batch.record_stream(compute)
-            output = self._network(levels[batch.int() * 3 + channels].permute(0, 3, 1, 2))
-            output = output.to(torch.float16).contiguous()
-            if result is None:
-                shape = (len(pinned), *output.shape[1:])
-                result = torch.empty(shape, dtype=torch.float16, pin_memory=True)
-            download.wait_stream(compute)
-            with torch.cuda.stream(download):
-                result[start : start + size].copy_(output, non_blocking=True)
-            output.record_stream(download)
-        download.synchronize()
-        assert result is not None
-        return result[:count].numpy()
+    def _on_cuda(
+        self,
+        part: NDArray[Any],
+        size: int,
+        table: NDArray[Any],
+        reduce: Callable[[Tensor], list[T]],
+    ) -> list[T]:
+        """Each thread pins one batch, which it fills while another thread has the GPU."""
+        pinned = torch.empty((size, *part.shape[1:]), dtype=torch.uint8, pin_memory=True)
+        pinned.numpy()[: len(part)], pinned[len(part) :] = part, 255
+        with self._turn:
+            levels = torch.tensor(table.ravel()).to("cuda", self.device.dtype)
+            codes = pinned.to("cuda", non_blocking=True).int() * 3
+            codes += torch.arange(3, dtype=torch.int32, device="cuda")
+            return reduce(self._run(levels[codes], len(part)))
+
+    def _run(self, batch: Tensor, count: int) -> Tensor:
+        output: Tensor = self._network(batch.permute(0, 3, 1, 2))[:count]
+        return output.to(torch.float16, memory_format=torch.contiguous_format)
 
 
 def _out_of_memory(error: RuntimeError) -> bool:
-    """CUDA and cuDNN have errors of their own for it."""
-    words = ("out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
+    """CUDA has errors of its own for it, and cuDNN may find no engine that it has room for."""
+    words = ("out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED", "unable to find an engine")
     return isinstance(error, torch.OutOfMemoryError) or any(word in str(error) for word in words)
 
 
 def _explain(error: RuntimeError) -> NoReturn:
     if _out_of_memory(error):
         raise SlideError(
-            "The GPU has no room for even one tile; free it, or use --device cpu."
+            "The GPU has no room for even one tile, or cannot run the network; free it, or use "
+            "--device cpu."
         ) from error
     raise error
 

@@ -1,69 +1,85 @@
-"""Send a network's work to GPU workers where there are any, and the rest to the other workers."""
+"""Send a network's tasks to the workers that have a GPU, where there are any."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any, Literal
+from __future__ import annotations
 
-from ki67dask.cluster.pool import Pool, Stage, run_stages, workers_of
-from ki67dask.cluster.resources import GPU
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from ki67dask.cluster.local import has_gpu_driver
+from ki67dask.cluster.resources import GPU, TESTED_GPU
+from ki67dask.cluster.tasks import current_client, dask_decides, list_workers
 from ki67dask.errors import UsageError
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 DeviceChoice = Literal["auto", "cpu", "gpu"]
+NO_GPU = (
+    "A GPU was asked for, but no worker has one; leave out --device, or start workers with "
+    f"--resources {GPU}=1."
+)
 
 
-def require_gpu(pool: Pool) -> None:
-    """Fail now: a task that asks for a resource that no worker has would wait for ever."""
-    gpus = workers_of(pool.client).gpus
-    if not (pool.client and gpus):
-        raise UsageError(
-            "A GPU was asked for, but no worker has one; leave out --device, or start workers "
-            f"with --resources {GPU}=1."
+@dataclass(frozen=True)
+class Route:
+    gpu: bool = False
+    resource: str = ""  # that a task's worker must have
+
+
+def gpu_resource(*, pytorch: bool) -> str:
+    """A user's own detector may drive a card that PyTorch cannot, and takes it a task at a time."""
+    return TESTED_GPU if pytorch else GPU
+
+
+def workers_with(client: Client, resource: str) -> list[str]:
+    workers = list_workers(client)
+    return [name for name, worker in workers.items() if worker["resources"].get(resource, 0) >= 1]
+
+
+def check_gpus(
+    client: Client, device: DeviceChoice, note: Callable[[str], None], *, pytorch: bool = True
+) -> bool:
+    """Set a cluster up for `choose_route`, and say whether a GPU will be used.
+
+    A task that asked for a resource that no worker has would wait for ever.
+    """
+    if device == "cpu":
+        return False
+    if not (declared := workers_with(client, GPU)):
+        if device == "gpu":
+            raise UsageError(NO_GPU)
+        return False
+    from ki67dask.inference.plugins import GpuRouting, GpuTest, tested_fault
+
+    client.register_plugin(GpuRouting())
+    if not pytorch:
+        return True
+    client.register_plugin(GpuTest())
+    faults = {name: why for name, why in client.run(tested_fault, workers=declared).items() if why}
+    for name, why in list(faults.items())[:1]:
+        said = f"The worker {name} has a GPU that its PyTorch cannot use ({why})"
+        if device == "gpu":
+            raise UsageError(f"{said}; install a build that suits the card, or leave out --device.")
+        others = "other GPUs" if len(faults) < len(declared) else "CPUs"
+        note(f"{said}, so the network runs on the {others}.")
+    return len(faults) < len(declared)
+
+
+def choose_route(device: DeviceChoice, *, pytorch: bool = True) -> Route:
+    """Where the network of a step that is being built now will run."""
+    if device == "cpu":
+        return Route()
+    if client := current_client():
+        if dask_decides():  # A command has done this already.
+            check_gpus(client, device, warnings.warn, pytorch=pytorch)
+        resource = gpu_resource(pytorch=pytorch)
+        return (
+            Route(True, resource) if device == "gpu" or workers_with(client, resource) else Route()
         )
-    if blind := [
-        name for name, sees in pool.client.run(_sees_cuda, workers=gpus).items() if not sees
-    ]:
-        raise UsageError(
-            f"The worker {blind[0]} declares a GPU that its PyTorch cannot use; install a CUDA "
-            "build of PyTorch there, or leave out --device."
-        )
+    if device == "auto" and not (dask_decides() and has_gpu_driver()):
+        return Route()
+    from ki67dask.inference.device import gpu_chosen
 
-
-def _sees_cuda() -> bool:
-    import torch
-
-    return torch.cuda.is_available()
-
-
-def goes_to_gpus(pool: Pool, choice: DeviceChoice) -> bool:
-    return choice == "gpu" or (choice == "auto" and bool(workers_of(pool.client, age_s=1).gpus))
-
-
-def map_through_network(
-    pool: Pool,
-    step: str,
-    items: Sequence[Any],
-    *,
-    prepare: Callable[..., Any],
-    predict: Callable[..., Any],
-    finish: Callable[..., Any],
-    choice: DeviceChoice,
-) -> Iterator[Any]:
-    """`finish(item, inputs, predict(item, inputs, gpu=...))` with `inputs = prepare(item)`."""
-    if not goes_to_gpus(pool, choice):
-        # One task does all three, so no pixels pass between workers.
-        stages = [Stage(prepare), Stage(partial(predict, gpu=False)), Stage(finish)]
-        return pool.map(step, partial(run_network, stages), items)
-    stages = [
-        Stage(prepare),
-        Stage(partial(predict, gpu=True), resources={GPU: 1}),
-        Stage(finish),
-    ]
-    # Prepared tiles wait in memory for a GPU, so few are prepared ahead.
-    workers = workers_of(pool.client, age_s=1)
-    count = max(len(workers.gpus), 1)  # The only GPU worker may be between two jobs.
-    return pool.chain(step, stages, items, window=2 * count + min(len(workers.others), 8 * count))
-
-
-def run_network(stages: Sequence[Stage], item: Any) -> Any:
-    """Named for the dashboard."""
-    return run_stages(stages, item)
+    return Route(pytorch and gpu_chosen(device))

@@ -1,5 +1,7 @@
 """From one tile's network output to its nuclei: their stains, shapes and likely types."""
 
+from dataclasses import dataclass
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +44,15 @@ _SEEDS = np.arange(32) + 0.5
 _DISC = np.sqrt(_SEEDS / len(_SEEDS)) * np.exp(1j * np.pi * (3 - np.sqrt(5)) * _SEEDS)
 
 
+@dataclass(frozen=True)
+class TileOutput:
+    """All that is needed of the network's output for a tile. A plain network gives only peaks."""
+
+    peaks: NDArray[np.void]
+    details: NDArray[np.float32] | None = None  # (n, `details.COUNT`), at the peaks
+    areas: NDArray[np.bool_] | None = None  # (2, y / 4, x / 4): stray DAB, and pigment
+
+
 def describe_nuclei(
     rgb: NDArray[np.uint8],
     output: NDArray[np.float32],
@@ -51,13 +62,26 @@ def describe_nuclei(
     mpp: float,
 ) -> NDArray[np.void]:
     """The `NUCLEUS` records of a (y, x, 3) image, in its pixels, from the network's `output`."""
+    return measure_peaks(rgb, read_output(output, threshold=threshold), stains, mpp=mpp)
+
+
+def read_output(output: NDArray[np.float32], *, threshold: float) -> TileOutput:
     peaks = find_peaks(output[:2], threshold=threshold)
-    nuclei = np.zeros(len(peaks), NUCLEUS)
-    nuclei[list(PEAK.names or ())] = peaks
+    if len(output) == 2:
+        return TileOutput(peaks)
+    planes = details.unpack(output[2])
+    said = details.details_at(planes, peaks["x"], peaks["y"]) if len(peaks) else None
+    return TileOutput(peaks, said, planes[details.AREAS] > 0)
+
+
+def measure_peaks(
+    rgb: NDArray[np.uint8], output: TileOutput, stains: Stains, *, mpp: float
+) -> NDArray[np.void]:
+    nuclei, said = np.zeros(len(output.peaks), NUCLEUS), output.details
+    nuclei[list(PEAK.names or ())] = output.peaks
     if not len(nuclei):
         return nuclei
-    if len(output) > 2:
-        said = details.details_at(details.unpack(output[2]), peaks["x"], peaks["y"])
+    if said is not None:
         radius, elongation, angle = details.decode_ellipse(said[:, details.ELLIPSE])
         nuclei["area_um2"] = np.pi * (radius * mpp) ** 2
         nuclei["elongation"], nuclei["angle"] = elongation, angle
@@ -80,7 +104,7 @@ def describe_nuclei(
     density = cv2.LUT(rgb.reshape(-1, 3).take(rows * rgb.shape[1] + columns, axis=0), table)
     amounts = np.maximum(density.mean(axis=1) @ stains.unmixing, 0)
     nuclei["haematoxylin_od"], nuclei["dab_od"] = amounts.T
-    if len(output) > 2:  # A plainly brown nucleus is positive, unless the brown is not its own.
+    if said is not None:  # A plainly brown nucleus is positive, unless the brown is not its own.
         brown = nuclei["dab_od"] > np.maximum(nuclei["haematoxylin_od"], _PLAIN_DAB)
         nuclei["positive"] |= brown & (said[single][:, details.AREAS].max(axis=1) < _NO_DEPOSIT)
     add_neighbours(nuclei, rgb.shape, mpp=mpp)

@@ -11,6 +11,8 @@ PEAK = np.dtype(
 )
 EDGE_PX = 2
 PEAK_RADIUS_PX = 6  # 3 µm: the centres of even small, moulded nuclei are further apart
+DISC = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * PEAK_RADIUS_PX + 1,) * 2)
+BLUR = (11, 1.6)  # the side and deviation of a Gaussian
 
 
 def find_peaks(heat: NDArray[np.float32], *, threshold: float) -> NDArray[np.void]:
@@ -19,10 +21,9 @@ def find_peaks(heat: NDArray[np.float32], *, threshold: float) -> NDArray[np.voi
     Peaks are sought in the sum of the channels, so a nucleus whose class is in doubt is found
     once, and goes to the stronger channel.
     """
-    negative, positive = (cv2.GaussianBlur(channel, (11, 11), 1.6) for channel in heat)
+    negative, positive = (cv2.GaussianBlur(channel, (BLUR[0],) * 2, BLUR[1]) for channel in heat)
     total = negative + positive
-    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * PEAK_RADIUS_PX + 1,) * 2)
-    crests = (total >= threshold) & (total >= cv2.dilate(total, disc))
+    crests = (total >= threshold) & (total >= cv2.dilate(total, DISC))
     # A centre that falls between pixels makes them tie; touching crests are one peak.
     places = np.flatnonzero(crests)
     peak = cv2.connectedComponents(crests.view(np.uint8))[1].ravel()[places].astype(np.intp) - 1
@@ -37,9 +38,9 @@ def find_peaks(heat: NDArray[np.float32], *, threshold: float) -> NDArray[np.voi
     return peaks
 
 
-def clear_of_edges(
+def inside_edges(
     peaks: NDArray[np.void], bounds: Box, *, margin_px: float = EDGE_PX
-) -> NDArray[np.void]:
+) -> NDArray[np.bool_]:
     """A peak on an image's very edge is of a nucleus whose centre lies outside."""
     x, y = peaks["x"], peaks["y"]
-    return peaks.compress(np.minimum.reduce([x, y, bounds.x1 - x, bounds.y1 - y]) > margin_px)
+    return np.asarray(np.minimum.reduce([x, y, bounds.x1 - x, bounds.y1 - y]) > margin_px)

@@ -42,6 +42,10 @@ class Model:
     def path(self) -> Location:
         return self.file or BUNDLED_MODEL
 
+    @property
+    def fingerprint(self) -> str:
+        return self.sha256
+
     def network(self) -> UVNet:
         """The network with its weights, ready to predict."""
         from safetensors.torch import load

@@ -10,7 +10,7 @@ index.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import cv2
 import numpy as np
@@ -62,6 +62,7 @@ class TypeMap:
     """For each square of the slide."""
 
     square_px: NDArray[np.float64]  # its width and height
+    first: NDArray[np.intp]  # the slide's column and row at which the planes start
     lymphoid: Plane  # the mean chance of an immune cell
     proliferating: Plane  # the share of positives among those; the lesser of its sheet's and nearby
     tumour_size: Plane
@@ -69,11 +70,17 @@ class TypeMap:
 
     @classmethod
     def of(
-        cls, parts: Iterable[NDArray[np.void]], bounds: Box, mpp: tuple[float, float]
+        cls,
+        parts: Iterable[NDArray[np.void]],
+        bounds: Box,
+        mpp: tuple[float, float],
+        extent: Box | None = None,
     ) -> TypeMap:
-        """From all of a slide's `NUCLEUS` records, in its pixels of `mpp`."""
+        """From all of a slide's `NUCLEUS` records, in its pixels of `mpp`, within `extent`."""
         square_px = _SQUARE_UM / np.array(mpp)
-        columns, rows = ((bounds.width, bounds.height) // square_px).astype(int) + 1
+        box = (extent or bounds).grown(int(2 * square_px.max())).clipped(bounds)
+        first, last = (np.reshape(astuple(box), (2, 2)) // square_px).astype(int)
+        columns, rows = last - first + 1
         sums = np.zeros((6, rows, columns), np.float32)
         for nuclei in parts:
             immune, size = (
@@ -83,8 +90,8 @@ class TypeMap:
             # The surest tumour with the largest nuclei sets the size.
             weight = nuclei["around_tumour"] ** 2 * np.exp(4 * size)
             at = tuple(
-                (nuclei[axis] // side).astype(int)
-                for axis, side in zip("yx", square_px[::-1], strict=True)
+                (nuclei[axis] // side).astype(int) - start
+                for axis, side, start in zip("yx", square_px[::-1], first[::-1], strict=True)
             )
             values = (
                 np.ones_like(immune),
@@ -114,6 +121,7 @@ class TypeMap:
         ]
         return cls(
             square_px,
+            first,
             mean(immune, count, AREA_UM),
             np.minimum(mean(positive, immune, SHEET_UM), mean(positive, immune, NEARBY_UM)),
             mean(measures[0], weight, NEARBY_UM, slide[0], _SLIDE_WEIGHT),
@@ -123,6 +131,7 @@ class TypeMap:
     def types_of(self, nuclei: NDArray[np.void]) -> NDArray[np.uint8]:
         """The `CellType` of each of some of those records."""
         at = np.array([nuclei["y"], nuclei["x"]]) / self.square_px[::-1, None] - 0.5
+        at -= self.first[::-1, None]
         lymphoid, proliferating, tumour_size, tumour_logit = (
             map_coordinates(plane, at, order=1, mode="nearest")
             for plane in (self.lymphoid, self.proliferating, self.tumour_size, self.tumour_logit)

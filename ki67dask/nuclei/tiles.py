@@ -20,7 +20,9 @@ HALO_PX = 32
 TILE_PX = CORE_PX + 2 * HALO_PX
 
 # `depth` is how far inside its tile's core a nucleus lies; below 0, it is in the halo.
-SIGHTING = np.dtype([*NUCLEUS.descr, ("tile", np.int64), ("depth", np.float32)])
+SIGHTING = np.dtype(
+    [*NUCLEUS.descr, ("tile", np.int64), ("depth", np.float32), ("on_tissue", np.bool_)]
+)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ import shapely
 from numpy.typing import NDArray
 
 from ki67dask.geometry import Box, runs_of
-from ki67dask.slides.survey import CELL_PX, cell_means
+from ki67dask.slides.cells import CELL_PX
+from ki67dask.slides.survey import cell_means
 
 Mask = NDArray[np.bool_]
 FIELD_PX = 64  # focus and the pattern of DAB are measured in squares of this side

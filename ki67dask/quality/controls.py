@@ -9,7 +9,7 @@ import shapely
 from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 
-from ki67dask.quality.census import CountGrid
+from ki67dask.quality.count_grid import CountGrid
 from ki67dask.slides.pieces import TissuePiece
 
 FEWEST_CELLS = 100  # in a piece that is compared
@@ -35,13 +35,15 @@ class Control:
     left_out: bool  # False if it is so much larger that it is more likely the specimen
 
 
-def find_control(pieces: Sequence[TissuePiece], census: CountGrid, *, mpp: float) -> Control | None:
-    """`mpp` is that of the source, in whose pixels the outlines and the census are."""
+def find_control(
+    pieces: Sequence[TissuePiece], counted: CountGrid, *, mpp: float
+) -> Control | None:
+    """`mpp` is that of the source, in whose pixels the outlines and the counts are."""
     if len(pieces) < 2:
         return None
-    half = max(census.square_px) / 2
+    half = max(counted.square_px) / 2
     outlines = [piece.outline.simplify(half / 2) for piece in pieces]
-    counts = np.array([census.inside(outline.buffer(half, 2)).sum(axis=1) for outline in outlines])
+    counts = np.array([counted.inside(outline.buffer(half, 2)).sum(axis=1) for outline in outlines])
     telling = counts[:, 1] >= max(FEWEST_POSITIVES, TELLING_SHARE * counts[:, 1].sum())
     cellular = np.flatnonzero((counts.sum(axis=1) >= FEWEST_CELLS) | telling)
     if len(cellular) < 2:
@@ -65,7 +67,7 @@ def find_control(pieces: Sequence[TissuePiece], census: CountGrid, *, mpp: float
             chosen = _with_crumbs(pieces, outlines, cellular[hot], cellular[~hot], gap / mpp / 2)
             area = shapely.union_all([piece.outline for piece in chosen])
             ratio = sizes[hot].sum() / sizes[~hot].sum()
-            follicles = census.coarser(max(1, round(_FOLLICLE_UM / mpp / (2 * half))))
+            follicles = counted.coarser(max(1, round(_FOLLICLE_UM / mpp / (2 * half))))
             return Control(
                 tuple(piece.number for piece in chosen),
                 area,

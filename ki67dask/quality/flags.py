@@ -1,17 +1,19 @@
 """What a pathologist should look at before trusting a score, and where it is."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from ki67dask.cell_types import Reason
 from ki67dask.quality.areas import FIELD_CELLS, FIELD_PX, Mask, any_of, outline, summed, to_cells
-from ki67dask.quality.artefacts import BLUR, PEN, PIGMENT, Artefacts
-from ki67dask.quality.census import CountGrid
 from ki67dask.quality.controls import Control
+from ki67dask.quality.count_grid import CountGrid
 from ki67dask.quality.nuclear import LIKELY_UM, POSSIBLE_UM
 from ki67dask.quality.pattern import AMOUNT, STAINED, WINDOW, find_stray_dab
+from ki67dask.slides.section import Artefacts
 
 TITLES = {
     "blur": "Blur",
@@ -54,10 +56,19 @@ def area_text(mm2: float) -> str:
     )
 
 
+def _place(cells: Mask, found: Artefacts) -> shapely.Geometry:
+    return found.clean.grid.placed(outline(cells, (1, 1)), found.cell_px)
+
+
 def artefact_flags(found: Artefacts, inside: Mask) -> list[Flag]:
     """`inside` is the cells of the survey that the score is about."""
     kinds = found.kinds * inside
-    pen, pigment, lost, soft = kinds == PEN, kinds == PIGMENT, kinds == BLUR, found.soft & inside
+    pen, pigment, lost, soft = (
+        kinds == Reason.PEN,
+        kinds == Reason.PIGMENT,
+        kinds == Reason.BLUR,
+        found.soft & inside,
+    )
     # Ink may lie on glass, so it is no part of the tissue.
     tissue = np.count_nonzero((found.clean.mask & inside) | pigment | lost)
 
@@ -69,17 +80,17 @@ def artefact_flags(found: Artefacts, inside: Mask) -> list[Flag]:
         message = (
             f"The tissue is out of focus ({area(lost)}), which hides pale nuclei; scan it again."
         )
-        flags.append(Flag("blur", message, outline(lost | soft, found.cell_px), refuses=True))
+        flags.append(Flag("blur", message, _place(lost | soft, found), refuses=True))
     elif lost.sum() > NOTABLE * tissue or soft.sum() > NOTABLY_SOFT * tissue:
         parts = [f"{area(lost)} is out of focus, and is left out."] if lost.any() else []
         parts += [f"{area(soft)} is slightly blurred, and is counted."] if soft.any() else []
-        flags.append(Flag("blur", " ".join(parts), outline(lost | soft, found.cell_px)))
+        flags.append(Flag("blur", " ".join(parts), _place(lost | soft, found)))
     if pen.any():
         message = f"{area(pen)} is marked with pen or ink, and is left out."
-        flags.append(Flag("pen", message, outline(pen, found.cell_px)))
+        flags.append(Flag("pen", message, _place(pen, found)))
     if pigment.sum() > NOTABLE * tissue:
         message = f"{area(pigment)} holds pigment, such as carbon or melanin, and is left out."
-        flags.append(Flag("pigment", message, outline(pigment, found.cell_px)))
+        flags.append(Flag("pigment", message, _place(pigment, found)))
     return flags
 
 
@@ -87,12 +98,15 @@ def stray_dab_flags(
     found: Artefacts, inside: Mask, nuclei: CountGrid | None, pixel_percent: float | None
 ) -> list[Flag]:
     """By the DAB's pattern. `nuclei`, if a plain network counted them, are in its squares."""
-    mpp, tissue = found.pyramid.mean_mpp, found.clean.mask & inside
+    mpp, tissue = found.raster.mean_mpp, found.clean.mask & inside
+    assert found.pattern is not None
     pattern = found.pattern * any_of(tissue, FIELD_CELLS)
     kinds = find_stray_dab(pattern, mpp=mpp)
     if nuclei:
+        grid = found.clean.grid
+        fields = (cells[::FIELD_CELLS] // FIELD_CELLS for cells in (grid.rows, grid.columns))
         brown_um2 = summed(pattern[STAINED], WINDOW) * (FIELD_PX * mpp) ** 2
-        crowded = summed(nuclei.counts[1], WINDOW) * CROWDED_UM2 > brown_um2
+        crowded = summed(nuclei.counts[1][np.ix_(*fields)], WINDOW) * CROWDED_UM2 > brown_um2
         # The network is not misled by a blush, but the pixel ratio is.
         stray = kinds.outlining | (kinds.sheets & ~crowded)
     else:
@@ -115,14 +129,14 @@ def seen_dab_flags(found: Artefacts, inside: Mask, nuclear_um2: float) -> list[F
     flags = _stray_flags(found, cells, share, cover, few=stray_um2 < FEW_STRAY_UM2)
     # Outlines of every speck would hide the slide.
     if flags and (patches := cells & (summed(found.stray_um2) >= STRAY_PATCH_UM2)).any():
-        return [replace(flags[0], place=outline(patches, found.cell_px))]
+        return [replace(flags[0], place=_place(patches, found))]
     return flags
 
 
 def _stray_flags(
     found: Artefacts, cells: Mask, share: float, cover: float, *, few: bool
 ) -> list[Flag]:
-    mm2, place = cells.sum() * found.cell_mm2, outline(cells, found.cell_px)
+    mm2, place = cells.sum() * found.cell_mm2, _place(cells, found)
     said = f"{share:.0%} of the DAB lies where it is not in the shape of nuclei ({area_text(mm2)})"
     if share > STRAY_REFUSED and cover >= STRAY_COVER:
         remedy = (
@@ -134,7 +148,9 @@ def _stray_flags(
     return []
 
 
-def size_flags(diameter_um: float | None, mpp: float, place: shapely.Geometry) -> list[Flag]:
+def size_flags(
+    diameter_um: float | None, mpp: float, place: Callable[[], shapely.Geometry]
+) -> list[Flag]:
     """For the diameter of the larger nuclei, at the pixel size `mpp`."""
     if diameter_um is None or LIKELY_UM[0] <= diameter_um <= LIKELY_UM[1]:
         return []
@@ -145,7 +161,7 @@ def size_flags(diameter_um: float | None, mpp: float, place: shapely.Geometry) -
         f"{'any tissue' if impossible else 'most tissues'}; check the pixel size, and give the "
         "real one with --mpp or in the manifest."
     )
-    return [Flag("nuclear_size", message, place, refuses=impossible)]
+    return [Flag("nuclear_size", message, place(), refuses=impossible)]
 
 
 def cells_flag(tumour: str, everything: str, place: shapely.Geometry) -> Flag:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from ki67dask.geometry import reaching
 from ki67dask.quality.areas import FIELD_CELLS, Mask, grown, summed
-from ki67dask.slides.survey import CELL_PX, cell_means
+from ki67dask.slides.cells import CELL_PX
+from ki67dask.slides.survey import cell_means
 
 # Sharp scans give 2 to 3. A Gaussian blur of 1.7 px brings that to about SOFT, and of 3 px to
 # LOST, from where pale negatives vanish and the index rises.

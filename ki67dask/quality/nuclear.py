@@ -10,29 +10,28 @@ LIKELY_UM, POSSIBLE_UM = (4.8, 11.2), (4.25, 16.5)
 _MOST = 20_000
 
 
+def positive_area_um2(nuclei: NDArray[np.void]) -> float:
+    return float(np.nansum(nuclei["area_um2"][nuclei["positive"]], dtype=float))
+
+
 class NuclearSummary:
-    """Totals, and an even sample that is the same however the nuclei were cut into parts."""
+    """Totals, and an even sample that does not depend on the order of the nuclei."""
 
-    def __init__(self) -> None:
-        self.positive_um2 = 0.0
-        self._sample = np.zeros((0, 4))  # rank, positive, diameter, both stains
-
-    def add(self, nuclei: NDArray[np.void]) -> None:
-        self.positive_um2 += float(np.nansum(nuclei["area_um2"][nuclei["positive"]], dtype=float))
+    def __init__(self, nuclei: NDArray[np.void]) -> None:
+        self.positive_um2 = positive_area_um2(nuclei)
+        nuclei = nuclei[np.argsort(scattered_rank(nuclei["x"], nuclei["y"]))[:_MOST]]
         columns = (
-            scattered_rank(nuclei["x"], nuclei["y"]),
             nuclei["positive"],
             2 * np.sqrt(nuclei["area_um2"] / np.pi),
             nuclei["dab_od"] + nuclei["haematoxylin_od"],
         )
-        sample = np.concatenate([self._sample, np.column_stack(columns)])
-        self._sample = sample[np.argsort(sample[:, 0])[:_MOST]]
+        self._positive, self._diameter, self._density = np.array(columns, float)
 
     @property
     def diameter_um(self) -> float | None:
         """The ninth decile; None if there are few nuclei, or the model gives no sizes."""
-        known = self._sample[:, 2][np.isfinite(self._sample[:, 2])]
+        known = self._diameter[np.isfinite(self._diameter)]
         return float(np.quantile(known, 0.9)) if len(known) >= 10 else None
 
     def densities(self, *, positive: bool) -> NDArray[np.float64]:
-        return np.asarray(self._sample[self._sample[:, 1] == positive, 3])
+        return np.asarray(self._density[self._positive == positive])

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from ki67dask.geometry import reaching
 from ki67dask.optics import optical_density
 from ki67dask.quality.areas import Mask, areas, grown
-from ki67dask.slides.survey import CELL_PX, Survey, Whitened
+from ki67dask.slides.cells import CELL_PX
+from ki67dask.slides.survey import Survey, Whitened
 from ki67dask.slides.tissue import Tissue
 from ki67dask.slides.unscanned import DARK
 

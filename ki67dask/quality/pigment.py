@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 from ki67dask.geometry import reaching
 from ki67dask.optics import Rgb
 from ki67dask.quality.areas import Mask, grown, summed
-from ki67dask.slides.survey import CELL_PX, cell_means
+from ki67dask.slides.cells import CELL_PX
+from ki67dask.slides.survey import cell_means
 
 DARK, BLACK = 90, 45  # the brightest channel, on glass of 245
 GRAIN_UM = 3.5  # no nucleus is so narrow

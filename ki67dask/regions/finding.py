@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import shapely
 from numpy.typing import NDArray
 
@@ -79,3 +80,24 @@ def outline(windows: Mask, grid: Grid) -> shapely.Geometry:
     rows, starts, ends = runs_of(windows)
     runs = shapely.box(x[starts], y[rows], x[ends], y[rows + 1])
     return shapely.simplify(shapely.union_all(runs), 0).normalize()
+
+
+def window_table(found: Regions, marked: Mask | None) -> str:
+    grid, tissue = found.grid, np.isfinite(found.density)
+    y, x = np.indices(grid.shape) * grid.window_px
+    names = np.array(["", "tumour", "normal", "lymphoid", "glass"], object)
+    columns = {
+        "x": x,
+        "y": y,
+        "size_px": np.full(grid.shape, grid.window_px),
+        "density": np.nan_to_num(found.density),
+        "region": names[
+            np.select([found.tumour, found.normal, found.lymphoid, ~tissue], [1, 2, 3, 4])
+        ],
+        "marker_od": found.marker.round(4) + 0.0,
+        "compared": found.compared.astype(int),
+    }
+    if marked is not None:
+        columns["marked"] = marked.astype(int)
+    table = pd.DataFrame({name: values[found.inside] for name, values in columns.items()})
+    return str(table.to_csv(index=False))

@@ -21,7 +21,7 @@ from ki67dask.regions.absorbance import (
 from ki67dask.regions.yiq import Yiq, fit_yiq
 
 Mask = NDArray[np.bool_]
-Method = Literal["absorbance", "yiq"]
+NucleiMethod = Literal["absorbance", "yiq"]
 # Optical densities.
 GAP = 0.04
 LEAST_BLUE = 0.04
@@ -76,7 +76,7 @@ def grown(mask: Mask, px: int) -> Mask:
 
 
 def fit_segmenter(
-    fields: Sequence[NDArray[np.uint8]], brightest: Rgb, method: Method = "absorbance"
+    fields: Sequence[NDArray[np.uint8]], brightest: Rgb, method: NucleiMethod = "absorbance"
 ) -> Segmenter:
     """From (y, x, 3) `fields` spread over the tissue of a slide, and its brightest colour."""
     white, step = glass_colour(brightest), 1 + sum(rgb[..., 0].size for rgb in fields) // _SAMPLE_PX

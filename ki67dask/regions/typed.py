@@ -1,6 +1,5 @@
 """What the types of the nuclei say of each window."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,18 +21,15 @@ class TypedWindows:
     tumour: NDArray[np.float64] | None  # the share of the window that tumour nuclei cover
 
     @classmethod
-    def of(
-        cls, parts: Sequence[NDArray[np.void]], grid: Grid, mpp: tuple[float, float]
-    ) -> "TypedWindows":
+    def of(cls, nuclei: NDArray[np.void], grid: Grid, mpp: tuple[float, float]) -> "TypedWindows":
         """For nuclei with `x`, `y`, `area_um2` and `cell_type`."""
         sums = np.zeros((4, *grid.shape))
-        for nuclei in parts:
-            at = tuple((nuclei[axis] // grid.window_px).astype(int) for axis in "yx")
-            area, types = nuclei["area_um2"], nuclei["cell_type"]
-            immune = types == CellType.IMMUNE
-            values = area, area * immune, immune, area * (types == CellType.TUMOUR)
-            for plane, own in zip(sums, values, strict=True):
-                np.add.at(plane, at, own)
+        at = tuple((nuclei[axis] // grid.window_px).astype(int) for axis in "yx")
+        area, types = nuclei["area_um2"], nuclei["cell_type"]
+        immune = types == CellType.IMMUNE
+        values = area, area * immune, immune, area * (types == CellType.TUMOUR)
+        for plane, own in zip(sums, values, strict=True):
+            np.add.at(plane, at, own)
         sides_um = grid.window_px * np.array(mpp[::-1])
         sums /= grid.fullness.clip(0.5) * sides_um.prod()
         nuclear, immune, count, tumour = gaussian_filter(

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from ki67dask.cluster.pool import Pool
+from ki67dask.cluster.tasks import run_tasks
 from ki67dask.registration.deform import Pairing
 from ki67dask.registration.density import Density
 from ki67dask.registration.identity import Match, best_match
@@ -34,11 +34,11 @@ class Side:
         return joined(self.searched(len(self.pieces)))
 
 
-def find_matches(fixed: Side, moving: Side, scale: float | None, pool: Pool) -> list[Match]:
+def find_matches(fixed: Side, moving: Side, scale: float | None) -> list[Match]:
     """Pairings of pieces, with the one to register first. The search widens until one holds."""
     matches: list[Match] = []
     for jobs in _searches(fixed, moving, scale):
-        matches += pool.run("Matching pieces", _match, jobs)
+        matches += run_tasks("Matching pieces", _match, jobs)
         held = [match for match in matches if match.belief >= 0.5]
         if any(is_main(match.pairing, fixed, moving) for match in held):
             break

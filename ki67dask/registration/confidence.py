@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ki67dask.cluster.pool import Pool
 from ki67dask.registration.deform import Pairing, measure
 from ki67dask.registration.density import EVEN, PIXELS_ALIKE, Plane, blurred
 from ki67dask.registration.field import Field
@@ -42,11 +41,11 @@ class Similarity:
         return np.asarray(odds.clip(_MOST_AGAINST, _MOST_FOR), np.float32)
 
 
-def compare(pairing: Pairing, fitted: Field, px: float, pool: Pool) -> Similarity:
+def compare(pairing: Pairing, fitted: Field, px: float) -> Similarity:
     """Any two patterns can be bent to look alike, so the finest bends are taken out first."""
     field = fitted.on(pairing.own, px)
     field = replace(field, shifts=blurred(field.shifts, 2))
-    measured = pooled(measure(_moments, EVEN, pairing, field, pool), _WINDOW_NODES)
+    measured = pooled(measure(_moments, EVEN, pairing, field), _WINDOW_NODES)
     product, power = measured[..., 0], measured[..., 1] + 1e-3
     inside = field.mask(pairing.own) > 0
     usual = float(np.median((product / power)[inside]))
@@ -66,11 +65,11 @@ def _moments(fixed: Plane, moving: Plane) -> Plane:
     return np.stack([node_means(fixed * near), node_means(power)], -1)
 
 
-def confidence_map(pairing: Pairing, field: Field, coarsest_px: float, pool: Pool) -> Plane:
+def confidence_map(pairing: Pairing, field: Field, coarsest_px: float) -> Plane:
     """For each node of `field`, from 0 to 1: by the evidence of every octave of detail."""
     octaves = max(1, round(math.log2(coarsest_px / field.px)))
     log_odds, nodes = np.full(field.box.shape, _PRIOR, np.float32), field.nodes
     for px in np.geomspace(coarsest_px, field.px, octaves + 1).tolist():
-        similarity = compare(pairing, field, px, pool)
+        similarity = compare(pairing, field, px)
         log_odds += similarity.field.at(similarity.log_odds, nodes)
     return np.asarray(0.5 + 0.5 * np.tanh(log_odds / 2), np.float32)

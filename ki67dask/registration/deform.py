@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from ki67dask.cluster.pool import Pool
+from ki67dask.cluster.tasks import map_tasks
 from ki67dask.geometry import Box
 from ki67dask.registration.density import (
     BOLD,
@@ -42,16 +42,15 @@ class Pairing:
 
 
 def measure(
-    kernel: Callable[[Plane, Plane], Plane], band: Band, pairing: Pairing, field: Field, pool: Pool
+    kernel: Callable[[Plane, Plane], Plane], band: Band, pairing: Pairing, field: Field
 ) -> Plane:
     """For each node, `kernel` of the fixed pattern and of the moving one, `REACH_PX` larger."""
     inside = field.mask(pairing.own, rim=2)
     tiles = list(field.box.tiles(BLOCK_NODES))
     blocks = [box for box in tiles if inside[box.slices].any()] or tiles[:1]
     jobs = [(box, field.origin, field.part(box.grown(_HALO_NODES + 1))) for box in blocks]
-    parts = (pool if len(jobs) > 1 else Pool()).map(
-        "Matching blocks", partial(_match_block, kernel, band, pairing), jobs
-    )
+    task = partial(_match_block, kernel, band, pairing)
+    parts = map_tasks("Matching blocks", task, jobs) if len(jobs) > 1 else map(task, jobs)
     whole = np.zeros(0, np.float32)
     for box, part in zip(blocks, parts, strict=True):
         if not whole.size:
@@ -90,13 +89,13 @@ def fit_affine(pairing: Pairing, start: Field, px: float) -> Field:
         total[:] += 1.5 * solve @ pulls.reshape(-1, 2)
         return np.asarray(basis @ total, np.float32).reshape(pulls.shape)
 
-    best_shifts(measure(agreement, BOLD, pairing, field, Pool()), as_affine)
+    best_shifts(measure(agreement, BOLD, pairing, field), as_affine)
     linear = px * total[:2].T
     change = np.column_stack([np.eye(2) + linear, px * total[2] - linear @ centre])
     return Field.plain(start.affine @ np.vstack([change, (0, 0, 1)]))
 
 
-def deform(pairing: Pairing, start: Field, px: float, pool: Pool, *, stiffness: float) -> Field:
+def deform(pairing: Pairing, start: Field, px: float, *, stiffness: float) -> Field:
     """`start`, moved smoothly by up to `REACH_PX` pixels of `px` to where the patterns agree."""
     field = start.on(pairing.own, px)
     inside = field.mask(pairing.own)[..., None]
@@ -106,5 +105,5 @@ def deform(pairing: Pairing, start: Field, px: float, pool: Pool, *, stiffness: 
     def smoothly(shifts: Plane, pulls: Plane) -> Plane:
         return blurred(shifts + 1.2 * blurred(pulls * inside, spread) / share, 0.5 * stiffness**0.7)
 
-    change = px * best_shifts(measure(agreement, BOLD, pairing, field, pool), smoothly)
+    change = px * best_shifts(measure(agreement, BOLD, pairing, field), smoothly)
     return replace(field, shifts=change + field.at(field.shifts, field.nodes + change)).unfolded()

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from ki67dask.geometry import Box
 from ki67dask.optics import Rgb, optical_density
-from ki67dask.slides.ome_zarr import level_bounds
 from ki67dask.slides.pyramid import Pyramid
+from ki67dask.slides.raster import level_bounds
 
 Plane = NDArray[np.float32]
 Rectangle = tuple[float, float, float, float, float]  # x and y of the centre, sides, degrees

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from ki67dask.cluster.pool import Pool
 from ki67dask.registration.choice import Side
 from ki67dask.registration.confidence import confidence_map
 from ki67dask.registration.deform import Pairing
@@ -30,15 +29,15 @@ class Fit:
     quality: float
 
 
-def fit(matches: Sequence[Match], fixed: Side, moving: Side, pool: Pool) -> Fit:
+def fit(matches: Sequence[Match], fixed: Side, moving: Side) -> Fit:
     """Refine the first of `matches`, with the fragments that lie with it on both slides."""
     match = matches[0]
     pairing, field = _with_fragments(matches, fixed, moving)
-    field = bend(pairing, field, pool)
+    field = bend(pairing, field)
     if match.belief >= 0.5:  # If not, the attempt is only for the user to look at.
-        field = refine(pairing, field, pool)
+        field = refine(pairing, field)
     there = field(field.nodes)
-    confidence = match.belief * confidence_map(pairing, field, pixel_range(pairing, field)[0], pool)
+    confidence = match.belief * confidence_map(pairing, field, pixel_range(pairing, field)[0])
     confidence *= lands_on(pairing.other, there, field.step * field.scale)
     own = _in_place(match.pairing.own, pairing.own, fixed, field, confidence)
     inside = field.mask(own) > 0

@@ -15,7 +15,6 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from ki67dask.cluster.pool import Pool
 from ki67dask.geometry import Box
 from ki67dask.registration.deform import Pairing, deform, fit_affine
 from ki67dask.registration.density import (
@@ -91,7 +90,7 @@ def _try(whole: Pairing, field: Field, *, free: bool) -> Match:
         field = fit_affine(pairing, field, px(across))
     bent = field
     for across in (80, 110):
-        bent = deform(pairing, bent, px(across), Pool(), stiffness=1.6)
+        bent = deform(pairing, bent, px(across), stiffness=1.6)
     found = (
         _evidence(pairing, field, px(65)),
         _evidence(pairing, bent, px(100)),

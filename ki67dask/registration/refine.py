@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from ki67dask.cluster.pool import Pool
 from ki67dask.registration.confidence import compare
 from ki67dask.registration.deform import Pairing, deform
 from ki67dask.registration.field import Field
@@ -23,26 +22,26 @@ def pixel_range(pairing: Pairing, start: Field) -> tuple[float, float]:
     return max(pairing.own.size / _COARSE_PX, finest), finest
 
 
-def bend(pairing: Pairing, field: Field, pool: Pool) -> Field:
+def bend(pairing: Pairing, field: Field) -> Field:
     """Broad bends alone. Coarse shapes grow and shrink through a block, and mislead a free fit."""
     coarsest, _ = pixel_range(pairing, field)
     for px in (1.4 * coarsest, 1.4 * coarsest, coarsest):
-        field = deform(pairing, field, px, pool, stiffness=3)
+        field = deform(pairing, field, px, stiffness=3)
     return field
 
 
-def refine(pairing: Pairing, bent: Field, pool: Pool) -> Field:
+def refine(pairing: Pairing, bent: Field) -> Field:
     coarsest, finest = pixel_range(pairing, bent)
     first = max(pairing.own.size / _FINE_PX, 1.2 * finest)
     octaves = math.ceil(math.log2(first / 1.2 / finest) - 0.3)
-    coarse = max(compare(pairing, bent, px, pool).usual for px in (coarsest, coarsest / 2))
+    coarse = max(compare(pairing, bent, px).usual for px in (coarsest, coarsest / 2))
     field = bent.on(pairing.own, first)
     field = field.through(by_flow(pairing, bent, field.nodes))
     for step, px in enumerate([first, *np.geomspace(first / 1.2, finest, octaves + 1).tolist()]):
-        usual = compare(pairing, field, px, pool).usual
+        usual = compare(pairing, field, px).usual
         if step > 1 and usual <= _SHARED_FROM * coarse:
             break
         # After coarse detail that agreed closely, poor detail is averaged over a wider area.
         stiffness = float(np.clip(coarse**2 / max(usual, 1e-3), 1, 4))
-        field = deform(pairing, field, px, pool, stiffness=stiffness)
+        field = deform(pairing, field, px, stiffness=stiffness)
     return field

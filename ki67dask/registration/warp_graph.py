@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 import shapely
 
-from ki67dask.cluster.pool import Pool
 from ki67dask.geometry import Box
 from ki67dask.registration.placement import Crossing
 from ki67dask.registration.points import Side
 from ki67dask.registration.transform import Transform, read_transform, write_transform
 from ki67dask.registration.warping import Image, shrunk, warp_box
 from ki67dask.slides import ome_zarr
-from ki67dask.slides.ome_zarr import CHUNK_PX, ZarrFormat
+from ki67dask.slides.ome_zarr import ZarrFormat
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pyramid import Pyramid
+from ki67dask.slides.raster import CHUNK_PX
 from ki67dask.slides.resumable import SHARD_PX, ResumableStore, shards
 from ki67dask.storage.files import make_folder
 from ki67dask.storage.listing import files_below
@@ -62,17 +62,17 @@ class Warping:
             **own,
         )
 
-    def run(self, pool: Pool, note: Callable[[str], None] = lambda _: None) -> None:
+    def run(self, note: Callable[[str], None] = lambda _: None) -> None:
         """Write what is still missing. Nothing is written off the registered section."""
         store, to = self.store, self.crossing.to
         if not store.finished():
             with store.writing(note):
                 make_folder(store.scratch)
                 write_transform(self.crossing.transform, store.scratch / "transform")
-                task = partial(_warp_shard, self._readable(pool), store, to)
+                task = partial(_warp_shard, self._readable(), store, to)
                 box = self._section_box(to).clipped(store.bounds)
-                store.write(0, task, shards(box, store.bounds), pool)
-                store.write_lower_levels(box, pool, sparse=True)
+                store.write(0, task, shards(box, store.bounds))
+                store.write_lower_levels(box, sparse=True)
         store.tidy()
 
     def _section_box(self, side: Side) -> Box:
@@ -83,7 +83,7 @@ class Warping:
         corners = shapely.total_bounds(crossing.section(side))
         return Box(*map(math.floor, corners)).grown(math.ceil(margin))
 
-    def _readable(self, pool: Pool) -> Slide | Pyramid:
+    def _readable(self) -> Slide | Pyramid:
         """The source; or a copy in small chunks, if it is stored in large ones or is much finer.
 
         The copy keeps two pixels or more to each new one, for the warp's own filter to work on.
@@ -94,7 +94,7 @@ class Warping:
         if factor == 1 and max(slide.header.segment) <= _LARGEST_TILE_PX:
             return slide
         store, bounds = self.store, slide.bounds.coarser(factor)
-        copy = Pyramid(store.scratch / "source", bounds, None, (factor, factor))
+        copy = Pyramid(bounds, None, (factor, factor), store.scratch / "source")
         chunk = max(1, min(CHUNK_PX, SHARD_PX // factor))
         ome_zarr.open_group(copy.path, "a", 3).require_array(
             "0",
@@ -108,7 +108,7 @@ class Warping:
         needed = self._section_box(self.crossing.start).coarser(unit).finer(unit)
         tasks = ([box.clipped(needed) for box in task] for task in slide.pieces((unit, unit)))
         pieces = [own for task in tasks if (own := [box for box in task if not box.empty])]
-        store.write("Reading the slide", partial(_copy, slide, copy), pieces, pool)
+        store.write("Reading the slide", partial(_copy, slide, copy), pieces)
         return copy
 
 

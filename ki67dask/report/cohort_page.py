@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ki67dask.analysis.file_names import REPORT, THUMBNAIL
 from ki67dask.quality.flags import area_text
 from ki67dask.report.html import render, script_hash, source_of
-from ki67dask.report.page import REPORT, THUMBNAIL
 from ki67dask.scoring.grades import FEWEST_TO_GRADE, GUIDELINES, shown
 
 BIN_POINTS = 5

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ki67dask.analysis.file_names import REPORT
 from ki67dask.geometry import ceil_div
 from ki67dask.he.dataset import CLASSES, SPLITS, Dataset
 from ki67dask.report.html import render
-from ki67dask.report.page import REPORT
 from ki67dask.storage.files import replace_bytes, replace_text
 
 CONTACT_SHEET = "contact_sheet.png"

@@ -12,11 +12,10 @@ from scipy.special import expit
 
 from ki67dask.he.calls import Calls
 from ki67dask.he.model_file import Card, Classifier
-from ki67dask.optics import Rgb
 from ki67dask.report.charts import BLUE, ORANGE
 from ki67dask.report.html import render
 from ki67dask.report.pictures import data_url
-from ki67dask.slides.pyramid import Pyramid
+from ki67dask.slides.section import Section
 from ki67dask.storage.files import encodable
 
 FEW_PATIENTS = 10
@@ -24,7 +23,6 @@ _BY_REGION = (
     "The data set was split by region, so the test patients were also trained on. Expect worse "
     "on new ones."
 )
-_SLIDE_PX = 1400
 
 
 def _patients(count: int) -> str:
@@ -87,13 +85,13 @@ def training_page(name: str, result: Mapping[str, Any]) -> str:
     )
 
 
-def heat_map(pyramid: Pyramid, white: Rgb, calls: Calls) -> bytes:
+def heat_map(section: Section, calls: Calls) -> bytes:
     """A PNG of the slide, and beside it the patches' scores over its grey image."""
-    bounds, (level, box) = pyramid.bounds, pyramid.level_within(_SLIDE_PX)
-    # Glass that was left out of the pyramid gets its colour back.
-    rgb = np.minimum(pyramid.read(box, level), np.uint8(max(white)))
-    mm = pyramid.mean_mpp / 1000
-    rows, columns = np.multiply(calls.logits.shape, calls.size_px[0] / pyramid.scale[0] * mm)
+    raster, bounds = section.pixels, section.pixels.bounds
+    # Glass that was left out gets its colour back.
+    rgb = np.minimum(section.overview.rgb, np.uint8(max(section.glass)))
+    mm = raster.mean_mpp / 1000
+    rows, columns = np.multiply(calls.logits.shape, calls.size_px[0] / raster.scale[0] * mm)
     height = float(np.clip(4.4 * bounds.height / bounds.width, 2, 7)) + 0.9
     figure = Figure((11, height), layout="constrained")
     plain, heat = figure.subplots(1, 2, sharex=True, sharey=True)

@@ -1,24 +1,22 @@
 """A field with the detector's mistakes drawn on it."""
 
-from pathlib import Path
-
 import cv2
 import numpy as np
 
 from ki67dask.geometry import Box
 from ki67dask.scoring.matching import Comparison
-from ki67dask.slides.pyramid import Pyramid
+from ki67dask.slides.working import WorkingImage
 
 _ZOOM = 2
 _COLOURS = {True: (230, 90, 0), False: (0, 60, 200)}
 _LEGEND = "dot: detected   ring: matches no mark   cross: missed mark   orange +, blue -"
 
 
-def write_overlay(path: Path, pyramid: Pyramid, box: Box, comparison: Comparison) -> None:
-    view = cv2.resize(pyramid.read(box), None, None, _ZOOM, _ZOOM, cv2.INTER_CUBIC)
+def overlay_jpeg(image: WorkingImage, box: Box, comparison: Comparison) -> bytes:
+    view = cv2.resize(image.read(box), None, None, _ZOOM, _ZOOM, cv2.INTER_CUBIC)
     extra, missed = comparison.mistakes()
     for points, kind in ((comparison.detected, "dot"), (extra, "ring"), (missed, "cross")):
-        places = np.rint((points.xy / np.array(pyramid.mpp) - (box.x0, box.y0)) * _ZOOM)
+        places = np.rint((points.xy / np.array(image.mpp) - (box.x0, box.y0)) * _ZOOM)
         for place, positive in zip(places.astype(int).tolist(), points.positive, strict=True):
             colour = _COLOURS[bool(positive)]
             if kind == "cross":
@@ -29,4 +27,4 @@ def write_overlay(path: Path, pyramid: Pyramid, box: Box, comparison: Comparison
     wider = max(0, 640 - view.shape[1])
     view = cv2.copyMakeBorder(view, 26, 0, 0, wider, cv2.BORDER_CONSTANT, value=(255,) * 3)
     cv2.putText(view, _LEGEND, (6, 18), cv2.FONT_HERSHEY_SIMPLEX, 0.45, (0,) * 3, 1, cv2.LINE_AA)
-    path.write_bytes(cv2.imencode(".jpg", view[..., ::-1])[1].tobytes())
+    return cv2.imencode(".jpg", view[..., ::-1])[1].tobytes()

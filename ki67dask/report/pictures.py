@@ -1,29 +1,27 @@
 """The report's pictures of the slide: thumbnail, recoloured image and full-resolution crops."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import cv2
 import numpy as np
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import shapely
 from numpy.typing import NDArray
 
-from ki67dask.geometry import Box
-from ki67dask.scoring.assessment import Assessment
+from ki67dask.analysis.measurements import Measurements
+from ki67dask.analysis.summary import Summary
+from ki67dask.geometry import Box, scattered_rank
 from ki67dask.scoring.index import FEWEST_NUCLEI
+from ki67dask.scoring.nuclei_table import to_table
 from ki67dask.slides.ome_zarr import open_level
 from ki67dask.slides.opener import Slide
-from ki67dask.slides.pieces import TissuePiece
 from ki67dask.slides.pyramid import Pyramid
-from ki67dask.slides.region import Region
-from ki67dask.slides.tissue import Tissue
-from ki67dask.slides.working import full_scale, to_eight_bits
-from ki67dask.stains.graph import CLASS_RGB, class_map_path
-from ki67dask.storage.locations import Location
+from ki67dask.slides.resampling import to_eight_bits
+from ki67dask.slides.working import full_scale
+from ki67dask.stains.class_map import CLASS_RGB
 
 OVERVIEW_PX = 900
 THUMBNAIL_PX = 192
@@ -36,6 +34,8 @@ HOT_SPOT_RGB = (230, 159, 0)
 REGION_RGB = (204, 0, 160)
 FLAG_RGB = (213, 94, 0)
 FLAG_PX, FLAG_UM = 560, 200
+_BAND_PX = 2048
+_CENTRES_TRIED = 64
 
 
 @dataclass(frozen=True)
@@ -55,23 +55,57 @@ def encoded(rgb: NDArray[Any], kind: str = "jpeg") -> str:
     return data_url(cv2.imencode(f".{kind}", rgb[..., ::-1], options)[1].tobytes(), kind)
 
 
-def _overview_level(pyramid: Pyramid) -> tuple[int, Box]:
-    return pyramid.level_within(1.5 * OVERVIEW_PX)
+@dataclass(frozen=True)
+class Source:
+    """The slide's file, open once for all of a report's crops."""
+
+    slide: Slide
+    reader: Any
+    white: int
+
+    def read(self, box: Box, zoom: float = 1) -> NDArray[np.uint8]:
+        """A large box is read a band at a time."""
+        bands = []
+        for y in range(box.y0, box.y1, _BAND_PX):
+            band = Box(box.x0, y, box.x1, y + _BAND_PX).clipped(box)
+            top, foot = (round((edge - box.y0) * zoom) for edge in (band.y0, band.y1))
+            size = max(1, round(box.width * zoom)), max(1, foot - top)
+            rgb = to_eight_bits(self.reader.read(band), self.white)
+            bands.append(_resized(rgb, size))
+        return np.concatenate(bands)
+
+    def field(self, x: float, y: float, side_um: float) -> Box:
+        """The square round a point, moved on to the slide."""
+        bounds = self.slide.bounds
+        width, height = (min(round(side_um / mpp), 1024) for mpp in self.slide.require_mpp())
+        x0 = max(0, min(round(x - width / 2), bounds.width - width))
+        y0 = max(0, min(round(y - height / 2), bounds.height - height))
+        return Box(x0, y0, x0 + width, y0 + height).clipped(bounds)
 
 
-def _overview(pyramid: Pyramid, tissue: Tissue, side_px: int) -> tuple[NDArray[Any], float]:
-    """The slide with its longer side at `side_px`, and its zoom from the pyramid's pixels."""
-    level, box = _overview_level(pyramid)
-    # Glass that was left out of the pyramid gets its colour back.
-    rgb = np.minimum(pyramid.read(box, level), np.array(tissue.white, np.uint8))
-    zoom = side_px / max(box.shape)
-    size = (max(1, round(box.width * zoom)), max(1, round(box.height * zoom)))
-    view = cv2.resize(rgb, size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR)
-    return view, zoom / 2**level
+@contextmanager
+def source_of(slide: Slide) -> Iterator[Source]:
+    white = full_scale(slide)
+    with slide.reading() as reader:
+        yield Source(slide, reader, white)
 
 
-def thumbnail_jpeg(pyramid: Pyramid, tissue: Tissue) -> bytes:
-    return cv2.imencode(".jpg", _overview(pyramid, tissue, THUMBNAIL_PX)[0][..., ::-1])[1].tobytes()
+def _resized(rgb: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
+    smaller = size[0] < rgb.shape[1]
+    return cv2.resize(rgb, size, interpolation=cv2.INTER_AREA if smaller else cv2.INTER_LINEAR)
+
+
+def _overview(measured: Measurements, side_px: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The slide with its longer side at `side_px`, and its zoom from the source's pixels."""
+    # Glass that was left out gets its colour back.
+    rgb = np.minimum(measured.overview.rgb, np.array(measured.facts.glass, np.uint8))
+    zoom = side_px / max(rgb.shape[:2])
+    view = _resized(rgb, (max(1, round(rgb.shape[1] * zoom)), max(1, round(len(rgb) * zoom))))
+    return view, zoom / 2**measured.overview.level / np.array(measured.raster.scale)
+
+
+def thumbnail_jpeg(measured: Measurements) -> bytes:
+    return cv2.imencode(".jpg", _overview(measured, THUMBNAIL_PX)[0][..., ::-1])[1].tobytes()
 
 
 def _rings(area: shapely.Geometry) -> list[NDArray[np.float64]]:
@@ -86,19 +120,10 @@ def _label(view: NDArray[Any], text: str, at: NDArray[Any], colour: tuple[int, i
     cv2.putText(view, text, (x + 3, y + height + 4), 0, 0.75, (0, 0, 0), 2, cv2.LINE_AA)
 
 
-def outlined(
-    pyramid: Pyramid,
-    tissue: Tissue,
-    region: Region | None,
-    crops: list[Crop],
-    pieces: Sequence[TissuePiece],
-    assessment: Assessment | None,
-    tumour: shapely.Geometry | None,
-) -> str:
-    """The slide with its pieces, `region`, tumour and hot spots outlined, and crops numbered."""
-    view, zoom = _overview(pyramid, tissue, OVERVIEW_PX)
-    size = view.shape[1::-1]
-    from_source = zoom / np.array(pyramid.scale)
+def outlined(measured: Measurements, summary: Summary, crops: list[Crop]) -> str:
+    """The slide with its pieces, region, tumour and hot spots outlined, and crops numbered."""
+    view, from_source = _overview(measured, OVERVIEW_PX)
+    size, region, assessment = view.shape[1::-1], summary.scope.region, summary.assessment
 
     def draw(outlines: list[NDArray[Any]], colour: tuple[int, int, int], width: int = 2) -> None:
         points = [np.rint(outline.clip(-1e6, 1e6)).astype(np.int32) for outline in outlines]
@@ -109,9 +134,9 @@ def outlined(
         rings = (ring * from_source for ring in _rings(area))
         return [ring for ring in rings if np.ptp(ring, axis=0).max() > 10]
 
-    draw([ring for piece in pieces for ring in readable(piece.outline)], TISSUE_RGB, 1)
-    if tumour:
-        draw(readable(tumour), TUMOUR_RGB)
+    draw([ring for piece in measured.pieces for ring in readable(piece.outline)], TISSUE_RGB, 1)
+    if assessment and summary.tumour_area:
+        draw(readable(summary.tumour_area), TUMOUR_RGB)
     if region:
         draw([ring * from_source for ring in _rings(region.area)], REGION_RGB)
     for number, crop in enumerate(crops, 1):
@@ -136,26 +161,18 @@ def outlined(
     return encoded(view)
 
 
-def hot_spot(pyramid: Pyramid, tissue: Tissue, outline: shapely.Geometry, counted: Location) -> str:
+def hot_spot(source: Source, outline: shapely.Geometry, counted: NDArray[np.void]) -> str:
     """A hot spot with its outline, and a ring on each of its positive nuclei."""
-    x0, y0, x1, y1 = (np.array(outline.bounds) / np.tile(pyramid.scale, 2)).astype(int).tolist()
-    box = Box(x0, y0, x1, y1).grown(40).clipped(pyramid.bounds)
-    level = min(max(0, int(np.log2(max(box.shape) / OVERVIEW_PX))), pyramid.level_count - 1)
-    box = box.coarser(2**level)
-    corner = box.x0, box.y0
-    rgb = np.minimum(pyramid.read(box, level), np.array(tissue.white, np.uint8))
-    zoom = OVERVIEW_PX / max(box.shape)
-    size = (max(1, round(box.width * zoom)), max(1, round(box.height * zoom)))
-    view = cv2.resize(rgb, size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_LINEAR)
+    mpp = source.slide.tabled_mpp or 1
+    box = Box(*map(int, outline.bounds)).grown(round(20 / mpp)).clipped(source.slide.bounds)
+    view = source.read(box, zoom := OVERVIEW_PX / max(box.shape))
 
     def placed(xy: NDArray[np.float64]) -> NDArray[np.int32]:
-        return np.array(((xy / pyramid.scale / 2**level - corner) * zoom).round(), np.int32)
+        return np.array(((xy - (box.x0, box.y0)) * zoom).round(), np.int32)
 
-    with counted.open("rb") as file:
-        table = pq.read_table(file, columns=["x", "y"], filters=pc.field("label") == "positive")
-    xy = np.column_stack([table["x"], table["y"]])
+    xy = np.column_stack([counted["x"], counted["y"]])[counted["positive"]]
     shapely.prepare(outline)
-    radius = max(2, round(6 / pyramid.mean_mpp / 2**level * zoom))
+    radius = max(2, round(6 / mpp * zoom))
     for centre in placed(xy[shapely.intersects_xy(outline, xy)]).tolist():
         cv2.circle(view, centre, radius, (255, 225, 0), 2 if radius > 5 else 1, cv2.LINE_AA)
     cv2.polylines(view, list(map(placed, _rings(outline))), True, HOT_SPOT_RGB, 4, cv2.LINE_AA)
@@ -163,24 +180,16 @@ def hot_spot(pyramid: Pyramid, tissue: Tissue, outline: shapely.Geometry, counte
 
 
 def flagged(
-    slide: Slide, pyramid: Pyramid, tissue: Tissue, place: shapely.Geometry
+    source: Source, measured: Measurements, place: shapely.Geometry
 ) -> tuple[str, str, tuple[int, int]]:
     """A flag's place on the slide; a field of the source in its largest part; and where that is."""
-    view, zoom = _overview(pyramid, tissue, FLAG_PX)
-    from_source, bounds = zoom / np.array(pyramid.scale), slide.bounds
+    view, from_source = _overview(measured, FLAG_PX)
     parts = [part for part in shapely.get_parts(place) if part.area]
     rings = [ring for part in parts for ring in _rings(part)]
     x, y = map(round, max(parts, key=lambda part: part.area).point_on_surface().coords[0])
-    width, height = (min(round(FLAG_UM / mpp), 1024) for mpp in slide.require_mpp())
-    x0 = max(0, min(x - width // 2, bounds.width - width))
-    y0 = max(0, min(y - height // 2, bounds.height - height))
-    box = Box(x0, y0, x0 + width, y0 + height).clipped(bounds)
-    with slide.reading() as reader:
-        pixels = reader.read(box)
-    near = to_eight_bits(pixels, full_scale(slide))
-    closer = FLAG_PX / max(box.shape)
-    near = np.asarray(cv2.resize(near, None, None, closer, closer, cv2.INTER_AREA), np.uint8)
-    for picture, corner, factor in ((view, (0, 0), from_source), (near, (x0, y0), closer)):
+    box = source.field(x, y, FLAG_UM)
+    near = source.read(box, closer := FLAG_PX / max(box.shape))
+    for picture, corner, factor in ((view, (0, 0), from_source), (near, (box.x0, box.y0), closer)):
         lines = [np.rint((ring - corner) * factor).astype(np.int32) for ring in rings]
         cv2.polylines(picture, lines, True, (255, 255, 255), 4, cv2.LINE_AA)
         cv2.polylines(picture, lines, True, FLAG_RGB, 2, cv2.LINE_AA)
@@ -190,41 +199,25 @@ def flagged(
     return encoded(view), encoded(near), (x, y)
 
 
-def recoloured(pyramid: Pyramid) -> str:
-    classes = open_level(class_map_path(pyramid), _overview_level(pyramid)[0], "r")[0]
-    return encoded(np.array(CLASS_RGB, np.uint8)[classes], "png")
+def recoloured(classes: Pyramid, level: int) -> str:
+    return encoded(np.array(CLASS_RGB, np.uint8)[open_level(classes.path, level, "r")[0]], "png")
 
 
-def crops(
-    slide: Slide, centres: NDArray[np.floating], counted: Location, left_out: Location
-) -> list[Crop]:
-    """Up to `CROPS` fields round the first of `centres` that do not overlap, from the source."""
-    bounds = slide.bounds
-    width, height = (min(round(CROP_UM / mpp), 1024) for mpp in slide.require_mpp())
+def crops(source: Source, counted: NDArray[np.void], nuclei: NDArray[np.void]) -> list[Crop]:
+    """Up to `CROPS` fields that do not overlap, round `counted` nuclei of any class."""
     boxes: list[Box] = []
-    for x, y in centres:
-        x0 = max(0, min(round(x - width / 2), bounds.width - width))
-        y0 = max(0, min(round(y - height / 2), bounds.height - height))
-        box = Box(x0, y0, x0 + width, y0 + height).clipped(bounds)
+    for centre in counted[np.argsort(scattered_rank(counted["x"], counted["y"]))[:_CENTRES_TRIED]]:
+        box = source.field(centre["x"], centre["y"], CROP_UM)
         if len(boxes) < CROPS and all(box.clipped(other).empty for other in boxes):
             boxes.append(box)
 
-    def nuclei(path: Location, box: Box) -> list[dict[str, Any]]:
-        x, y = pc.field("x"), pc.field("y")
-        inside = (x >= box.x0) & (x < box.x1) & (y >= box.y0) & (y < box.y1)
-        with path.open("rb") as file:
-            columns = ["x", "y", "label", "cell_type", *(["reason"] if path == left_out else [])]
-            rows = pq.read_table(file, columns=columns, filters=inside).to_pylist()
-        return [row | {"x": row["x"] - box.x0, "y": row["y"] - box.y0} for row in rows]
+    def crop(box: Box) -> Crop:
+        x, y = nuclei["x"], nuclei["y"]
+        inside = nuclei[(x >= box.x0) & (x < box.x1) & (y >= box.y0) & (y < box.y1)]
+        inside["x"] -= box.x0
+        inside["y"] -= box.y0
+        own = to_table(inside[inside["reason"] == 0]).to_pylist()
+        others = to_table(inside[inside["reason"] > 0], with_reason=True).to_pylist()
+        return Crop(box, encoded(source.read(box)), own, others)
 
-    full = full_scale(slide)
-    with slide.reading() as reader:
-        return [
-            Crop(
-                box,
-                encoded(to_eight_bits(reader.read(box), full)),
-                nuclei(counted, box),
-                nuclei(left_out, box),
-            )
-            for box in sorted(boxes, key=lambda box: (box.y0, box.x0))
-        ]
+    return [crop(box) for box in sorted(boxes, key=lambda box: (box.y0, box.x0))]

@@ -9,12 +9,10 @@ from numpy.typing import NDArray
 
 from ki67dask.optics import Rgb
 from ki67dask.regions.finding import Regions
-from ki67dask.regions.graph import picture_level
 from ki67dask.regions.segmentation import Mask
 from ki67dask.report.html import render, script_hash, source_of
 from ki67dask.report.pictures import data_url
 from ki67dask.report.qupath import TUMOUR_PROPERTIES
-from ki67dask.slides.pyramid import Pyramid
 
 DENSE_IS_NOT_TUMOUR = (
     "Dense is not always tumour: folds are dense too, and so is lymphoid tissue, which is known "
@@ -31,8 +29,8 @@ VERDICTS = {
 class Review:
     found: Regions
     marked: Mask | None
-    pyramid: Pyramid
-    segmented: NDArray[np.uint8]  # a picture, at `picture_level`
+    overview: NDArray[np.uint8]
+    segmented: NDArray[np.uint8]  # a picture, of the same size
     white: Rgb
 
 
@@ -73,9 +71,8 @@ def _data(row: dict[str, Any], review: Review) -> dict[str, Any]:
 
 
 def _pictures(review: Review) -> list[str]:
-    level, box = picture_level(review.pyramid)
-    original = review.pyramid.read(box, level)
-    # Glass that was left out of the pyramid gets its colour back.
+    original = review.overview.copy()
+    # Glass that was left out gets its colour back.
     original[original.min(axis=2) == 255] = np.minimum(review.white, 255)
     options = [cv2.IMWRITE_JPEG_QUALITY, 85]
     return [

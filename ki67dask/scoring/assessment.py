@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import shapely
 from numpy.typing import NDArray
 
@@ -81,7 +79,6 @@ class Assessment:
     whole: Figures
     parts: tuple[Part, ...]
     with_apart: Figures  # what `whole` would be with the pieces that were set apart
-    other_grade: Grade | None = None  # that of the other choice of cells
 
     @property
     def grade_depends_on_apart(self) -> bool:
@@ -90,14 +87,14 @@ class Assessment:
 
 
 def assess(
-    table: pa.Table,
+    table: NDArray[np.void],
     pieces: Sequence[TissuePiece],
     regions: Mapping[str, shapely.Geometry],
     rules: Rules,
     *,
     apart: Collection[int] = (),
 ) -> Assessment:
-    """Score the nuclei in `table` (x, y, label), whose order does not matter.
+    """Score the nuclei in `table` (x, y, positive), whose order does not matter.
 
     The pieces whose numbers are in `apart` get their own figures, and count in no others.
     """
@@ -125,12 +122,37 @@ def assess(
     return Assessment(whole, tuple(parts), everything)
 
 
-def grade_of(table: pa.Table, pieces: Sequence[TissuePiece], rules: Rules) -> Grade | None:
+def grade_of(table: NDArray[np.void], pieces: Sequence[TissuePiece], rules: Rules) -> Grade | None:
     """The grade that `assess` gives the whole, at less cost."""
     nuclei, guideline = _Nuclei.of(table, pieces), GUIDELINES[rules.guideline or ""]
     if not guideline.by_hot_spot:
         return guideline.grade(nuclei.count)
     return _measure(nuclei, {piece.number: piece.outline for piece in pieces}, rules, 1)[0].grade
+
+
+def grade_note(assessment: Assessment, guideline: str, where: str) -> str:
+    """Why there is no grade, or that a piece too small for a hot spot of its own grades higher."""
+    whole, rule = assessment.whole, GUIDELINES[guideline]
+    if rule.by_hot_spot and not whole.hot_spots and whole.count.total >= FEWEST_TO_GRADE:
+        return (
+            f"No grade, since the nuclei are too scattered for a hot spot: "
+            f"no {FEWEST_TO_GRADE} lie within a field {2 * WIDEST_UM / 1000:g} mm across."
+        )
+    if not whole.grade and whole.count.total >= FEWEST_TO_GRADE:
+        return (
+            "No grade, since it depends on whether the suspected control is counted; draw a --roi "
+            "round the tumour."
+        )
+    if not whole.grade:
+        return f"A grade needs {FEWEST_TO_GRADE} nuclei, and there are {whole.count.total} {where}."
+    above = rule.names[rule.names.index(whole.grade.name) + 1 :] if rule.by_hot_spot else ()
+    higher = [
+        f"{part.name} ({grade.name})"
+        for part in assessment.parts
+        if (grade := part.figures.grade) and grade.name in above and not part.apart
+    ]
+    more = f", and {len(higher) - 3} more" if len(higher) > 3 else ""
+    return f"Higher when graded alone: {', '.join(higher[:3])}{more}." if higher else ""
 
 
 @dataclass(frozen=True)
@@ -143,9 +165,8 @@ class _Nuclei:
     piece: NDArray[np.int32]
 
     @classmethod
-    def of(cls, table: pa.Table, pieces: Sequence[TissuePiece]) -> _Nuclei:
-        x, y = table["x"].to_numpy(), table["y"].to_numpy()
-        positive = pc.equal(table["label"], "positive").to_numpy()
+    def of(cls, table: NDArray[np.void], pieces: Sequence[TissuePiece]) -> _Nuclei:
+        x, y, positive = table["x"], table["y"], table["positive"]
         nuclei = cls(x, y, positive, np.zeros(len(x), np.int32)).where(np.lexsort((positive, x, y)))
         for piece in pieces:
             near = nuclei.level_with(piece.outline)

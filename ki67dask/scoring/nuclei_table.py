@@ -1,7 +1,6 @@
-"""Write nuclei to Parquet as they are found, and keep the running counts."""
+"""Nuclei as records, as Parquet, and as counts."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from ki67dask.cell_types import TYPE_NAMES
-from ki67dask.geometry import scattered_rank
+from ki67dask.cell_types import TYPE_NAMES, Reason
 from ki67dask.scoring.index import Count
 from ki67dask.storage.files import staged
 from ki67dask.storage.locations import Location
@@ -33,19 +31,32 @@ SCHEMA = pa.schema(
     },
     {"ki67dask.format_version": str(FORMAT_VERSION)},
 )
-_REASON = pa.field("reason", pa.string())
-NOT_TUMOUR = "not_tumour"  # the last reason: these would count with --cells all
+NOT_TUMOUR = Reason.NOT_TUMOUR.name.lower()
+# What is kept of each nucleus. Its `reason` is first that of the artefact it lies in, if any.
+MEASURED = np.dtype(
+    [(field.name, field.type.to_pandas_dtype()) for field in SCHEMA if field.type != pa.string()]
+    + [("positive", np.bool_), ("cell_type", np.uint8), ("reason", np.uint8)]
+)
 DAB_CUTOFFS = np.arange(5, 101) / 100
-_SAMPLE = 64
+_ROW_GROUP = 2**17
 
 
 @dataclass(frozen=True)
 class Tally:
     count: Count
     left_out: Counter[str]  # by reason
-    at_cutoffs: NDArray[np.int64]  # how many counted nuclei reach each of `DAB_CUTOFFS`
-    sample: NDArray[np.float64]  # (n, 2) centres of counted nuclei, drawn without regard to class
     by_type: dict[str, Count]  # of the nuclei that are counted, or would be with --cells all
+
+    @classmethod
+    def of(cls, nuclei: NDArray[np.void]) -> "Tally":
+        counts = np.zeros((len(Reason), len(TYPE_NAMES), 2), np.int64)
+        np.add.at(counts, (nuclei["reason"], nuclei["cell_type"], ~nuclei["positive"] * 1), 1)
+        eligible = (counts[Reason.COUNTED] + counts[Reason.NOT_TUMOUR]).tolist()
+        return cls(
+            Count(*counts[Reason.COUNTED].sum(axis=0).tolist()),
+            Counter({why.name.lower(): int(counts[why].sum()) for why in Reason if why}),
+            {name: Count(*row) for name, row in zip(TYPE_NAMES, eligible, strict=True)},
+        )
 
     @property
     def all_cells(self) -> Count:
@@ -53,48 +64,28 @@ class Tally:
         return Count(sum(c.positive for c in counts), sum(c.negative for c in counts))
 
 
-def write_nuclei(
-    parts: Iterable[tuple[NDArray[np.void], NDArray[np.str_]]], folder: Location
-) -> Tally:
-    """Write nuclei to `COUNTED`, or to `LEFT_OUT` if they come with a reason."""
-    positive = total = 0
-    left_out: Counter[str] = Counter()
-    typed = np.zeros((len(TYPE_NAMES), 2), np.int64)
-    at_cutoffs, sample = np.zeros(len(DAB_CUTOFFS), np.int64), np.zeros((0, 2))
-    with (
-        staged(folder / COUNTED) as counted_file,
-        staged(folder / LEFT_OUT) as others_file,
-        pq.ParquetWriter(counted_file, SCHEMA) as counted,
-        pq.ParquetWriter(others_file, SCHEMA.append(_REASON)) as others,
-    ):
-        for found, reasons in parts:
-            out = reasons != ""
-            eligible = found[~out | (reasons == NOT_TUMOUR)]
-            np.add.at(typed, (eligible["cell_type"], eligible["positive"].astype(int)), 1)
-            if out.any():
-                why = reasons[out].tolist()
-                others.write_table(_table(found[out]).append_column(_REASON, [why]))
-                left_out.update(why)
-            nuclei = found[~out]
-            counted.write_table(_table(nuclei))
-            positive, total = positive + int(nuclei["positive"].sum()), total + len(nuclei)
-            below = np.searchsorted(np.sort(nuclei["dab_od"]), DAB_CUTOFFS.astype(np.float32))
-            at_cutoffs += len(nuclei) - below
-            sample = np.concatenate([sample, np.column_stack([nuclei["x"], nuclei["y"]])])
-            sample = sample[np.argsort(scattered_rank(*sample.T))[:_SAMPLE]]
-    by_type = {
-        name: Count(*row[::-1]) for name, row in zip(TYPE_NAMES, typed.tolist(), strict=True)
-    }
-    return Tally(Count(positive, total - positive), left_out, at_cutoffs, sample, by_type)
+def write_nuclei(nuclei: NDArray[np.void], folder: Location) -> None:
+    """Write `MEASURED` records to `COUNTED`, or to `LEFT_OUT` if they have a reason."""
+    for name, left_out in ((COUNTED, False), (LEFT_OUT, True)):
+        schema = to_table(nuclei[:0], with_reason=left_out).schema
+        with staged(folder / name) as file, pq.ParquetWriter(file, schema) as writer:
+            for start in range(0, len(nuclei), _ROW_GROUP):
+                part = nuclei[start : start + _ROW_GROUP]
+                part = part[(part["reason"] > 0) == left_out]
+                writer.write_table(to_table(part, with_reason=left_out))
 
 
-def _table(nuclei: NDArray[np.void]) -> pa.Table:
+def to_table(nuclei: NDArray[np.void], *, with_reason: bool = False) -> pa.Table:
+    schema = SCHEMA.append(pa.field("reason", pa.string())) if with_reason else SCHEMA
     words = {
-        "label": pa.array(["negative", "positive"]).take(nuclei["positive"].astype(np.int8)),
-        "cell_type": pa.array(TYPE_NAMES).take(nuclei["cell_type"].astype(np.int8)),
+        "label": (["negative", "positive"], "positive"),
+        "cell_type": (TYPE_NAMES, "cell_type"),
+        "reason": ([why.name.lower() for why in Reason], "reason"),
     }
     columns = [
-        words[name] if name in words else pa.array(nuclei[name].copy(), from_pandas=True)
-        for name in SCHEMA.names
+        pa.array(words[name][0]).take(nuclei[words[name][1]].astype(np.int8))
+        if name in words
+        else pa.array(nuclei[name].copy(), from_pandas=True)
+        for name in schema.names
     ]
-    return pa.table(columns, schema=SCHEMA)
+    return pa.table(columns, schema=schema)

@@ -1,7 +1,5 @@
 """The outline of a slide's tumour: the ground that its tumour nuclei stand on."""
 
-import math
-
 import cv2
 import numpy as np
 import shapely
@@ -14,35 +12,34 @@ FEWEST_IN_NEST = 5  # Lone nuclei are counted, but get no outline.
 SMALLEST_HOLE_UM2 = 5000.0
 
 
-class TumourArea:
-    def __init__(self, bounds: Box, mpp: tuple[float, float]) -> None:
-        self._bounds, self._square_px = bounds, SQUARE_UM / np.array(mpp)
-        columns, rows = (math.ceil(n) for n in (bounds.width, bounds.height) / self._square_px)
-        self._counts = np.zeros((rows + 4, columns + 4), np.uint8)  # with a margin of two
-
-    def add(self, nuclei: NDArray[np.void]) -> None:
-        columns, rows = (np.column_stack([nuclei["x"], nuclei["y"]]) // self._square_px + 2).T
-        np.add.at(self._counts, (rows.astype(int), columns.astype(int)), 1)
-
-    def outline(self) -> shapely.Geometry:
-        """In the source's pixels. It passes half a square or more from each nucleus."""
-        square = np.ones((3, 3), np.uint8)
-        covered = cv2.dilate(np.minimum(self._counts, 1), square)
-        _, numbered = cv2.connectedComponents(covered)
-        nests, held = np.asarray(numbered, np.int32), self._counts > 0
-        large = np.bincount(nests[held], self._counts[held], nests.max() + 1) >= FEWEST_IN_NEST
-        rims, family = cv2.findContours(
-            large[nests].view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE
-        )
-        rings = [(rim[:, 0] - 1.5) * self._square_px for rim in rims]
-        holes: dict[int, list[NDArray[np.float64]]] = {}
-        for index, rim in enumerate(rims):
-            if (parent := int(family[0, index, 3])) < 0:
-                holes.setdefault(index, [])
-            elif cv2.contourArea(rim) * SQUARE_UM**2 >= SMALLEST_HOLE_UM2:
-                holes.setdefault(parent, []).append(rings[index])
-        polygons = [shapely.Polygon(rings[index], own) for index, own in holes.items()]
-        whole = shapely.make_valid(
-            shapely.MultiPolygon(polygons), method="structure", keep_collapsed=False
-        )
-        return whole.intersection(shapely.box(0, 0, self._bounds.width, self._bounds.height))
+def tumour_area(
+    x: NDArray[np.floating], y: NDArray[np.floating], bounds: Box, mpp: tuple[float, float]
+) -> shapely.Geometry:
+    """In the source's pixels, as the nuclei are. It passes half a square or more from each."""
+    square_px = SQUARE_UM / np.array(mpp)
+    places = (np.column_stack([x, y]) // square_px).astype(int)
+    if not len(places):
+        return shapely.Polygon()
+    first = places.min(axis=0) - 2
+    counts = np.zeros((places.max(axis=0) + 3 - first)[::-1], np.uint8)
+    np.add.at(counts, tuple((places - first).T[::-1]), 1)
+    square = np.ones((3, 3), np.uint8)
+    covered = cv2.dilate(np.minimum(counts, 1), square)
+    _, numbered = cv2.connectedComponents(covered)
+    nests, held = np.asarray(numbered, np.int32), counts > 0
+    large = np.bincount(nests[held], counts[held], nests.max() + 1) >= FEWEST_IN_NEST
+    rims, family = cv2.findContours(
+        large[nests].view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE
+    )
+    rings = [(rim[:, 0] + first + 0.5) * square_px for rim in rims]
+    holes: dict[int, list[NDArray[np.float64]]] = {}
+    for index, rim in enumerate(rims):
+        if (parent := int(family[0, index, 3])) < 0:
+            holes.setdefault(index, [])
+        elif cv2.contourArea(rim) * SQUARE_UM**2 >= SMALLEST_HOLE_UM2:
+            holes.setdefault(parent, []).append(rings[index])
+    polygons = [shapely.Polygon(rings[index], own) for index, own in holes.items()]
+    whole = shapely.make_valid(
+        shapely.MultiPolygon(polygons), method="structure", keep_collapsed=False
+    )
+    return whole.intersection(shapely.box(0, 0, bounds.width, bounds.height))

@@ -7,12 +7,12 @@ from functools import partial
 import numcodecs
 import numpy as np
 
-from ki67dask.cluster.pool import Pool
 from ki67dask.errors import UsageError
 from ki67dask.geometry import Box
 from ki67dask.slides import ome_zarr
-from ki67dask.slides.ome_zarr import CHUNK_PX, ZarrFormat
+from ki67dask.slides.ome_zarr import ZarrFormat
 from ki67dask.slides.opener import PIECE_PX, Slide
+from ki67dask.slides.raster import CHUNK_PX, level_bounds
 from ki67dask.slides.resumable import SHARD_PX, ResumableStore
 from ki67dask.storage.files import free_bytes
 from ki67dask.storage.listing import files_below
@@ -49,7 +49,7 @@ class Conversion:
     def check_room(self) -> int:
         """The bytes that the store may take. Raises if the disk has less."""
         header, bounds = self.slide.header, self.slide.bounds
-        pixels = sum(box.width * box.height for box in ome_zarr.level_bounds(bounds))
+        pixels = sum(box.width * box.height for box in level_bounds(bounds))
         needed = pixels * header.channels * np.dtype(header.dtype).itemsize
         free = free_bytes(self.out)
         if free is None:
@@ -77,7 +77,7 @@ class Conversion:
                 raw, packed = raw + planes.nbytes, packed + len(codec.encode(planes))
         return packed / raw
 
-    def run(self, pool: Pool, note: Callable[[str], None] = lambda _: None) -> None:
+    def run(self, note: Callable[[str], None] = lambda _: None) -> None:
         """Write what is still missing. Each shard, or chunk, has one writer."""
         slide, store = self.slide, self._store
         if not store.finished():
@@ -89,8 +89,8 @@ class Conversion:
                 squares = [[box] for box in slide.bounds.tiles(2 * SHARD_PX)]
                 both = pieces == squares and len(pieces) > 1
                 copy = partial(_copy, slide, self.out, both)
-                store.write(0, copy, pieces, pool, also=[1] if both else [])
-                store.write_lower_levels(slide.bounds, pool, sparse=False)
+                store.write(0, copy, pieces, also=[1] if both else [])
+                store.write_lower_levels(slide.bounds, sparse=False)
         store.tidy()
 
     def tidy(self) -> None:

@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 from zarr.abc.store import Store
 from zarr.codecs import BloscCodec
 
-from ki67dask.cluster.pool import Pool
+from ki67dask.cluster.tasks import run_tasks
 from ki67dask.errors import SlideError, UsageError
 from ki67dask.geometry import Box
+from ki67dask.slides.raster import CHUNK_PX, level_bounds
 from ki67dask.storage.locations import Location
 
 FORMAT_VERSION = 1
-CHUNK_PX = 512
 # On scanned tissue, zstd's next level saves 4% of the room, and takes over three times as long.
 BLOSC: dict[str, Any] = {"clevel": 1, "blocksize": 2**17}
 ZarrFormat = Literal[2, 3]
@@ -52,14 +52,6 @@ def check_stamp(path: Location, attributes: dict[str, Any]) -> dict[str, Any]:
     return ours
 
 
-def level_bounds(bounds: Box) -> list[Box]:
-    """The extent of each level, down to one that fits in a chunk."""
-    levels = [bounds]
-    while max(levels[-1].shape) > CHUNK_PX:
-        levels.append(levels[-1].coarser(2))
-    return levels
-
-
 def _store(path: Location, mode: str) -> Store:
     if isinstance(path, Path):
         return zarr.storage.LocalStore(path, read_only=mode == "r")
@@ -83,7 +75,7 @@ def open_level(path: Location, level: int, mode: Any = "r+", *, sparse: bool = T
 
 def create_levels(
     group: zarr.Group,
-    bounds: Box,
+    levels: Sequence[Box],
     *,
     channels: int,
     dtype: str,
@@ -92,7 +84,7 @@ def create_levels(
     shard_px: int | None = None,
 ) -> None:
     version_3 = group.metadata.zarr_format == 3
-    for level, box in enumerate(level_bounds(bounds)):
+    for level, box in enumerate(levels):
         group.create_array(
             str(level),
             shape=(channels, *box.shape),
@@ -143,21 +135,19 @@ def halve(samples: NDArray[Any]) -> NDArray[Any]:
 def write_halved(
     path: Location, level: int, box: Box, *, labels: bool = False, sparse: bool = True
 ) -> None:
-    """Fill a box of `level` from the level before. Labels are sampled, as a mean is no class."""
+    """Fill a box of `level` from the level before. Labels are sampled, and not averaged."""
     finer = open_level(path, level - 1, "r")
     samples = read_box(finer, box.finer(2).clipped(Box.of_shape(finer.shape[1:])))
     halved = samples[:, ::2, ::2] if labels else halve(samples)
     write_box(open_level(path, level, sparse=sparse), box, halved)
 
 
-def write_lower_levels(
-    path: Location, bounds: Box, written: Sequence[Box], pool: Pool, *, labels: bool = False
-) -> None:
+def write_lower_levels(path: Location, bounds: Box, written: Sequence[Box]) -> None:
     """Fill the lower levels of a sparse, unsharded store, above the `written` boxes of level 0."""
     for level, extent in list(enumerate(level_bounds(bounds)))[1:]:
         cells = {cell for box in written for cell in box.coarser(2048 * 2**level).tiles(1)}
         boxes = [cell.finer(2048).clipped(extent) for cell in sorted(cells)]
-        pool.run("Writing lower levels", partial(write_halved, path, level, labels=labels), boxes)
+        run_tasks("Writing lower levels", partial(write_halved, path, level), boxes)
 
 
 def ome_attributes(zarr_format: ZarrFormat, **entries: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ki67dask.errors import Ki67Error, PixelSizeError, SlideError, UsageError, no_hidden_failure
 from ki67dask.geometry import Box, ceil_div
@@ -16,6 +16,9 @@ from ki67dask.slides.header import Header, Pixels, Reader, check_limits, damaged
 from ki67dask.slides.pixel_size import check_given_mpp
 from ki67dask.storage.listing import first_bytes, stamp_of
 from ki67dask.storage.locations import AnyPath, Location, locate
+
+if TYPE_CHECKING:
+    import xarray
 
 PIECE_PX = 4096
 ZARR_FILES = ("zarr.json", ".zgroup", ".zarray")
@@ -91,6 +94,33 @@ class Slide:
         with self.reading() as reader:
             return reader.read(box or self.bounds)
 
+    def to_xarray(self, mpp: float | None = None) -> "xarray.DataArray":
+        """The slide as a lazy (c, y, x) array, straight from its file. No pixel is read yet.
+
+        Coordinates are those of pixel centres, in µm; with no pixel size, in pixels.
+
+        Parameters
+        ----------
+        mpp : Average the pixels to this size, within 3%. They are never made finer. With 0.5, the
+            grid is that of `prepare`. By default, the array is at full resolution.
+
+        Examples
+        --------
+        >>> image = ki67dask.open_slide("slide.svs").to_xarray(mpp=2)
+        >>> image.sel(x=slice(0, 100), y=slice(0, 50)).compute().shape
+        (3, 25, 50)
+        """
+        from ki67dask.slides.resampling import Resampling, to_xarray
+
+        if mpp is None:
+            return to_xarray(self, Resampling())
+        if not 0 < mpp <= 64 * min(own := self.require_mpp()):
+            raise UsageError(
+                "mpp must be above 0, and at most 64 times the slide's; for less detail, call "
+                "coarsen on the array."
+            )
+        return to_xarray(self, Resampling.for_pixel_size(own, mpp))
+
     @contextmanager
     def reading(self) -> Iterator["_CheckedReader"]:
         """Open the slide for one task. A large tiled one stays open for this thread's next."""
@@ -162,15 +192,22 @@ class _CheckedReader:
         self.reader.close()
 
 
-def open_slide(path: AnyPath, *, mpp: float | None = None) -> Slide:
+def open_slide(path: AnyPath | Slide, *, mpp: float | None = None) -> Slide:
     """Read a slide's header, and check that its file is whole. No pixel is decoded.
 
     Parameters
     ----------
     path : A slide or picture, an OME-Zarr store, or a DICOM folder or any one of its files;
-        as a path or a URL.
+        as a path or a URL. A `Slide` is opened again, with its pixel size.
     mpp : The pixel size in µm, in place of the file's.
+
+    Examples
+    --------
+    >>> ki67dask.open_slide("slide.svs").mpp
+    (0.5, 0.5)
     """
+    if isinstance(path, Slide):
+        return open_slide(path.path, mpp=path.given_mpp if mpp is None else mpp)
     path = locate(path)
     if not path.exists():
         raise UsageError(f"There is no file or folder at {path}; check the path.")

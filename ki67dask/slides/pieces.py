@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import cv2
 import numpy as np
@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from ki67dask.geometry import Box, runs_of
-from ki67dask.slides.pyramid import Pyramid
-from ki67dask.slides.survey import CELL_PX
+from ki67dask.slides.cells import CELL_PX
+from ki67dask.slides.raster import Raster
 from ki67dask.slides.tissue import Tissue
 
 GAP_UM = 50  # Tissue that is nearer than this is one piece, unless it is round cores.
@@ -31,9 +31,9 @@ class TissuePiece:
     area_mm2: float  # of its tissue, without the gaps in it
 
 
-def tissue_pieces(tissue: Tissue, pyramid: Pyramid) -> list[TissuePiece]:
+def tissue_pieces(tissue: Tissue, raster: Raster) -> list[TissuePiece]:
     """Fat, and crumbs under `SMALLEST_MM2`, are in no piece, unless there is nothing else."""
-    cell_um = CELL_PX * pyramid.mean_mpp
+    cell_um = CELL_PX * raster.mean_mpp
     cell_mm2, reach = (cell_um / 1000) ** 2, round(GAP_UM / 2 / cell_um)
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * reach + 1,) * 2)
     fat = np.zeros_like(tissue.mask) if tissue.fat is None else tissue.fat
@@ -43,8 +43,7 @@ def tissue_pieces(tissue: Tissue, pyramid: Pyramid) -> list[TissuePiece]:
     _, labels, stats, _ = cv2.connectedComponentsWithStats(closed)
     largest = stats[1:, cv2.CC_STAT_AREA].max(initial=0)
     least = min(SMALLEST_MM2 / cell_mm2, largest)
-    origin = np.array([tissue.box.x0, tissue.box.y0]) / CELL_PX - (reach + 1)
-    frame = shapely.box(tissue.box.x0, tissue.box.y0, tissue.box.x1, tissue.box.y1)
+    frame = shapely.box(*astuple(tissue.grid.box))
     found = []
     for label in np.flatnonzero(stats[1:, cv2.CC_STAT_AREA] >= least) + 1:
         x, y, width, height = stats[label, :4]
@@ -60,8 +59,9 @@ def tissue_pieces(tissue: Tissue, pyramid: Pyramid) -> list[TissuePiece]:
             rows, columns = part.shape
             x0, y0 = x - 1 + corner[0], y - 1 + corner[1]
             cells = np.count_nonzero(part & padded[y0 : y0 + rows, x0 : x0 + columns])
-            outline = _outline(part, origin + np.array([x0, y0]), least).intersection(frame)
-            found.append((shapely.transform(outline, lambda xy: xy * pyramid.scale), cells))
+            outline = _outline(part, np.array([x0, y0]) - (reach + 1), least)
+            outline = tissue.grid.placed(outline, (CELL_PX, CELL_PX)).intersection(frame)
+            found.append((shapely.transform(outline, lambda xy: xy * raster.scale), cells))
     order = _reading_order([outline for outline, _ in found])
     return [
         TissuePiece(number, found[index][0], float(found[index][1] * cell_mm2))
@@ -127,7 +127,7 @@ def _without_lumens(tissue: Mask) -> Mask:
 
 
 def _outline(mask: Mask, corner: NDArray[np.floating], least: float) -> shapely.Geometry:
-    """Along the cells' own edges, in working pixels. Holes too small for a piece are left in."""
+    """Along the cells' own edges, in cells. Holes too small for a piece are left in."""
     rows, starts, ends = runs_of(mask)
     area = shapely.union_all(shapely.box(starts, rows, ends, rows + 1)).simplify(0)
     parts = [
@@ -136,7 +136,7 @@ def _outline(mask: Mask, corner: NDArray[np.floating], least: float) -> shapely.
         )
         for part in shapely.get_parts(area)
     ]
-    return shapely.transform(shapely.union_all(parts), lambda xy: (xy + corner) * CELL_PX)
+    return shapely.transform(shapely.union_all(parts), lambda xy: xy + corner)
 
 
 def _reading_order(outlines: list[shapely.Geometry]) -> list[int]:

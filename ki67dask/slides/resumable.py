@@ -7,13 +7,14 @@ from functools import partial
 from typing import Any
 from xml.etree import ElementTree
 
-from ki67dask.cluster.pool import Pool
+from ki67dask.cluster.tasks import run_tasks
 from ki67dask.errors import UsageError
 from ki67dask.geometry import Box
 from ki67dask.slides import ome_zarr
 from ki67dask.slides.header import Colour
 from ki67dask.slides.ome_zarr import ZarrFormat
 from ki67dask.slides.opener import is_zarr
+from ki67dask.slides.raster import level_bounds
 from ki67dask.storage.files import make_writable_folder, output_lock, remove, replace_bytes
 from ki67dask.storage.listing import files_below, files_in
 from ki67dask.storage.locations import Location
@@ -99,7 +100,6 @@ class ResumableStore:
         level: int | str,
         task: Callable[[Any], None],
         items: Sequence[Any],
-        pool: Pool,
         *,
         also: Sequence[int] = (),
     ) -> None:
@@ -114,14 +114,14 @@ class ResumableStore:
         done = files_in(self.out / _PROGRESS)
         left = [(item, marks) for item, marks in jobs if marks[0] not in done]
         step = level if isinstance(level, str) else f"Writing level {level}"
-        pool.run(step, partial(_write_and_mark, task), left)
+        run_tasks(step, partial(_write_and_mark, task), left)
 
-    def write_lower_levels(self, written: Box, pool: Pool, *, sparse: bool) -> None:
+    def write_lower_levels(self, written: Box, *, sparse: bool) -> None:
         """Above the box of level 0 that is `written`."""
         labels = self.legend is not None
-        for level, extent in list(enumerate(ome_zarr.level_bounds(self.bounds)))[1:]:
+        for level, extent in list(enumerate(level_bounds(self.bounds)))[1:]:
             halve = partial(ome_zarr.write_halved, self.out, level, labels=labels, sparse=sparse)
-            self.write(level, halve, shards(written.coarser(2**level), extent), pool)
+            self.write(level, halve, shards(written.coarser(2**level), extent))
 
     def _begin(self) -> None:
         """Clear what an unfinished store of something else left, and make empty levels."""
@@ -137,7 +137,7 @@ class ResumableStore:
         group.update_attributes(ome_zarr.stamp(self.kind, complete=False))
         ome_zarr.create_levels(
             group,
-            self.bounds,
+            level_bounds(self.bounds),
             channels=self.channels,
             dtype=self.dtype,
             fill=self.fill,

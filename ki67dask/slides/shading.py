@@ -10,8 +10,9 @@ from numpy.polynomial.legendre import leggrid2d, legvander2d
 from numpy.typing import NDArray
 
 from ki67dask.geometry import Box
+from ki67dask.slides.cells import CELL_PX
 from ki67dask.slides.glass import judge_glass
-from ki67dask.slides.survey import CELL_PX, Survey
+from ki67dask.slides.survey import Survey
 
 LARGEST_PX = 8192  # A scanner levels each of its tiles, so a larger image has no such shading.
 LEAST_LOSS = 0.08  # in the log of the brightness; less changes no figure
@@ -37,7 +38,7 @@ def find_shading(survey: Survey) -> Shading | None:
     """Fit a surface to the brightest gaps. Dense tissue dims them too, but not every channel."""
     side = max(3, round(max(survey.textured.shape) / _BLOCKS))
     rows, columns = (size // side for size in survey.textured.shape)
-    if max(survey.box.shape) > LARGEST_PX or min(rows, columns) < _FEWEST_BLOCKS:
+    if max(survey.grid.box.shape) > LARGEST_PX or min(rows, columns) < _FEWEST_BLOCKS:
         return None
 
     def blocks(cells: NDArray[np.generic]) -> NDArray[np.generic]:
@@ -51,13 +52,15 @@ def find_shading(survey: Survey) -> Shading | None:
     if usable.mean() < 0.5:
         return None
     y, x = (np.indices((rows, columns)).reshape(2, -1)[:, usable] + 0.5) * side * CELL_PX
-    basis = legvander2d(2 * y / survey.box.height - 1, 2 * x / survey.box.width - 1, [_DEGREE] * 2)
+    basis = legvander2d(
+        2 * y / survey.grid.box.height - 1, 2 * x / survey.grid.box.width - 1, [_DEGREE] * 2
+    )
     low = np.add.outer(*[np.arange(_DEGREE + 1)] * 2).ravel() <= _DEGREE
     # Glass shows in a block's brightest gap. Solid tissue has none, but its usual gap is as steady.
     for gaps in np.quantile(blocks(survey.clearest)[usable].astype(float), [1, 0.5], axis=1):
         lost = np.log(glass / gaps.clip(1))
         if fit := _fit(basis * low, lost):
-            return Shading(survey.box, fit[0].reshape(_DEGREE + 1, -1), 1.3 * fit[1])
+            return Shading(survey.grid.box, fit[0].reshape(_DEGREE + 1, -1), 1.3 * fit[1])
     return None
 
 

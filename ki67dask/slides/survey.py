@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ki67dask.geometry import Box
+from ki67dask.optics import Rgb
+from ki67dask.slides.cells import CELL_PX, CellGrid
 from ki67dask.slides.unscanned import BLACK
 
-CELL_PX = 16  # of the survey and of the mask, in pixels of the working pyramid
 _GRAIN_PX = 4  # averaging over this takes out sensor noise, and keeps nuclei
 
 TEXTURED = 0.035  # a range of optical density that noise on bare glass stays below
@@ -32,7 +33,7 @@ class Whitened(IntEnum):
 class Survey:
     """What one pass over the pixels tells of a box. Sums are integers, so order does not matter."""
 
-    box: Box
+    grid: CellGrid
     mean: NDArray[np.uint8] = field(init=False)  # (y, x, 3), for each cell
     textured: NDArray[np.bool_] = field(init=False)
     grainy: NDArray[np.bool_] = field(init=False)
@@ -47,7 +48,7 @@ class Survey:
     coloured: int = 0
 
     def __post_init__(self) -> None:
-        shape = self.box.coarser(CELL_PX).shape
+        shape = self.grid.shape
         self.mean = np.full((*shape, 3), 255, np.uint8)
         self.textured, self.grainy = np.zeros((2, *shape), bool)
         self.brightest = np.full(shape, 255, np.uint8)
@@ -55,11 +56,27 @@ class Survey:
         self.whitened = np.zeros(shape, np.uint8)
         self.greys = np.zeros((4, 256), np.int64)
 
-    def add(self, other: Survey) -> None:
-        at = other.box.coarser(CELL_PX).within(self.box.coarser(CELL_PX))
+    def on_grid(self, grid: CellGrid, glass: Rgb, parts: list[Survey]) -> Survey:
+        """These totals, with the cells of `parts`, and even `glass` between them."""
+        survey = Survey(grid)
+        survey.mean[:] = survey.clearest[:] = survey.darkest[:] = np.rint(glass)
+        survey.brightest[:] = round(np.mean(glass))
+        for part in parts:
+            survey._place(part)
+        survey.greys, survey.dim, survey.lit = self.greys, self.dim, self.lit
+        survey.coloured = self.coloured
+        return survey
+
+    def _place(self, other: Survey) -> None:
+        at = self.grid.within(other.grid.box).slices
         self.mean[at], self.textured[at], self.grainy[at] = other.mean, other.textured, other.grainy
         self.brightest[at], self.clearest[at] = other.brightest, other.clearest
         self.darkest[at], self.whitened[at] = other.darkest, other.whitened
+
+    def add(self, other: Survey) -> None:
+        """A survey with no cells takes only the totals."""
+        if self.mean.size:
+            self._place(other)
         self.greys += other.greys
         self.dim += other.dim
         self.lit += other.lit
@@ -74,7 +91,7 @@ class Survey:
 
 
 def survey_chunk(rgb: NDArray[np.uint8], box: Box) -> Survey:
-    survey = Survey(box)
+    survey = Survey(CellGrid.of(box))
     rows, columns = survey.textured.shape
     padding = (0, rows * CELL_PX - box.height, 0, columns * CELL_PX - box.width)
     padded = cv2.copyMakeBorder(rgb, *padding, cv2.BORDER_REFLECT)

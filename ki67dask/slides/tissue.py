@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -10,48 +11,57 @@ from numpy.typing import NDArray
 
 from ki67dask.geometry import Box, reaching
 from ki67dask.optics import Rgb, optical_density
+from ki67dask.slides.cells import CELL_PX, CellGrid
 from ki67dask.slides.glass import judge_glass
-from ki67dask.slides.survey import CELL_PX, Survey
+from ki67dask.slides.survey import Survey
 
-ONLY_GLASS = "No tissue was found, only glass; check that this is the right scan."
 # Optical densities. Shading across bare glass stays below these.
 DARK = 0.15
 SOLID = 0.04  # over 40 µm; fat stays below it
 TINTED = 0.045  # between the most and the least absorbed channel
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tissue:
-    mask: NDArray[np.bool_]  # one value for each `CELL_PX` square of `box`
-    box: Box
+    mask: NDArray[np.bool_]
+    grid: CellGrid
     white: Rgb  # the colour of the glass
     fat: NDArray[np.bool_] | None = None  # the cells of `mask` that are only thin, pale strands
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Each task of a graph carries its block's mask."""
+        masks = np.packbits([self.mask] if self.fat is None else [self.mask, self.fat], axis=-1)
+        return _unpacked, (masks, self.grid, self.white)
+
     def part(self, box: Box) -> Tissue:
         """The mask round `box` alone, small enough to go in a task."""
-        cells = box.clipped(self.box).coarser(CELL_PX)
-        mask = self.mask[cells.within(self.box.coarser(CELL_PX))]
-        return Tissue(mask, cells.finer(CELL_PX).clipped(self.box), self.white)
+        own = box.coarser(CELL_PX).finer(CELL_PX).clipped(self.grid.box)
+        return Tissue(self.grid.part(self.mask, own), CellGrid.of(own), self.white)
 
     def touches(self, box: Box) -> bool:
-        return bool(self.part(box).mask.any())
+        inside = box.clipped(self.grid.box)
+        return not inside.empty and bool(self.mask[self.grid.within(inside).slices].any())
 
     def pixels(self, box: Box) -> NDArray[np.bool_]:
         """The mask at full size, for a box inside the slide."""
         part = self.part(box)
-        return part.mask.repeat(CELL_PX, 0).repeat(CELL_PX, 1)[box.within(part.box)]
+        return part.mask.repeat(CELL_PX, 0).repeat(CELL_PX, 1)[box.within(part.grid.box)]
 
     def holds(self, x: NDArray[np.floating], y: NDArray[np.floating]) -> NDArray[np.bool_]:
         """Whether each point is on tissue."""
-        box = self.box
+        box = self.grid.box
         inside = (x >= box.x0) & (x < box.x1) & (y >= box.y0) & (y < box.y1)
-        rows, columns = (y[inside] - box.y0) // CELL_PX, (x[inside] - box.x0) // CELL_PX
-        inside[inside.copy()] = self.mask[rows.astype(int), columns.astype(int)]
-        return inside
+        cells = self.grid.nearest((y // CELL_PX).astype(int), (x // CELL_PX).astype(int))
+        return np.asarray(inside & self.mask[cells])
 
     def blocks(self, side_px: int) -> list[Box]:
         """The squares of a slide-wide grid that hold tissue, row by row."""
-        return [box for box in self.box.tiles(side_px) if self.touches(box)]
+        return [box for box in self.grid.box.tiles(side_px) if self.touches(box)]
+
+
+def _unpacked(masks: NDArray[np.uint8], grid: CellGrid, white: Rgb) -> Tissue:
+    mask, *fat = np.unpackbits(masks, axis=-1, count=grid.shape[1]).view(bool)
+    return Tissue(mask, grid, white, *fat)
 
 
 def find_tissue(survey: Survey) -> Tissue:
@@ -75,4 +85,4 @@ def find_tissue(survey: Survey) -> Tissue:
     filled = cv2.blur((mask & (survey.grainy | marked)) * 255, (9, 9)) > 0.85 * 255
     solid = (filled | (cv2.blur(most, (5, 5)) > 100 * SOLID)).view(np.uint8)
     near = cv2.dilate(solid, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (13, 13)))
-    return Tissue(closed > 0, survey.box, white, fat=closed > near)
+    return Tissue(closed > 0, survey.grid, white, fat=closed > near)

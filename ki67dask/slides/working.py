@@ -1,11 +1,12 @@
-"""The working pyramid: a slide at the analysis resolution, in 8-bit RGB, without its glass.
+"""The working image: a slide at the analysis resolution, in 8-bit RGB, without its glass.
 
-It is made from full resolution in one pass, never from the file's own lower levels. So damage
-anywhere is found, and a converted slide scores exactly as its source does.
+It is made from full resolution, never from the file's own lower levels. So damage anywhere is
+found, and a converted slide scores exactly as its source does.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,102 +14,159 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ki67dask.cluster.pool import Pool
+from ki67dask.cluster.tasks import map_tasks
 from ki67dask.geometry import Box
 from ki67dask.slides import ome_zarr
-from ki67dask.slides.header import Pixels
-from ki67dask.slides.ome_zarr import CHUNK_PX
+from ki67dask.slides.cells import CELL_PX, CellGrid
+from ki67dask.slides.glass import brightest_colour
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pyramid import Pyramid
+from ki67dask.slides.raster import CHUNK_PX, Raster, level_bounds
+from ki67dask.slides.resampling import Resampling
 from ki67dask.slides.shading import Shading
 from ki67dask.slides.survey import Survey, survey_chunk, survey_whitened
 from ki67dask.slides.unscanned import unscanned
-from ki67dask.storage.files import move, remove
 from ki67dask.storage.locations import Location
 
-ANALYSIS_MPP = 0.5
+OVERVIEW_PX = 1400
+# Of a survey, at some 40 bytes each while it is filtered. A larger one leaves out the glass.
+MOST_CELLS = 2**23
 _FILES_BYTES = 2**15  # for each chunk and level: padding, metadata, folders and part-filled blocks
 
 
-@dataclass(frozen=True)
-class Resampling:
-    """Each chunk of the pyramid is the average of a whole number of source pixels."""
+@dataclass(frozen=True, eq=False)
+class WorkingImage(Raster):
+    """It is made from the slide's file at each read. A `Pyramid` of it is quicker to read again."""
 
-    source_px: tuple[int, int]  # the width and height of a chunk in the source
+    slide: Slide
+    resampling: Resampling
+    white: int  # the file's
+    shading: Shading | None = None
+    marked: NDArray[np.bool_] | None = None  # the chunks that are not bare glass, once known
 
     @classmethod
-    def for_pixel_size(cls, mpp: tuple[float, float], finest: float = ANALYSIS_MPP) -> "Resampling":
-        wanted = max(finest, min(mpp))
+    def of(cls, slide: Slide, resampling: Resampling | None = None) -> "WorkingImage":
+        """Of an RGB or greyscale slide. With a `resampling`, it needs no pixel size."""
+        resampling = resampling or Resampling.for_pixel_size(slide.require_mpp())
+        raster = resampling.raster_of(slide)
+        return cls(raster.bounds, raster.mpp, raster.scale, slide, resampling, full_scale(slide))
 
-        def side(own: float) -> int:
-            factor = wanted / own
-            # A whole factor is faster and sharper, and 3% makes no difference to the count.
-            whole = round(factor)
-            return (
-                CHUNK_PX * whole
-                if abs(factor - whole) < 0.03 * factor
-                else round(CHUNK_PX * factor)
-            )
+    def read(self, box: Box) -> NDArray[np.uint8]:
+        """(y, x, 3) pixels; white outside the image, and on bare glass."""
+        pixels = np.full((*box.shape, 3), 255, np.uint8)
+        chunks = [
+            chunk
+            for chunk in box.coarser(CHUNK_PX).finer(CHUNK_PX).clipped(self.bounds).tiles(CHUNK_PX)
+            if self.marked is None or self.marked[chunk.coarser(CHUNK_PX).slices].any()
+        ]
+        if chunks:
+            with self.slide.reading() as reader:
+                for chunk, rgb, black in self.read_chunks(reader, chunks):
+                    if black is not None:
+                        rgb[black] = 255
+                    both = chunk.clipped(box)
+                    pixels[both.within(box)] = rgb[both.within(chunk)]
+        return pixels
 
-        return cls((side(mpp[0]), side(mpp[1])))
-
-    @property
-    def scale(self) -> tuple[float, float]:
-        return self.source_px[0] / CHUNK_PX, self.source_px[1] / CHUNK_PX
-
-    def to_working(self, box: Box) -> Box:
-        """For a box that starts on the chunk grid."""
-
-        def end(source: int, side: int) -> int:
-            chunks, rest = divmod(source, side)
-            return chunks * CHUNK_PX + (rest and max(1, round(rest * CHUNK_PX / side)))
-
-        width, height = self.source_px
-        return Box(end(box.x0, width), end(box.y0, height), end(box.x1, width), end(box.y1, height))
-
-    def to_source(self, chunk: Box) -> Box:
-        width, height = self.source_px
-        x, y = chunk.x0 // CHUNK_PX * width, chunk.y0 // CHUNK_PX * height
-        return Box(x, y, x + width, y + height)
+    def read_chunks(
+        self, reader: Any, chunks: Sequence[Box]
+    ) -> Iterator[tuple[Box, NDArray[np.uint8], NDArray[np.bool_] | None]]:
+        """Each chunk, its pixels, and which of them were never scanned."""
+        parts = self.resampling.read(self.slide, reader, chunks, self.white)
+        for chunk, rgb in zip(chunks, parts, strict=True):
+            yield chunk, self.shading.corrected(rgb, chunk) if self.shading else rgb, unscanned(rgb)
 
 
-def write_working_pyramid(
-    slide: Slide,
-    path: Location,
-    pool: Pool,
-    resampling: Resampling | None = None,
+@dataclass(frozen=True, eq=False)
+class Overview:
+    rgb: NDArray[np.uint8]  # white where there is only glass
+    level: int  # Each pixel stands for 2 ** level each way.
+
+
+@dataclass(frozen=True, eq=False)
+class Surveyed:
+    pixels: WorkingImage | Pyramid
+    marked: NDArray[np.bool_]  # as a `WorkingImage` has it
+    survey: Survey
+    overview: Overview
+
+
+def survey_slide(
+    image: WorkingImage,
+    store: Location | None = None,
     *,
-    shading: Shading | None = None,
-) -> tuple[Pyramid, Survey]:
-    """Write the pyramid of an RGB or greyscale slide at `path`, and survey it on the way.
+    complete: bool = True,
+    overview_px: int = OVERVIEW_PX,
+) -> Surveyed:
+    """Read a slide once, and write its pyramid at `store`, if there is one.
 
-    With a `resampling` of the caller's, the slide needs no pixel size.
+    A pyramid that is not `complete` has no lower levels, and serves only the steps that follow.
     """
-    resampling, mpp = resampling or Resampling.for_pixel_size(slide.require_mpp()), slide.mpp
-    scale, bounds = resampling.scale, resampling.to_working(slide.bounds)
-    pyramid = Pyramid(path, bounds, mpp and (mpp[0] * scale[0], mpp[1] * scale[1]), scale)
-    group = ome_zarr.open_group(path, "w-", 3)
-    group.update_attributes(ome_zarr.stamp("working", complete=False))
-    ome_zarr.create_levels(group, bounds, channels=3, dtype="uint8", fill=255, codec="lz4")
+    bounds, level = image.bounds, min(image.level_within(overview_px)[0], 9)
+    if store:
+        group = ome_zarr.open_group(store, "w-", 3)
+        group.update_attributes(ome_zarr.stamp("working", complete=False))
+        levels = level_bounds(bounds) if complete else [bounds]
+        ome_zarr.create_levels(group, levels, channels=3, dtype="uint8", fill=255, codec="lz4")
+    huge = math.prod(bounds.coarser(CELL_PX).shape) > MOST_CELLS
+    survey = Survey(CellGrid.of(Box(0, 0, 0, 0) if huge else bounds))
+    overview = Overview(np.full((*bounds.coarser(2**level).shape, 3), 255, np.uint8), level)
+    marked, chunks, kept = np.zeros(bounds.coarser(CHUNK_PX).shape, bool), list[Box](), []
+    task = partial(_read_slide, image, store, level, huge)
+    pieces = image.slide.pieces(image.resampling.source_px)
+    for whole, parts, pictures in map_tasks("Reading the slide", task, pieces):
+        survey.add(whole)
+        kept += parts
+        chunks += pictures
+        for chunk, picture in pictures.items():
+            overview.rgb[chunk.coarser(2**level).slices] = picture
+            marked[chunk.coarser(CHUNK_PX).slices] = True
+    if huge:
+        survey = survey.on_grid(CellGrid.around(chunks, bounds), brightest_colour(survey), kept)
+    if not store:
+        return Surveyed(replace(image, marked=marked), marked, survey, overview)
+    if complete:
+        ome_zarr.write_lower_levels(store, bounds, chunks)
+        ome = ome_zarr.ome_attributes(
+            3,
+            multiscales=ome_zarr.multiscales(bounds, image.mpp, "working pyramid"),
+            omero=ome_zarr.omero(ome_zarr.RGB_CHANNELS, "uint8"),
+        )
+        stamp = ome_zarr.stamp("working", complete=True, mpp=image.mpp, scale=image.scale)
+        group.update_attributes(ome | stamp)
+    return Surveyed(Pyramid(bounds, image.mpp, image.scale, store), marked, survey, overview)
 
-    full = 255
-    if slide.header.dtype != "uint8":
-        (full,) = pool.run("Finding the bit depth", full_scale, [slide])
-    survey, written = Survey(bounds), []
-    task = partial(_read_slide, slide, resampling, shading, path, full)
-    for part, chunks in pool.map("Reading the slide", task, slide.pieces(resampling.source_px)):
-        survey.add(part)
-        written += chunks
-    ome_zarr.write_lower_levels(path, bounds, written, pool)
-    ome = ome_zarr.ome_attributes(
-        3,
-        multiscales=ome_zarr.multiscales(bounds, pyramid.mpp, "working pyramid"),
-        omero=ome_zarr.omero(ome_zarr.RGB_CHANNELS, "uint8"),
-    )
-    group.update_attributes(
-        ome | ome_zarr.stamp("working", complete=True, mpp=pyramid.mpp, scale=scale)
-    )
-    return pyramid, survey
+
+def _read_slide(
+    image: WorkingImage, store: Location | None, level: int, huge: bool, pieces: list[Box]
+) -> tuple[Survey, list[Survey], dict[Box, NDArray[Any]]]:
+    """The pieces' survey, and pictures of their chunks that are not bare glass.
+
+    Of a `huge` slide, that survey has only totals, and those chunks come with their own.
+    """
+    array = ome_zarr.open_level(store, 0, sparse=False) if store else None
+    box = Box(0, 0, 0, 0) if huge else image.resampling.to_working(Box.around(pieces))
+    whole, parts, pictures = Survey(CellGrid.of(box)), [], {}
+    with image.slide.reading() as reader:
+        for piece in pieces:
+            chunks = list(image.resampling.to_working(piece).tiles(CHUNK_PX))
+            for chunk, rgb, black in image.read_chunks(reader, chunks):
+                if black is None:
+                    part = survey_chunk(rgb, chunk)
+                else:
+                    part = survey_whitened(rgb, black, chunk)
+                whole.add(part)
+                if part.bare:
+                    continue
+                if huge:
+                    parts.append(part)
+                if array is not None:
+                    array[:, *chunk.slices] = ome_zarr.planes_of(rgb)
+                for _ in range(level):
+                    half = Box.of_shape(rgb.shape).coarser(2).shape[::-1]
+                    rgb = np.asarray(cv2.resize(rgb, half), np.uint8)
+                pictures[chunk] = rgb
+    return whole, parts, pictures
 
 
 def working_bytes(slide: Slide) -> int:
@@ -118,25 +176,10 @@ def working_bytes(slide: Slide) -> int:
     """
     if not slide.mpp or slide.header.colour != "rgb":
         return 0
-    levels = ome_zarr.level_bounds(Resampling.for_pixel_size(slide.mpp).to_working(slide.bounds))
+    levels = level_bounds(Resampling.for_pixel_size(slide.mpp).to_working(slide.bounds))
     pixels = sum(box.width * box.height for box in levels)
     chunks = sum(math.prod(box.coarser(CHUNK_PX).shape) for box in levels)
     return 4 * pixels + _FILES_BYTES * (chunks + len(levels))
-
-
-def detach_labels(store: Location, name: str, target: Location) -> None:
-    """Move the label image `name` out of `store`, to stand alone at the absent `target`."""
-    move(store / "labels" / name, target)
-    image = ome_zarr.open_group(target, "r+", 3)
-    ome: Any = image.attrs["ome"]
-    ome["image-label"].pop("source", None)
-    image.update_attributes({"ome": ome})
-    labels = ome_zarr.open_group(store / "labels", "r+", 3)
-    listed: Any = labels.attrs["ome"]
-    if others := [other for other in listed["labels"] if other != name]:
-        labels.update_attributes(ome_zarr.ome_attributes(3, labels=others))
-    else:
-        remove(store / "labels")
 
 
 def full_scale(slide: Slide) -> int:
@@ -153,45 +196,3 @@ def full_scale(slide: Slide) -> int:
     below = counts[:-1].cumsum()
     brightest = np.searchsorted(below, 0.99 * below[-1])
     return next((2**bits - 1 for bits in (8, 10, 12, 14) if 0 < brightest < 2**bits), 65535)
-
-
-def to_eight_bits(pixels: Pixels, full: int) -> NDArray[np.uint8]:
-    scaled = pixels if pixels.dtype == np.uint8 else cv2.convertScaleAbs(pixels, alpha=255 / full)
-    return np.asarray(scaled, np.uint8)
-
-
-def _read_slide(
-    slide: Slide,
-    resampling: Resampling,
-    shading: Shading | None,
-    path: Location,
-    full: int,
-    pieces: list[Box],
-) -> tuple[Survey, list[Box]]:
-    array = ome_zarr.open_level(path, 0, sparse=False)
-    whole = Box(pieces[0].x0, pieces[0].y0, pieces[-1].x1, pieces[-1].y1)
-    survey, written = Survey(resampling.to_working(whole)), []
-    with slide.reading() as reader:
-        for piece in pieces:
-            chunks = list(resampling.to_working(piece).tiles(CHUNK_PX))
-            sources = [resampling.to_source(chunk).clipped(piece) for chunk in chunks]
-            for chunk, pixels in zip(chunks, reader.read_parts(piece, sources), strict=True):
-                rgb = _working_pixels(pixels, chunk, full)
-                black = unscanned(rgb)
-                rgb = shading.corrected(rgb, chunk) if shading else rgb
-                if black is None:
-                    part = survey_chunk(rgb, chunk)
-                else:
-                    part = survey_whitened(rgb, black, chunk)
-                survey.add(part)
-                if not part.bare:
-                    array[:, *chunk.slices] = ome_zarr.planes_of(rgb)
-                    written.append(chunk)
-    return survey, written
-
-
-def _working_pixels(source: Pixels, chunk: Box, full: int) -> NDArray[np.uint8]:
-    pixels = to_eight_bits(source, full)
-    size = (chunk.width, chunk.height)
-    small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-    return np.asarray(small if small.ndim == 3 else cv2.merge([small] * 3), np.uint8)

@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from ki67dask.optics import Stains
+from ki67dask.optics import BROWN_FROM, LEAST_BROWN, Stains
 
 
 class StainClass(IntEnum):
@@ -15,10 +15,6 @@ class StainClass(IntEnum):
     POSITIVE = 3
 
 
-# Optical densities. Neither depends on the other stain, so the counterstain's strength moves no
-# pixel from one class to another.
-LEAST_BROWN = 0.2
-BROWN_FROM = 0.3  # times the haematoxylin, of which unmixing leaves a little in the DAB
 NUCLEAR_BLUE = 0.46  # of an ordinary nucleus's
 LEAST_BLUE = 0.02
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from threading import Lock
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,13 +30,14 @@ class Cluster:
     decided_by: str  # "cluster" if it went whole, "absorbance" if it was split, or "user"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Palette:
     clusters: tuple[Cluster, ...]
     classes: NDArray[np.uint8]  # the `StainClass` of each histogram bin
+    model: Any = None  # the fitted estimator; None if there are no more colours than clusters
 
 
-def fit_palette(
+def palette_of(
     histogram: Histogram,
     stains: Stains,
     *,
@@ -45,12 +47,12 @@ def fit_palette(
 ) -> Palette:
     """Cluster a slide's tissue colours, and class them.
 
-    A pure cluster goes whole to its class, and a mixed one is split by stain absorbance.
+    All of a pure cluster takes its class, and a mixed one is split by stain absorbance.
     `assigned` gives clusters, by number, a class in spite of both.
     """
     bins = np.flatnonzero(histogram)
     colours, counts = colour_of(bins), histogram[bins]
-    members, _ = cluster_colours(coordinates(colours, space), counts, k=k)
+    members, _, model = cluster_colours(coordinates(colours, space), counts, k=k)
     classes = classes_by_absorbance(colours, stains)
     totals = np.bincount(classes, counts, len(StainClass))
     groups = [members == index for index in np.unique(members)]
@@ -70,15 +72,15 @@ def fit_palette(
         clusters.append(Cluster(number, tuple(round(v) for v in means[index]), final, decided_by))
     table = np.full(BINS, StainClass.BACKGROUND, np.uint8)
     table[bins] = classes
-    return Palette(tuple(clusters), table)
+    return Palette(tuple(clusters), table, model)
 
 
 def cluster_colours(
     points: NDArray[np.float64], counts: NDArray[np.int64], *, k: int
-) -> tuple[NDArray[np.integer], float]:
+) -> tuple[NDArray[np.integer], float, Any]:
     """Mini-batch k-means of (n, 3) points that `counts` pixels have each.
 
-    Returns each point's cluster, and the mean squared distance of a pixel from its centroid.
+    Returns each point's cluster, a pixel's mean squared distance from its centroid, and the model.
     The batches are seeded draws from the whole slide, so no chunk's place or order matters.
     """
     import dask.array
@@ -87,7 +89,7 @@ def cluster_colours(
     from threadpoolctl import threadpool_limits
 
     if len(points) <= k:
-        return np.arange(len(points)), 0.0
+        return np.arange(len(points)), 0.0, None
     weights = counts / counts.sum()
     fits = []
     # Threads would add in another order, and the fit is too small to spread over workers.
@@ -103,7 +105,9 @@ def cluster_colours(
             model = Incremental(means, shuffle_blocks=False, random_state=seed)
             model.fit(dask.array.from_array(points[draws], chunks=(BATCH_PIXELS, 3)))
             distances = model.estimator_.transform(points)
-            fits.append((distances.argmin(axis=1), float(weights @ distances.min(axis=1) ** 2)))
+            fits.append(
+                (distances.argmin(axis=1), float(weights @ distances.min(axis=1) ** 2), model)
+            )
     return min(fits, key=lambda fit: fit[1])
 
 

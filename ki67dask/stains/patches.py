@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -44,6 +45,17 @@ def count_patches(
     return np.asarray(np.diff(np.diff(corners, axis=1), axis=2), np.int64)
 
 
+def patch_figures(counts: Any, patch_px: int) -> dict[str, Any]:
+    """The columns of patches.csv, from a NumPy or Dask array of the `COUNTS`."""
+    tissue, negative, positive, cells = counts
+    stained, cover = negative + positive, cells / patch_px**2
+    return dict(zip(COUNTS, (tissue, negative, positive), strict=False)) | {
+        "pixel_percent": np.where(stained > 0, 100 * positive / np.maximum(stained, 1), np.nan),
+        "cell_cover": cover,
+        "enough_cover": cover >= ENOUGH_COVER,
+    }
+
+
 @dataclass(frozen=True)
 class PatchGrid:
     patch_px: int
@@ -60,9 +72,14 @@ class PatchGrid:
     @property
     def percent(self) -> NDArray[np.float64]:
         """Brown / (brown + blue) of each patch; NaN where it has neither."""
-        _, negative, positive, _ = self.counts
+        return np.asarray(patch_figures(self.counts, self.patch_px)["pixel_percent"])
+
+    @property
+    def whole_percent(self) -> float | None:
+        """That of all the patches together, if they hold enough stained pixels."""
+        _, negative, positive, _ = self.counts.sum(axis=(1, 2)).tolist()
         stained = negative + positive
-        return np.where(stained > 0, 100 * positive / np.maximum(stained, 1), np.nan)
+        return float(100 * positive / stained) if stained >= FEWEST_STAINED_PX else None
 
     @property
     def cover(self) -> NDArray[np.float64]:
@@ -71,7 +88,7 @@ class PatchGrid:
 
     def table(self, scale: tuple[float, float]) -> pd.DataFrame:
         """A row for each patch with tissue, placed in the source's pixels, `scale` to our one."""
-        rows, columns = at = np.nonzero(self.counts[0])
+        rows, columns = np.nonzero(self.counts[0])
         return pd.DataFrame(
             {
                 "patch_px": self.patch_px,
@@ -79,9 +96,6 @@ class PatchGrid:
                 "y": rows * self.patch_px * scale[1],
                 "width": self.patch_px * scale[0],
                 "height": self.patch_px * scale[1],
-                **{name: counts[at] for name, counts in zip(COUNTS[:3], self.counts, strict=False)},
-                "pixel_percent": self.percent[at],
-                "cell_cover": self.cover[at],
-                "enough_cover": self.cover[at] >= ENOUGH_COVER,
+                **patch_figures(self.counts[:, rows, columns], self.patch_px),
             }
         )

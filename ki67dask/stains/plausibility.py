@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from ki67dask.errors import Unscorable
 from ki67dask.optics import Rgb, Stains, mean_between, optical_density
 from ki67dask.stains.estimate import BLUE_FROM, BROWN_UP_TO, Contrasts, hues_of
 
@@ -25,13 +26,13 @@ _CLIPPED_SHARE = 0.7  # of the gaps between nuclei
 _FEWEST = 20  # samples, to judge by
 
 
-def colour_fault(contrasts: Contrasts, stains: Stains, *, shows_nuclei: bool) -> str | None:
+def colour_fault(contrasts: Contrasts, stains: Stains, *, shows_nuclei: bool) -> Unscorable | None:
     """Why the slide's colours allow no score, if they do not.
 
     Unless its pixels are fine enough to show nuclei, their contrast says nothing of the exposure.
     """
     if looks_like_h_and_e(contrasts, stains):
-        return H_AND_E
+        return Unscorable("h_and_e", H_AND_E)
     total, (blueness, green) = contrasts.total, contrasts.hues.T
     plain = total > 0.15
     if np.count_nonzero(plain) < _FEWEST:
@@ -49,17 +50,17 @@ def colour_fault(contrasts: Contrasts, stains: Stains, *, shows_nuclei: bool) ->
         )
     )
     if (foreign > 0.3 and dab < 0.45) or olive > max(0.1, 3 * dab):
-        return FOREIGN
+        return Unscorable("wrong_colours", FOREIGN)
     blue, brown = blueness > BLUE_FROM, blueness < BROWN_UP_TO
     mostly_brown = np.average(brown, weights=weights) > 0.6
     if mostly_brown and brown_is_paler(total[brown & plain], total[blue & plain]):
-        return EXCHANGED
+        return Unscorable("wrong_colours", EXCHANGED)
     if not shows_nuclei:
         return None
     no_blue = len(total) > 1000 and np.count_nonzero(blue) < 0.01 * len(total)
     clipped = np.mean(contrasts.gaps.min(axis=1) >= 254) > _CLIPPED_SHARE
     if no_blue or stains.strength < (FAINTEST_IF_CLIPPED if clipped else FAINTEST):
-        return OVER_EXPOSED if clipped else FADED
+        return Unscorable(*(("over_exposed", OVER_EXPOSED) if clipped else ("faded", FADED)))
     return None
 
 

@@ -17,6 +17,7 @@ from ki67dask.errors import StorageError, UsageError
 from ki67dask.storage.lease import busy, check_leases, hold_lease
 from ki67dask.storage.locations import Location
 
+WORKING = ".ki67dask-working"  # the scratch folder of a run, in its output folder
 _COPIES_AT_ONCE = 10
 
 

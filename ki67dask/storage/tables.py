@@ -9,10 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 from ki67dask.errors import UsageError
 from ki67dask.storage.locations import Location
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 MAX_BYTES = 100 * 10**6  # some 3 million marked nuclei
@@ -80,8 +84,13 @@ def decimal_marks(numbers: Iterable[str]) -> str:
     return shown.pop() if len(shown) == 1 else ""
 
 
+def place_of(table: "Location | pd.DataFrame") -> Location:
+    """What messages call a table, and what its paths are relative to."""
+    return Path("DataFrame").absolute() if hasattr(table, "columns") else cast(Location, table)
+
+
 def read_table(
-    path: Location,
+    table: "Location | pd.DataFrame",
     required: Sequence[str],
     optional: Sequence[str] = (),
     *,
@@ -100,8 +109,11 @@ def read_table(
         workbook's cells are then read as it shows them, where 0.12 may be 12%.
     """
     found: list[Row] | None = None
-    known = {*required, *optional}
-    for lines, separator, open_quote in _readings(path, percents=bool(percent)):
+    known, path = {*required, *optional}, place_of(table)
+    readings = (
+        _readings(path, percents=bool(percent)) if path is table else [(_cells(table), "", None)]
+    )
+    for lines, separator, open_quote in readings:
         for start, line in enumerate(lines[:_TITLE_ROWS]):  # noqa: B007
             header = [_column_name(cell) for cell in line]
             if percent and set(required) - {percent[0]} <= set(header):
@@ -176,6 +188,13 @@ def _readings(
                     yield loose, separator, None
                     continue
             yield lines, separator, row
+
+
+def _cells(frame: Any) -> list[list[str]]:
+    """A named index is a column too. A missing value makes 7 into 7.0, which is undone."""
+    frame = frame.reset_index(drop=not any(frame.index.names)).convert_dtypes().astype(object)
+    lines = [frame.columns, *frame.where(frame.notna(), "").itertuples(index=False)]
+    return [[str(cell) for cell in line] for line in lines]
 
 
 def _sheets(path: Location, *, percents: bool) -> list[list[list[str]]]:

@@ -26,7 +26,8 @@ from ki67dask.errors import SlideError
 from ki67dask.geometry import Box
 from ki67dask.slides.header import Pixels
 from ki67dask.slides.opener import Slide
-from ki67dask.slides.working import full_scale, to_eight_bits
+from ki67dask.slides.resampling import to_eight_bits
+from ki67dask.slides.working import full_scale
 
 TILE_PX = 512
 _DIRECT_PX = 2200  # the side of the most that is decoded while a viewer waits for one tile

@@ -16,8 +16,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ki67dask.cell_types import CellType
 from ki67dask.geometry import Box
-from ki67dask.slides.ome_zarr import level_bounds
 from ki67dask.slides.pyramid import Pyramid
+from ki67dask.slides.raster import level_bounds
 from ki67dask.viewer.deep_zoom import Tile
 from ki67dask.viewer.nuclei import NOT_TUMOUR, OUTSIDE, Nuclei
 

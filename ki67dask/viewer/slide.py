@@ -10,9 +10,11 @@ from typing import Any, TypeVar
 import pandas as pd
 import simplejpeg
 
+from ki67dask.analysis.file_names import ANNOTATIONS, CLASSES, PATCHES, THUMBNAIL
+from ki67dask.cohort.records import RECORD, STATUS
+from ki67dask.cohort.sources import Sources
 from ki67dask.errors import Ki67Error, SlideError, UsageError
 from ki67dask.geometry import Box
-from ki67dask.report.page import THUMBNAIL
 from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT
 from ki67dask.slides.pyramid import open_pyramid
 from ki67dask.slides.region import read_features
@@ -24,8 +26,6 @@ from ki67dask.viewer.deep_zoom import TILE_PX, DeepZoom, Tile, top_zoom
 from ki67dask.viewer.drawing import count_drawing, worded
 from ki67dask.viewer.layers import HeatMap
 from ki67dask.viewer.nuclei import Nuclei, any_left_out, read_nuclei
-from ki67dask.workflows.sources import Sources
-from ki67dask.workflows.store import ANNOTATIONS, CLASSES, PATCHES, RECORD, STATUS
 
 T = TypeVar("T")
 _HEAT_UM = (100, 250)

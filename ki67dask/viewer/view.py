@@ -9,18 +9,19 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Self
 
+from ki67dask.analysis.file_names import REPORT, THUMBNAIL
+from ki67dask.cohort.inputs import Inputs
+from ki67dask.cohort.records import STATUS
+from ki67dask.cohort.results import open_scores
+from ki67dask.cohort.sources import Sources
 from ki67dask.errors import UsageError
-from ki67dask.report.page import REPORT, THUMBNAIL
+from ki67dask.scoring.row import COLUMNS
 from ki67dask.storage.locations import AnyPath, Location, locate
-from ki67dask.storage.stamped import read_stamped
+from ki67dask.storage.stamped import hash_of, read_stamped
 from ki67dask.viewer.deep_zoom import Tile
 from ki67dask.viewer.drawing import worded
 from ki67dask.viewer.server import REPORT_POLICY, Reply, Server
 from ki67dask.viewer.slide import ShownSlide, current_record
-from ki67dask.workflows.planning import Inputs, locate_all
-from ki67dask.workflows.record import hash_of
-from ki67dask.workflows.sources import Sources
-from ki67dask.workflows.store import COLUMNS, STATUS, ResultStore
 
 _OPEN_AT_ONCE = 3  # slides, each with its nuclei in memory
 _TILE = re.compile(r"([\w-]+)/(-?[0-9]{1,2})/([0-9]{1,6})/([0-9]{1,6})")
@@ -42,7 +43,7 @@ def view(folder: AnyPath, *, slides: Inputs = (), port: int = 0, browser: bool =
     -------
     At once, the running viewer. Its `url` holds a secret, without which nothing is served.
     """
-    viewer = Viewer(_Results(locate(folder), locate_all(slides)), port)
+    viewer = Viewer(_Results(locate(folder), slides), port)
     if browser:  # One that runs in the terminal would not return.
         threading.Thread(target=webbrowser.open, args=[viewer.url], daemon=True).start()
     return viewer
@@ -75,7 +76,7 @@ class Viewer:
 class _Results:
     """The page names a slide by a hash of its row, so no request names a file, or an old result."""
 
-    def __init__(self, out: Location, inputs: list[Location]) -> None:
+    def __init__(self, out: Location, inputs: Inputs) -> None:
         self._out, self._lock, self._closed = out, threading.Lock(), False
         self._shown: dict[str, ShownSlide] = {}  # the last one used comes last
         if (out / STATUS).is_file():
@@ -87,7 +88,7 @@ class _Results:
         self._sources = Sources(out, inputs)
 
     def _list(self) -> list[dict[str, Any]]:
-        self._rows = rows = {hash_of(row)[:20]: row for row in ResultStore(self._out).rows()}
+        self._rows = rows = {hash_of(row)[:20]: row for row in open_scores(self._out).rows()}
         return [
             {"id": key} | worded({name: row[name] for name in (*COLUMNS, "pictured")})
             for key, row in rows.items()

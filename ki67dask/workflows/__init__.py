@@ -1,1 +1,1 @@
-"""The steps of each method in order, for one slide and for a cohort, and the result store."""
+"""One module for each command: its steps in order."""

@@ -7,17 +7,17 @@ from urllib.parse import quote
 
 import numpy as np
 
+from ki67dask.analysis.file_names import REPORT
 from ki67dask.errors import UsageError
 from ki67dask.report.agreement_page import agreement_page
-from ki67dask.report.page import REPORT
 from ki67dask.scoring.agreement import FEWEST_SLIDES, compare, compare_categories
 from ki67dask.scoring.grades import GUIDELINES
 from ki67dask.scoring.rated import Joined, Rating, check_not_fractions, join, read_manual, read_ours
+from ki67dask.scoring.row import SCORES
 from ki67dask.storage.files import make_writable_folder, replace_text
 from ki67dask.storage.locations import AnyPath, Location, canonical, locate
 from ki67dask.storage.stamped import read_stamped, write_stamped
 from ki67dask.storage.tables import csv_text
-from ki67dask.workflows.cohort_tables import SCORES
 
 FIGURES, TABLE, PAGE = FILES = "agreement.json", "agreement.csv", "agreement.html"
 

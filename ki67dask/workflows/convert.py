@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from ki67dask.cohort.watcher import Watcher
+from ki67dask.cohort.workers import Workers
 from ki67dask.errors import Ki67Error, is_disk_full
 from ki67dask.slides.conversion import Conversion
 from ki67dask.slides.ome_zarr import ZarrFormat, check_zarr_format
-from ki67dask.slides.opener import open_slide
+from ki67dask.slides.opener import Slide, open_slide
 from ki67dask.slides.pyramid import Pyramid, open_pyramid
 from ki67dask.storage.files import make_writable_folder
 from ki67dask.storage.locations import AnyPath, locate
-from ki67dask.workflows.running import Watcher, check_cluster, working_pool
 
 if TYPE_CHECKING:
     from distributed import Client
 
 
 def convert(
-    slide: AnyPath,
+    slide: AnyPath | Slide,
     out: AnyPath,
     *,
     mpp: float | None = None,
@@ -36,7 +37,7 @@ def convert(
     """
     watcher, out = watcher or Watcher(), locate(out)
     check_zarr_format(zarr_format)
-    check_cluster(workers, client, "cpu")
+    cluster = Workers(workers, client, watcher)
     source = open_slide(slide, mpp=mpp)
     conversion = Conversion(source, out, zarr_format)
     if conversion.finished():
@@ -49,8 +50,8 @@ def convert(
         watcher.note("The pixel size is unknown or false, so the store states none; see --mpp.")
     pixels = source.bounds.width * source.bounds.height
     try:
-        with working_pool(workers, client, watcher, pixels=pixels) as pool:
-            conversion.run(pool, watcher.note)
+        with cluster.computing(pixels=pixels):
+            conversion.run(watcher.note)
     except OSError as error:
         if is_disk_full(error):
             raise Ki67Error(

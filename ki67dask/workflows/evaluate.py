@@ -2,113 +2,169 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import replace
-from os import PathLike
-from pathlib import Path
+import io
+from dataclasses import asdict
+from functools import partial
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from ki67dask.analysis.detect import choose_model
+from ki67dask.analysis.marked_slides import MarkedSlide, marked_slide
+from ki67dask.analysis.request import MEASURED_FILES, ScoreRequest
 from ki67dask.analysis.settings import Settings
-from ki67dask.cell_types import ANY_TYPE, TUMOUR
+from ki67dask.cell_types import ANY_TYPE, TUMOUR, Cells
+from ki67dask.cohort.inputs import Input, SlideEntry, gather
+from ki67dask.cohort.loop import run_cohort
+from ki67dask.cohort.method import Job, Method
+from ki67dask.cohort.remote import Remote
+from ki67dask.cohort.watcher import Watcher
+from ki67dask.cohort.workers import Workers
 from ki67dask.errors import UsageError
-from ki67dask.nuclei.model_file import open_model
-from ki67dask.report.overlay import write_overlay
-from ki67dask.scoring.matching import Points, error_and_bias, pooled
-from ki67dask.scoring.nuclei_table import COUNTED
-from ki67dask.storage.files import folder_name, make_writable_folder, replace_text
-from ki67dask.workflows.marked_slides import open_marked
-from ki67dask.workflows.running import Watcher, check_cluster, working_pool
-from ki67dask.workflows.score_slide import examine, summarise
-from ki67dask.workflows.store import SlideScore
+from ki67dask.nuclei.detectors import DetectorFunction
+from ki67dask.report.overlay import overlay_jpeg
+from ki67dask.scoring.marks import read_marks
+from ki67dask.scoring.matching import Comparison, Points, error_and_bias, pooled
+from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT, write_nuclei
+from ki67dask.scoring.row import SlideScore
+from ki67dask.slides.opener import Slide
+from ki67dask.slides.region import Region
+from ki67dask.slides.working import WorkingImage
+from ki67dask.storage.files import folder_name, make_folder, make_writable_folder, replace_bytes
+from ki67dask.storage.locations import AnyPath, Location, locate
+from ki67dask.storage.stamped import FORMAT_VERSION, hash_of, write_stamped
 
 if TYPE_CHECKING:
     from distributed import Client
 
-FORMAT_VERSION = 1
-EVALUATION = "evaluation.json"
+EVALUATION, IMAGES, OVERLAYS = "evaluation.json", "evaluated", "overlays"
 
 
 def evaluate(
-    manifest: str | PathLike[str],
-    points: str | PathLike[str],
+    manifest: Input,
+    points: AnyPath,
     *,
-    out: str | PathLike[str] | None = None,
+    out: AnyPath | None = None,
     mpp: float | None = None,
     settings: Settings | None = None,
+    detector: DetectorFunction | None = None,
     workers: int | None = None,
-    client: Client | None = None,
+    client: Client | Remote | None = None,
     watcher: Watcher | None = None,
 ) -> dict[str, Any]:
-    """Compare detections with marks, image by image and pooled.
+    """Compare detections with marks, image by image and pooled. The arguments are as for `score`.
 
-    With `out`, the result is also written there, with a picture of each field's mistakes.
+    With `out`, the result is also written there, with a picture of each field's mistakes, and an
+    interrupted call goes on where it stopped. Workers on other machines need one.
 
     Returns
     -------
     `pooled` and, in a list, `images`. Each has precision, recall and F1 under `negative`,
     `positive` and `class_blind`, and the index's and the pixel ratio's error and bias in points.
+    Images that cannot be read are in neither: `failed` has their messages, by name.
+
+    Examples
+    --------
+    >>> ki67dask.evaluate("manifest.csv", "points.csv")["pooled"]["class_blind"]["f1"] > 0.8
+    True
     """
-    settings, watcher = settings or Settings(), watcher or Watcher()
+    settings, points = settings or Settings(), locate(points)
     if settings.method == "pixels":
         raise UsageError("Nuclei must be counted to be evaluated; use the method both.")
-    check_cluster(workers, client, settings.device)
-    slides, model = open_marked(Path(manifest), Path(points), mpp=mpp), open_model(settings.model)
-    types = np.concatenate([one.marks.types for one in slides])
+    cluster = Workers(workers, client, watcher, settings.device, pytorch=not detector)
+    entries, model = gather(manifest, mpp=mpp), choose_model(settings, detector)
+    marks, marked = read_marks(points, [entry.name for entry in entries]), dict[str, MarkedSlide]()
+    types = np.concatenate([one.types for one in marks.values()])
     if settings.cells == "tumour" and ANY_TYPE in types and TUMOUR not in types:
         raise UsageError(
             f"{points} does not say which nuclei are tumour; give --cells all to compare every "
             "nucleus."
         )
-    if out:
-        make_writable_folder(Path(out) / "overlays")
-    pixels = max(one.slide.bounds.width * one.slide.bounds.height for one in slides)
-    images, comparisons = [], []
-    with working_pool(workers, client, watcher, pixels=pixels, device=settings.device) as pool:
-        pool = replace(pool, progress=None)
-        for number, marked in enumerate(slides, 1):
-            name, size_um = marked.entry.name, marked.slide.require_mpp()
-            watcher.progress("Evaluating", number - 1, len(slides))
-            with TemporaryDirectory(prefix=".ki67dask-", dir=out) as scratch:
-                folder = Path(scratch).absolute()
-                found, refusal = examine(marked.slide, marked.region, settings, model, folder, pool)
-                detected = _detections(folder / COUNTED)
-                comparison = marked.marks.compared(detected, settings.cells, size_um)
-                if out and found.pyramid:
-                    for index, box in enumerate(marked.boxes(found.pyramid), 1):
-                        picture = Path(out) / "overlays" / f"{folder_name(name)}-{index}.jpg"
-                        write_overlay(picture, found.pyramid, box, comparison)
-            score = summarise(SlideScore(name, "", "failed"), found, refusal, settings)
-            comparisons.append(comparison)
-            images.append(
-                {
-                    "slide": name,
-                    "message": score.message,
-                    "marked_percent": comparison.marked.percent,
-                }
-                | {"ki67_percent": detected.percent, "pixel_percent": score.pixel_percent}
-                | pooled([comparison])
+
+    def job(entry: SlideEntry, slide: Slide, region: Region | None) -> Job:
+        marked[entry.name] = own = marked_slide(
+            entry.name, entry.patient, slide, region, marks[entry.name], points
+        )
+        request = ScoreRequest(slide, entry.roi, settings, model)
+        drawn = [
+            np.asarray(one).tolist() for one in (*vars(own.marks.points).values(), own.marks.types)
+        ]
+        fingerprint = hash_of(request.results_id(region.sha256 if region else None), drawn)
+        run = partial(_evaluate_slide, request, own, with_pictures=bool(out))
+        files = entry.roi, settings.model and locate(settings.model)
+        return Job(fingerprint, run, (slide,), files, request.measurements_id)
+
+    files = COUNTED, LEFT_OUT, OVERLAYS
+    method = Method(
+        command="evaluate", row=SlideScore, job=job, files=files, measured_files=MEASURED_FILES
+    )
+    comparisons, images, failed = [], [], {}
+    with TemporaryDirectory(prefix="ki67dask-") as scratch, cluster:
+        folder = locate(out or scratch)
+        make_writable_folder(folder)
+        store = run_cohort(method, entries, folder / IMAGES, cluster)
+        for row in (store.row_of(entry.name) for entry in entries):
+            if row.status == "failed":
+                failed[row.slide] = row.message
+                continue
+            comparisons.append(
+                one := _compare(marked[row.slide], store.folder(row.slide), settings.cells)
             )
-    result = {
-        "ki67dask_format": FORMAT_VERSION,
-        "model_sha256": model.sha256,
-        "cells": settings.cells,
-    }
-    result |= {"pooled": pooled(comparisons) | _pixel_errors(images)}
-    result |= {"images": [image | _pixel_errors([image]) for image in images]}
-    if out:
-        replace_text(Path(out) / EVALUATION, json.dumps(result, indent=1) + "\n")
-    return result
+            percents = {"marked_percent": one.marked.percent, "ki67_percent": one.detected.percent}
+            image = {"slide": row.slide, "message": row.message, **percents}
+            images.append(image | {"pixel_percent": row.pixel_percent} | pooled([one]))
+            if (pictures := store.folder(row.slide) / OVERLAYS).exists():
+                make_folder(folder / OVERLAYS)
+                for picture in pictures.iterdir():
+                    name = f"{folder_name(row.slide)}-{picture.name}"
+                    replace_bytes(folder / OVERLAYS / name, picture.read_bytes())
+        if not images:
+            raise UsageError("\n".join(failed.values()))
+        result: dict[str, Any] = {
+            "model_sha256": model.sha256,
+            "cells": settings.cells,
+            "failed": failed,
+        }
+        result |= {"pooled": pooled(comparisons) | _pixel_errors(images)}
+        result |= {"images": [image | _pixel_errors([image]) for image in images]}
+        write_stamped(folder / EVALUATION, result)
+    return {"ki67dask_format": FORMAT_VERSION} | result
 
 
-def _detections(table: Path) -> Points:
-    if not table.exists():  # The slide was refused, so all of its marks are missed.
-        return Points(np.zeros((0, 2)), np.zeros(0, bool))
-    nuclei = pd.read_parquet(table)
-    return Points(nuclei[["x", "y"]].to_numpy(), (nuclei.label == "positive").to_numpy(bool))
+def _evaluate_slide(
+    request: ScoreRequest,
+    marked: MarkedSlide,
+    folder: Location,
+    stored: Location | None,
+    *,
+    with_pictures: bool,
+) -> dict[str, Any]:
+    summary = request.summarise(folder, stored)
+    if summary.nuclei is not None:
+        write_nuclei(summary.nuclei, folder)
+    if with_pictures:
+        image, comparison = (
+            WorkingImage.of(marked.slide),
+            _compare(marked, folder, request.settings.cells),
+        )
+        make_folder(folder / OVERLAYS)
+        for number, box in enumerate(marked.boxes(image), 1):
+            replace_bytes(folder / OVERLAYS / f"{number}.jpg", overlay_jpeg(image, box, comparison))
+    return {"score": asdict(summary.row(marked.name, request.settings_id))} | request.record(
+        summary
+    )
+
+
+def _compare(marked: MarkedSlide, folder: Location, cells: Cells) -> Comparison:
+    detected = Points(np.zeros((0, 2)), np.zeros(0, bool))
+    if (folder / COUNTED).exists():  # Else the slide was refused, so all of its marks are missed.
+        nuclei = pd.read_parquet(io.BytesIO((folder / COUNTED).read_bytes()))
+        detected = Points(
+            nuclei[["x", "y"]].to_numpy(), (nuclei.label == "positive").to_numpy(bool)
+        )
+    return marked.marks.compared(detected, cells, marked.slide.require_mpp())
 
 
 def _pixel_errors(images: list[dict[str, Any]]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import Any
 from uuid import uuid4
 
 import pandas as pd
@@ -9,13 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from ki67dask.analysis.file_names import ANNOTATIONS, EXPORT
+from ki67dask.cohort.records import RECORD
+from ki67dask.cohort.results import open_scores
+from ki67dask.cohort.store import ResultStore
 from ki67dask.errors import Ki67Error, UsageError
 from ki67dask.report.qupath import collection
 from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT, NOT_TUMOUR
 from ki67dask.storage.files import make_writable_folder, move, output_lock, remove, staged
 from ki67dask.storage.locations import AnyPath, Location, locate
 from ki67dask.storage.stamped import read_stamped
-from ki67dask.workflows.store import ANNOTATIONS, EXPORT, RECORD, ResultStore
 
 
 def export(results: AnyPath, slides: str | Sequence[str] = ()) -> pd.DataFrame:
@@ -32,12 +36,12 @@ def export(results: AnyPath, slides: str | Sequence[str] = ()) -> pd.DataFrame:
     "failed"), the `path` written, how many `nuclei` and `annotations` that holds, and a `message`.
     """
     out, names = locate(results), [slides] if isinstance(slides, str) else list(slides)
-    _chosen(ResultStore(out), names)
+    _chosen(open_scores(out), names)
     make_writable_folder(out)
     rows = []
     row: dict[str, object]
     with output_lock(out):
-        store = ResultStore(out)
+        store = open_scores(out)
         for name, counted in _chosen(store, names).items():
             row = {"status": "skipped", "message": "It has no count of nuclei; see scores.csv."}
             try:
@@ -49,7 +53,7 @@ def export(results: AnyPath, slides: str | Sequence[str] = ()) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns).astype({"nuclei": "Int64", "annotations": "Int64"})
 
 
-def _chosen(store: ResultStore, names: list[str]) -> dict[str, bool]:
+def _chosen(store: ResultStore[Any], names: list[str]) -> dict[str, bool]:
     """Each slide to export, and whether it has a current count of nuclei."""
     counted = {row["slide"]: row.get("ki67_percent") is not None for row in store.rows()}
     if not counted:
@@ -69,7 +73,9 @@ def _export_slide(folder: Location) -> dict[str, object]:
     features, message = [], "It was scored by release 0.1.0; score it again for its hot spots."
     if ANNOTATIONS in record["files"]:
         if not (annotations := read_stamped(folder / ANNOTATIONS)):
-            raise Ki67Error(f"{folder / ANNOTATIONS} is not ours; move it away, and score again")
+            raise Ki67Error(
+                f"{folder / ANNOTATIONS} was not written by ki67dask; move it, and score again"
+            )
         features, message = annotations["features"], ""
     partial = folder / f".{EXPORT}.{uuid4().hex[:12]}.partial"
     sizes = []

@@ -9,26 +9,31 @@ from typing import Any
 
 import numpy as np
 
-from ki67dask.cluster.pool import Pool
-from ki67dask.errors import UsageError
+from ki67dask.analysis.marked_slides import MarkedSlide, marked_slide, read_fields
+from ki67dask.cluster.tasks import computing_on
+from ki67dask.cohort.inputs import Input, gather
+from ki67dask.cohort.watcher import Watcher
+from ki67dask.errors import SlideError, UsageError
 from ki67dask.inference.routing import DeviceChoice
 from ki67dask.nuclei.levels import Restaining
 from ki67dask.nuclei.marked_examples import MarkedField
 from ki67dask.nuclei.model_file import open_model, save_model
 from ki67dask.nuclei.shape import Shape
-from ki67dask.slides.working import ANALYSIS_MPP
+from ki67dask.scoring.marks import read_marks
+from ki67dask.slides.opener import open_slide
+from ki67dask.slides.region import read_region
+from ki67dask.slides.resampling import ANALYSIS_MPP
 from ki67dask.storage.files import make_writable_folder, replace_text
+from ki67dask.storage.locations import AnyPath, locate
 from ki67dask.storage.tables import csv_text
-from ki67dask.workflows.marked_slides import open_marked, read_fields
-from ki67dask.workflows.running import Watcher
 
 SCRATCH_STEPS = 20_000
 _HISTORY = ("step", "training_loss", "validation_loss", "f1", "threshold")
 
 
 def train(
-    manifest: str | PathLike[str],
-    points: str | PathLike[str],
+    manifest: Input,
+    points: AnyPath,
     out: str | PathLike[str],
     *,
     start: str | PathLike[str] | Shape | None = None,
@@ -60,27 +65,28 @@ def train(
     if out.exists():
         raise UsageError(f"{out} exists; give --out another name, or delete it.")
     old = open_model(None if start is None or isinstance(start, Shape) else Path(start))
-    slides = open_marked(Path(manifest), Path(points), mpp=mpp)
+    slides = open_marked(manifest, points, mpp=mpp)
     make_writable_folder(out.parent)
 
     import torch
 
-    from ki67dask.inference.device import training_device
-    from ki67dask.nuclei.training import FINE_TUNING, FROM_SCRATCH, Trainer
-    from ki67dask.nuclei.uvnet import UVNet
-    from ki67dask.report.charts import write_training_curves
-    from ki67dask.workflows.fitting import (
+    from ki67dask.analysis.fitting import (
         Fitting,
         counted_marks,
         measure_at,
         predict_fields,
         split_fields,
     )
+    from ki67dask.inference.device import training_device
+    from ki67dask.nuclei.training import FINE_TUNING, FROM_SCRATCH, Trainer
+    from ki67dask.nuclei.uvnet import UVNet
+    from ki67dask.report.charts import write_training_curves
 
     on = training_device(device)
     scale = ANALYSIS_MPP if scratch else old.mpp
     typed = old.typed and not scratch
-    fields = [one for slide in slides for one in read_fields(slide, Pool(), mpp=scale, typed=typed)]
+    with computing_on(None):
+        fields = [one for slide in slides for one in read_fields(slide, mpp=scale, typed=typed)]
     training, validation, split_by = split_fields(fields, seed=seed)
     held_out = list(dict.fromkeys(field.slide for field in validation))
     marks = sum(len(counted_marks(field)) for field in training)
@@ -140,6 +146,25 @@ def train(
         "threshold": threshold,
         "curves": curves,
     }
+
+
+def open_marked(manifest: Input, points: AnyPath, *, mpp: float | None) -> list[MarkedSlide]:
+    entries, points, slides = gather(manifest, mpp=mpp), locate(points), []
+    marks = read_marks(points, [entry.name for entry in entries])
+    try:
+        for entry in entries:
+            slide, region = (
+                open_slide(entry.path, mpp=entry.mpp),
+                entry.roi and read_region(entry.roi),
+            )
+            slides.append(
+                marked_slide(
+                    entry.name, entry.patient, slide, region or None, marks[entry.name], points
+                )
+            )
+    except SlideError as error:
+        raise UsageError(str(error)) from error
+    return slides
 
 
 def fine_tuning_steps(marks: int) -> int:

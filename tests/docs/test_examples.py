@@ -64,7 +64,7 @@ def folder(inputs, client, monkeypatch, tmp_path):
     shutil.copytree(inputs, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
-        "ki67dask.workflows.running.local_cluster", lambda *_, **__: nullcontext(client)
+        "ki67dask.cohort.workers.local_cluster", lambda *_, **__: nullcontext(client)
     )
     monkeypatch.setattr("webbrowser.open", lambda url: True)
     monkeypatch.setattr(f"{ki67dask.view.__module__}.Viewer.wait", look)

@@ -6,7 +6,7 @@ from dataclasses import fields
 from urllib.parse import unquote
 
 import ki67dask
-from ki67dask.workflows.store import COLUMNS
+from ki67dask.scoring.row import COLUMNS
 from tests.docs.pages import (
     PAGES,
     PROGRAM,

@@ -78,7 +78,7 @@ def test_the_labeller_finds_a_scenes_nuclei():
 
 
 def test_the_papers_recipe_compares_three_networks_two_ways(script, tmp_path, monkeypatch):
-    monkeypatch.setattr("ki67dask.workflows.fitting.CORE_PX", 128)  # or most of a tile is padding
+    monkeypatch.setattr("ki67dask.analysis.fitting.CORE_PX", 128)  # or most of a tile is padding
     marked = save_marked_set(
         tmp_path, [render((128, 128), seed=s, tumour_cover=1) for s in range(3)]
     )

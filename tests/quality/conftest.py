@@ -4,14 +4,14 @@ from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+from ki67dask.cluster.pool import Pool
+from ki67dask.workflows.score_slide import examine, summarise
 from PIL import Image
 
 import ki67dask
-from ki67dask.cluster.pool import Pool
 from ki67dask.nuclei.model_file import open_model
+from ki67dask.scoring.row import SlideScore
 from ki67dask.slides.region import read_region
-from ki67dask.workflows.score_slide import examine, summarise
-from ki67dask.workflows.store import SlideScore
 
 model = cache(open_model)
 

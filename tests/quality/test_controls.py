@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 import shapely
 
-from ki67dask.quality.census import CountGrid
 from ki67dask.quality.controls import find_control
+from ki67dask.quality.count_grid import CountGrid
 from ki67dask.slides.pieces import TissuePiece
 from tests.artefacts import INKS
 from tests.scenes import GLASS, feature, render, ring, save, save_geojson

@@ -11,9 +11,9 @@ import shapely
 
 import ki67dask
 from ki67dask.cli.main import main
+from ki67dask.cohort.inputs import gather
+from ki67dask.regions.truth import read_truth
 from ki67dask.slides.region import read_region
-from ki67dask.workflows.inputs import gather
-from ki67dask.workflows.regions.truth import read_truth
 from tests.regions.livers import UNIFORM, liver, save_areas, whole_image
 from tests.scenes import render, save
 

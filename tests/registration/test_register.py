@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 
 import ki67dask
 from ki67dask.cli.main import main
-from ki67dask.cluster.pool import Pool
 from ki67dask.registration.field import Field
-from ki67dask.workflows.registration.pair import register_pair
+from ki67dask.registration.request import register_pair
 from tests.registration.real_pairs import disguise, error, landmarks, pairs_of
 from tests.rendering.pair import render_pair
 
@@ -45,7 +44,7 @@ def slide(path, *placed, size=None):
 
 def register(fixed, moving, folder, **options):
     slides = map(ki67dask.open_slide, (fixed, moving))
-    return register_pair(*slides, folder / "pair", Pool(), **options)
+    return register_pair(*slides, folder / "pair", **options)
 
 
 def miss_px(result, here, there):

@@ -10,7 +10,6 @@ from scipy.ndimage import map_coordinates
 
 import ki67dask
 from ki67dask import Box, SlideError, UsageError, open_pyramid, open_slide
-from ki67dask.cluster.pool import Pool
 from ki67dask.registration import warp_graph
 from ki67dask.registration.placement import Crossing
 from ki67dask.registration.warp_graph import Warping
@@ -40,7 +39,7 @@ def centres(height, width):
 
 
 def written(slide, transform, out, to="fixed"):
-    Warping(slide, Crossing(transform, to), out).run(Pool())
+    Warping(slide, Crossing(transform, to), out).run()
     return open_slide(out).read()
 
 

@@ -18,7 +18,6 @@ from ome_zarr_models import v04, v05
 
 import ki67dask
 from ki67dask import SlideError, UsageError, open_pyramid, open_slide
-from ki67dask.cluster.pool import Pool
 from ki67dask.slides.conversion import Conversion
 from ki67dask.slides.ome_zarr import halve
 from tests.slides import writers
@@ -112,7 +111,7 @@ def test_a_false_pixel_size_is_not_passed_on_and_a_given_one_is(scene, client, t
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_threads_and_processes_write_the_same_bytes_as_one(zarr_format, large, client, tmp_path):
     path, rgb = large
-    Conversion(open_slide(path), tmp_path / "one", zarr_format).run(Pool())
+    Conversion(open_slide(path), tmp_path / "one", zarr_format).run()
     ki67dask.convert(path, tmp_path / "processes", zarr_format=zarr_format, client=client)
     options = {"n_workers": 1, "threads_per_worker": 6, "set_as_default": False}
     with Client(

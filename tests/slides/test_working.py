@@ -1,25 +1,24 @@
 import numpy as np
 import pytest
 import zarr
+from ki67dask.stains.graph import CLASS_MAP, class_map_path, colour_histogram, map_classes
 from ome_zarr_models.v05.image import Image
 from ome_zarr_models.v05.image_label import ImageLabel
 
 from ki67dask import SlideError, open_pyramid, open_slide
-from ki67dask.cluster.pool import Pool
 from ki67dask.optics import Stains
 from ki67dask.slides.tissue import find_tissue
 from ki67dask.slides.working import detach_labels, working_bytes, write_working_pyramid
-from ki67dask.stains.graph import CLASS_MAP, class_map_path, colour_histogram, map_classes
 from ki67dask.stains.palette import fit_palette
 from tests.slides import writers
 
 
 def classed(slide, store):
-    pyramid, survey = write_working_pyramid(slide, store, Pool())
+    pyramid, survey = write_working_pyramid(slide, store)
     tissue = find_tissue(survey)
-    histogram = colour_histogram(pyramid, tissue, Pool(), block_px=4096)
+    histogram = colour_histogram(pyramid, tissue, block_px=4096)
     palette = fit_palette(histogram, Stains(tissue.white), k=6, space="hsv", assigned={})
-    map_classes(pyramid, tissue, palette, Pool(), region=None, patch_px=[256], block_px=4096)
+    map_classes(pyramid, tissue, palette, region=None, patch_px=[256], block_px=4096)
     return pyramid
 
 

@@ -10,7 +10,6 @@ import tifffile
 
 import ki67dask
 from ki67dask import Box, SlideError, UsageError, open_slide
-from ki67dask.cluster.pool import Pool
 from ki67dask.errors import StorageError
 from ki67dask.slides import conversion
 from ki67dask.slides.discovery import find_slides
@@ -122,11 +121,11 @@ def test_an_interrupted_conversion_goes_on(scene, remote, tmp_path, monkeypatch)
     with monkeypatch.context() as patch:
         patch.setattr(conversion.ome_zarr, "halve", None)
         with pytest.raises(TypeError):
-            job.run(Pool())
+            job.run()
     with pytest.raises(SlideError, match="half-written"):
         open_slide(remote)
     monkeypatch.setattr(conversion, "_copy", lambda *_: pytest.fail("level 0 was written again"))
-    job.run(Pool())
+    job.run()
     np.testing.assert_array_equal(open_slide(remote).read(), scene.rgb)
 
 

@@ -15,8 +15,8 @@ import pytest
 
 import ki67dask
 from ki67dask import Box, UsageError
+from ki67dask.cohort.sources import SOURCES
 from ki67dask.viewer.layers import NEGATIVE_STAIN, POSITIVE_STAIN
-from ki67dask.workflows.sources import SOURCES
 from tests.scenes import feature, ring, save
 
 

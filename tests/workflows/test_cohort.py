@@ -8,8 +8,8 @@ import pytest
 import ki67dask
 from ki67dask import Remote, Settings, UsageError
 from ki67dask.cluster import checks
+from ki67dask.cohort.inputs import gather
 from ki67dask.nuclei.model_file import open_model, save_model
-from ki67dask.workflows.inputs import gather
 from tests.scenes import save
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import ki67dask
 from ki67dask import Ki67Error, Settings, UsageError
-from ki67dask.workflows.inputs import gather
+from ki67dask.cohort.inputs import gather
 from tests.scenes import save
 
 
@@ -84,7 +84,7 @@ def test_a_disk_that_fills_as_the_folders_are_made(study, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("ki67dask.workflows.store.make_folder", full)
+        patch.setattr("ki67dask.cohort.store.make_folder", full)
         with pytest.raises(Ki67Error, match="is full"):
             study("in/a.png,one,P")
     assert study()[0] == ["one"]

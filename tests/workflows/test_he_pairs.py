@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from ki67dask import UsageError
-from ki67dask.workflows.he.pairs import read_pairs
+from ki67dask.cohort.pairs import read_pairs
 
 
 @pytest.fixture

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
+from ki67dask.cluster.pool import Pool
+from ki67dask.workflows.score_slide import share_out
 
 from ki67dask import Box, SlideError
-from ki67dask.cluster.pool import Pool
-from ki67dask.slides.survey import CELL_PX
+from ki67dask.slides.cells import CELL_PX
 from ki67dask.slides.tissue import Tissue
-from ki67dask.workflows.score_slide import share_out
 from tests.scenes import GLASS
 
 

@@ -5,8 +5,8 @@ import pytest
 
 import ki67dask
 from ki67dask import Settings, UsageError
+from ki67dask.cohort.inputs import gather
 from ki67dask.storage.files import output_lock
-from ki67dask.workflows.inputs import gather
 from tests.scenes import save
 
 

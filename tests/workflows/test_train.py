@@ -7,6 +7,7 @@ from scipy.ndimage import binary_erosion
 
 import ki67dask
 from ki67dask import Settings, Shape, UsageError, Watcher
+from ki67dask.analysis.fitting import split_fields
 from ki67dask.cell_types import TUMOUR
 from ki67dask.nuclei import training as recipes
 from ki67dask.nuclei.heat import find_peaks
@@ -16,7 +17,6 @@ from ki67dask.nuclei.model_file import open_model
 from ki67dask.nuclei.targets import new_labels
 from ki67dask.optics import Stains
 from ki67dask.scoring.matching import Points
-from ki67dask.workflows.fitting import split_fields
 from ki67dask.workflows.train import fine_tuning_steps
 from tests.scenes import (
     BLUE,

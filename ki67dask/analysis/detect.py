@@ -1,0 +1,171 @@
+"""A section's nuclei: found block by block, then typed and checked with the whole slide in view."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ki67dask.analysis.prepare import shows_nuclei
+from ki67dask.analysis.settings import Settings
+from ki67dask.cluster.graphs import compressed, delay
+from ki67dask.cluster.tasks import compute
+from ki67dask.errors import Unscorable, UsageError
+from ki67dask.geometry import Box
+from ki67dask.inference.routing import DeviceChoice, choose_route
+from ki67dask.nuclei.detectors import (
+    DetectorFunction,
+    FunctionDetector,
+    NetworkDetector,
+    TileDetector,
+    UserModel,
+)
+from ki67dask.nuclei.lazy import (
+    COARSEST_MPP,
+    BlockPoints,
+    assign_types,
+    find_in_blocks,
+    join_blocks,
+)
+from ki67dask.nuclei.levels import Levels, Restaining, judge_levels
+from ki67dask.nuclei.model_file import Model, open_model
+from ki67dask.optics import Rgb
+from ki67dask.quality.artefacts import with_deposits
+from ki67dask.quality.nuclear import positive_area_um2
+from ki67dask.scoring.nuclei_table import MEASURED, to_table
+from ki67dask.slides.resampling import ANALYSIS_MPP
+from ki67dask.slides.section import Artefacts, Section
+from ki67dask.stains.colours import Histogram, colour_of
+from ki67dask.stains.lazy import colours_of
+from ki67dask.storage.locations import AnyPath
+
+if TYPE_CHECKING:
+    import dask.dataframe
+    from dask.delayed import Delayed
+
+    from ki67dask.inference.device import Precision
+
+AnyModel = Model | UserModel
+_BLOCKS_A_PARTITION = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Detection:
+    nuclei: NDArray[np.void]  # `MEASURED` records
+    artefacts: Artefacts  # with what the network saw
+    devices: list[str]
+
+
+def detect_nuclei(
+    section: Section,
+    *,
+    model: AnyPath | None = None,
+    detector: DetectorFunction | None = None,
+    device: DeviceChoice = "auto",
+    precision: Precision = "auto",
+) -> dask.dataframe.DataFrame:
+    """Every nucleus of a section, of any type, outside its pen, pigment and blur.
+
+    A nucleus's type is judged against the whole slide, so any row needs all of the tissue's tiles.
+    Use `persist` before you ask the table several questions.
+
+    Parameters
+    ----------
+    model : A model file from `train`; the bundled one by default.
+    detector : Your own function, in place of a model. It is given (n, 576, 576, 3) 8-bit RGB tiles
+        at 0.5 µm a pixel, and returns for each an (m, 2) array of x and y in the tile's pixels. A
+        third column says which are positive (1) and negative (0); with none, their DAB does. A
+        DataFrame with `x`, `y` and perhaps `label` and `confidence` will also do. Tiles overlap,
+        and a nucleus that two of them see is kept once. All count as tumour.
+    device, precision : As in `Settings`.
+
+    Returns
+    -------
+    A lazy table with the columns of nuclei.parquet. `x` and `y` are in the slide's own pixels.
+
+    Examples
+    --------
+    >>> nuclei = ki67dask.detect_nuclei(ki67dask.prepare("slide.svs"))
+    >>> tumour = nuclei[nuclei.cell_type == "tumour"]
+    >>> 0.2 < float((tumour.label == "positive").mean().compute()) < 0.4
+    True
+    """
+    import dask.dataframe
+
+    settings = Settings(model=model, device=device, precision=precision)
+    blocks, whole = _graph(section, choose_model(settings, detector), settings)
+    count = -(-len(blocks) // _BLOCKS_A_PARTITION)
+    parts = delay(_partition, [(whole, number, count) for number in range(count)])
+    meta = to_table(np.zeros(0, MEASURED)).to_pandas()
+    frame: dask.dataframe.DataFrame = dask.dataframe.from_delayed(parts, meta, prefix="nuclei")
+    return frame
+
+
+def compute_nuclei(section: Section, model: AnyModel, settings: Settings) -> Detection:
+    """The graph of `detect_nuclei`, computed now, with the nuclei in artefacts too."""
+    blocks, whole = _graph(section, model, settings)
+    found: Detection = compute("Finding nuclei", [whole], counted=blocks)[0]
+    return found
+
+
+def choose_model(settings: Settings, detector: DetectorFunction | None = None) -> AnyModel:
+    if detector is None:
+        return open_model(settings.model)
+    if settings.model or settings.method == "pixels":
+        raise UsageError("A detector takes the place of a model, and needs a method with nuclei.")
+    return UserModel.of(detector)
+
+
+def plain_input(histogram: Histogram, glass: Rgb) -> Levels:
+    """How a plain network is given a slide whose tissue has these colours."""
+    bins = np.flatnonzero(histogram)
+    return judge_levels(colour_of(bins), histogram[bins], glass)
+
+
+def _graph(section: Section, model: AnyModel, settings: Settings) -> tuple[list[Delayed], Delayed]:
+    slide, stains = section.slide, section.stains
+    if not shows_nuclei(slide):
+        raise Unscorable(
+            "too_coarse",
+            f"Pixels of {slide.tabled_mpp:.3g} µm are too coarse to count nuclei (the limit is "
+            f"{COARSEST_MPP} µm); give a finer scan.",
+        )
+    route = choose_route(settings.device, pytorch=isinstance(model, Model))
+    detector: TileDetector
+    if isinstance(model, UserModel):
+        detector = FunctionDetector(model.function, stains, ANALYSIS_MPP)
+    else:
+        how = Restaining(stains) if model.typed else plain_input(colours_of(section), section.glass)
+        detector = NetworkDetector(model, stains, how, settings.precision, route.gpu)
+    blocks = find_in_blocks(section, detector, route.resource)
+    # Only Ki67 sections have their colours counted, and their artefacts left out.
+    facts = slide.bounds, slide.require_mpp(), section.colours is not None
+    return blocks, delay(_type_nuclei, [(blocks, compressed(section.artefacts), *facts)])[0]
+
+
+def _type_nuclei(
+    blocks: list[BlockPoints],
+    artefacts: Artefacts,
+    bounds: Box,
+    mpp: tuple[float, float],
+    leave_out_pigment: bool,
+) -> Detection:
+    found = join_blocks(blocks, artefacts.raster)
+    if leave_out_pigment:
+        artefacts = with_deposits(artefacts, found.deposits, positive_area_um2(found.nuclei))
+    nuclei = np.zeros(len(found.nuclei), MEASURED)
+    nuclei["reason"] = artefacts.kinds[artefacts.cells_at(found.nuclei)]
+    assign_types(found.nuclei, nuclei["reason"] == 0, bounds, mpp)
+    for name in {*(MEASURED.names or ())} - {"reason"}:
+        nuclei[name] = found.nuclei[name]
+    return Detection(nuclei, artefacts, found.devices)
+
+
+def _partition(found: Detection, number: int, count: int) -> pd.DataFrame:
+    rows = np.array_split(np.flatnonzero(found.nuclei["reason"] == 0), count)
+    start = sum(map(len, rows[:number]))
+    table: pd.DataFrame = to_table(found.nuclei[rows[number]]).to_pandas()
+    return table.set_axis(pd.RangeIndex(start, start + len(table)))

@@ -1,0 +1,255 @@
+"""The training loop on marked fields: split by patient, validate, and keep the best weights."""
+
+import copy
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from ki67dask.cell_types import TUMOUR, Cells, CellType
+from ki67dask.errors import UsageError
+from ki67dask.geometry import Box
+from ki67dask.inference.device import local_device
+from ki67dask.inference.predictor import Predictor
+from ki67dask.nuclei.checkpoint import TrainingState, load_checkpoint, save_checkpoint
+from ki67dask.nuclei.describe import describe_nuclei
+from ki67dask.nuclei.details import STEP_PX
+from ki67dask.nuclei.heat import inside_edges
+from ki67dask.nuclei.marked_examples import (
+    Lesson,
+    MarkedField,
+    marked_batch,
+    plain_lesson,
+    typed_lesson,
+)
+from ki67dask.nuclei.sorting import TypeMap
+from ki67dask.nuclei.targets import target_heat
+from ki67dask.nuclei.tiles import CORE_PX, HALO_PX
+from ki67dask.nuclei.training import Trainer, heat_loss
+from ki67dask.scoring.marks import Marks
+from ki67dask.scoring.matching import Points, pooled
+
+THRESHOLDS = (0.05, 0.08, 0.11, 0.14, 0.17, 0.2, 0.24, 0.28, 0.32, 0.37, 0.43, 0.5)
+VALIDATIONS = 10
+VALIDATION_SHARE = 0.2
+
+Heat = NDArray[np.float32]
+
+
+def counted_marks(field: MarkedField) -> NDArray[np.void]:
+    """Those that are tumour, or may be."""
+    return plain_lesson(field).labels
+
+
+def split_fields(
+    fields: Sequence[MarkedField], *, seed: int, share: float = VALIDATION_SHARE
+) -> tuple[list[MarkedField], list[MarkedField], str]:
+    """Fields to train on, fields to hold out, and what they were split by.
+
+    Neighbouring fields are alike, so a patient's all go one way wherever there are two patients.
+    """
+    keys = {
+        "patient": [field.patient.casefold() or f"\0{field.slide}" for field in fields],
+        "slide": [field.slide for field in fields],
+        "field": [str(index) for index in range(len(fields))],
+    }
+    for unit, owners in keys.items():
+        groups = sorted(
+            {o for o, field in zip(owners, fields, strict=True) if len(counted_marks(field))}
+        )
+        if len(groups) < 2:
+            continue
+
+        def share_positive(group: str, owners: list[str] = owners) -> float:
+            own = [counted_marks(f) for o, f in zip(owners, fields, strict=True) if o == group]
+            return float(np.mean(np.concatenate(own)["positive"] == 1))
+
+        # One from each band of the index, so that both sides see low and high.
+        bands = np.array_split(
+            sorted(groups, key=share_positive), max(1, round(share * len(groups)))
+        )
+        rng = np.random.default_rng(seed)
+        held = {str(rng.choice(band)) for band in bands}
+        known = unit != "patient" or any(field.patient for field in fields)
+        return (
+            [field for o, field in zip(owners, fields, strict=True) if o not in held],
+            [field for o, field in zip(owners, fields, strict=True) if o in held],
+            unit if known else "slide",
+        )
+    raise UsageError("Training needs two marked fields, since one is held out; mark another.")
+
+
+def predict_fields(
+    network: nn.Module, fields: Sequence[MarkedField], device: str = "cpu"
+) -> list[Heat]:
+    """Each field's (planes, y, x) output, stitched from tiles."""
+    predictor = Predictor(copy.deepcopy(network), local_device(gpu=device == "cuda"))
+    heats = []
+    for field in fields:
+        bounds = Box.of_shape(field.rgb.shape)
+        margins = ((HALO_PX, CORE_PX + HALO_PX),) * 2
+        padded = field.how.encode(np.pad(field.rgb, (*margins, (0, 0)), constant_values=255))
+        cores = list(bounds.tiles(CORE_PX))
+        side = CORE_PX + 2 * HALO_PX
+        tiles = np.stack([padded[c.y0 : c.y0 + side, c.x0 : c.x0 + side] for c in cores])
+        outputs = predictor(tiles, field.how.table())
+        # Details come in whole squares, so the far edges are rounded up.
+        whole = bounds.coarser(STEP_PX).finer(STEP_PX)
+        heat = np.empty((outputs.shape[1], *whole.shape), np.float32)
+        for core, tile in zip(whole.tiles(CORE_PX), outputs, strict=True):
+            heat[:, *core.slices] = tile[:, *core.within(core.grown(HALO_PX))]
+        heats.append(heat)
+    return heats
+
+
+def detect(heat: Heat, field: MarkedField, *, threshold: float, mpp: float) -> NDArray[np.void]:
+    """A field's `NUCLEUS` records, with their types decided as `score` would."""
+    bounds = Box.of_shape(field.marked.shape)
+    nuclei = describe_nuclei(field.rgb, heat, field.stains, threshold=threshold, mpp=mpp)
+    nuclei = nuclei[inside_edges(nuclei, bounds)]
+    nuclei["cell_type"] = TypeMap.of([nuclei], bounds, (mpp, mpp)).types_of(nuclei)
+    return nuclei
+
+
+def make_lessons(
+    network: nn.Module, fields: Sequence[MarkedField], device: str, *, mpp: float
+) -> list[Lesson]:
+    if not getattr(network, "typed", False):
+        return list(map(plain_lesson, fields))
+    return [
+        typed_lesson(field, detect(heat, field, threshold=THRESHOLDS[3], mpp=mpp))
+        for field, heat in zip(fields, predict_fields(network, fields, device), strict=True)
+    ]
+
+
+def measure(
+    found: Sequence[NDArray[np.void]], fields: Sequence[MarkedField], *, mpp: float
+) -> dict[str, Any]:
+    """The `pooled` figures of the nuclei `found` in each field, and `f1`: the classes' mean.
+
+    They are of tumour, unless no mark says that it is tumour.
+    """
+    cells: Cells = "tumour" if any(TUMOUR in field.marks["types"] for field in fields) else "all"
+    by_slide: dict[str, list[tuple[NDArray[np.float64], ...]]] = {}
+    for index, (nuclei, field) in enumerate(zip(found, fields, strict=True)):
+        nuclei = nuclei[inside_edges(nuclei, Box.of_shape(field.marked.shape))]
+        nuclei = nuclei[field.marked[nuclei["y"].astype(int), nuclei["x"].astype(int)]]
+        if cells == "tumour" and "cell_type" in nuclei.dtype.names:
+            nuclei = nuclei[nuclei["cell_type"] == CellType.TUMOUR]
+        apart = np.array([index * 1e6, 0, 0])  # so that a slide's fields can be matched as one
+        ours, theirs = (
+            np.column_stack([one[name] for name in ("x", "y", "positive")]) + apart
+            for one in (nuclei, field.marks)
+        )
+        by_slide.setdefault(field.slide, []).append((ours, theirs, field.marks["types"]))
+    comparisons = []
+    for parts in by_slide.values():
+        ours, theirs, types = map(np.concatenate, zip(*parts, strict=True))
+        marks = Marks(Points(theirs[:, :2], theirs[:, 2]), types)
+        comparisons.append(marks.compared(Points(ours[:, :2], ours[:, 2]), cells, mpp))
+    figures = pooled(comparisons)
+    scores = [figures[name]["f1"] for name in ("negative", "positive") if figures[name]["marked"]]
+    return figures | {"f1": float(np.mean(scores or figures["class_blind"]["f1"] or 0))}
+
+
+def measure_at(
+    threshold: float, heats: Sequence[Heat], fields: Sequence[MarkedField], *, mpp: float
+) -> dict[str, Any]:
+    found = list(map(partial(detect, threshold=threshold, mpp=mpp), heats, fields))
+    return measure(found, fields, mpp=mpp)
+
+
+def best_threshold(
+    heats: Sequence[Heat], fields: Sequence[MarkedField], *, mpp: float
+) -> tuple[float, float]:
+    """The threshold for the best F1, and about that F1."""
+    found = list(map(partial(detect, threshold=THRESHOLDS[0], mpp=mpp), heats, fields))
+    scores = [
+        measure([nuclei[nuclei["confidence"] >= least] for nuclei in found], fields, mpp=mpp)["f1"]
+        for least in THRESHOLDS
+    ]
+    # A few fields give a flat, ragged curve, so take the middle of its top and not its one peak.
+    weights = np.exp((np.array(scores) - max(scores)) / 0.015)
+    middle = round(float(np.average(THRESHOLDS, weights=weights)), 3)
+    return middle, float(np.average(scores, weights=weights))
+
+
+@dataclass(frozen=True)
+class Fitting:
+    trainer: Trainer
+    training: Sequence[MarkedField]
+    validation: Sequence[MarkedField]
+    mpp: float
+    seed: int = 0
+    checkpoint: tuple[Path, str] | None = None  # its file, and a key for all that must not change
+
+    def run(
+        self, *, steps: int, seconds: float | None, on_step: Callable[[TrainingState, float], None]
+    ) -> TrainingState:
+        """Train for `steps`, or until `seconds` are up, and leave the best weights in the network.
+
+        The learning rate follows whichever will run out first, so it has fallen by the end.
+        """
+        trainer, recipe = self.trainer, self.trainer.recipe
+        lessons, held_out = (
+            make_lessons(trainer.network, fields, trainer.device, mpp=self.mpp)
+            for fields in (self.training, self.validation)
+        )
+        saved = self.checkpoint and load_checkpoint(*self.checkpoint, trainer)
+        standing, best = saved or (TrainingState(), {})
+        began = time.monotonic() - standing.seconds
+        losses: list[float] = []
+        while True:
+            standing.seconds = time.monotonic() - began
+            progress = max(standing.step / steps, standing.seconds / seconds if seconds else 0)
+            on_step(standing, min(progress, 1))
+            done = standing.history[-1]["progress"] if standing.history else -1.0
+            if int(progress * VALIDATIONS + 1e-9) > int(done * VALIDATIONS + 1e-9) and done < 1:
+                best = self._validate(held_out, standing, progress, losses) or best
+                losses.clear()
+                if self.checkpoint:
+                    save_checkpoint(*self.checkpoint, trainer, standing, best)
+            if progress >= 1:
+                break
+            # A stream for each step, so that a resumed run sees the same batches.
+            rng = np.random.default_rng([self.seed, standing.step])
+            batch = marked_batch(
+                lessons,
+                rng,
+                size=recipe.batch_size,
+                crop_px=recipe.crop_px,
+                vary_stain=recipe.vary_stain,
+            )
+            losses.append(trainer.step(batch, progress))
+            standing.step += 1
+        trainer.network.load_state_dict(best)
+        return standing
+
+    def _validate(
+        self, lessons: list[Lesson], standing: TrainingState, progress: float, losses: list[float]
+    ) -> dict[str, Tensor] | None:
+        """Add to the history, and return the weights if they are the best so far."""
+        network, fields = self.trainer.network, self.validation
+        heats = predict_fields(network, fields, self.trainer.device)
+        threshold, f1 = best_threshold(heats, fields, mpp=self.mpp)
+        entry = {"step": standing.step, "progress": progress, "f1": f1, "threshold": threshold}
+        entry["validation_loss"] = float(np.mean(list(map(self._loss, heats, lessons))))
+        standing.history.append(
+            entry | ({"training_loss": float(np.mean(losses))} if losses else {})
+        )
+        if standing.best is not standing.history[-1]:
+            return None
+        return {name: value.clone() for name, value in network.state_dict().items()}
+
+    def _loss(self, heat: Heat, lesson: Lesson) -> float:
+        wanted = target_heat(lesson.labels, lesson.field.marked)
+        own = heat[:2, *Box.of_shape(lesson.field.marked.shape).slices]
+        pair = (torch.from_numpy(maps[None]) for maps in (own, wanted))
+        return heat_loss(next(pair), next(pair), self.trainer.recipe.sum_weight).item()

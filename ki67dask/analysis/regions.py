@@ -1,0 +1,48 @@
+"""One slide's windows: their nuclear density and marker, and the types of their nuclei."""
+
+from dataclasses import dataclass, replace
+
+from ki67dask.analysis.detect import compute_nuclei
+from ki67dask.analysis.prepare import make_section, shows_nuclei
+from ki67dask.analysis.settings import Settings
+from ki67dask.errors import Unscorable
+from ki67dask.nuclei.model_file import open_model
+from ki67dask.regions.counting import WindowCounts, count_windows, fit_slide
+from ki67dask.regions.segmentation import NucleiMethod, Segmenter
+from ki67dask.regions.typed import TypedWindows
+from ki67dask.regions.windows import SMALLEST_WINDOW_PX, Grid
+from ki67dask.slides.opener import Slide
+from ki67dask.slides.resampling import ANALYSIS_MPP
+from ki67dask.slides.working import Overview
+from ki67dask.storage.locations import Location
+
+COARSEST_MPP = 6
+
+
+@dataclass(frozen=True)
+class MeasuredWindows:
+    overview: Overview
+    segmenter: Segmenter
+    counted: WindowCounts
+    typed: TypedWindows | None
+
+
+def measure_windows(
+    slide: Slide, grid: Grid, nuclei: NucleiMethod, store: Location, *, block_px: int
+) -> MeasuredWindows:
+    """Raises `Unscorable`. The working pyramid is written at `store`."""
+    if slide.header.colour == "rgb" and max(slide.mpp or [0]) > COARSEST_MPP:
+        raise Unscorable(
+            "too_coarse",
+            f"Pixels of over {COARSEST_MPP} µm are too coarse to show nuclei; give a finer scan.",
+        )
+    finest = min(ANALYSIS_MPP, min(slide.mpp or [1]) * grid.window_px / SMALLEST_WINDOW_PX)
+    section = make_section(slide, "marker", store, mpp=finest, block_px=block_px)
+    segmenter, typed = fit_slide(section, nuclei), None
+    counted = count_windows(section, segmenter, grid)
+    if shows_nuclei(slide):
+        found = compute_nuclei(section, open_model(), Settings(device="cpu"))
+        typed = TypedWindows.of(found.nuclei, grid, slide.require_mpp())
+        # The network is made for nuclear markers. Under others, it only points out immune cells.
+        typed = typed if segmenter.nuclear_dab else replace(typed, tumour=None)
+    return MeasuredWindows(section.overview, segmenter, counted, typed)

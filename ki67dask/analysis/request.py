@@ -1,0 +1,99 @@
+"""A slide to score with some settings: what its results depend on, and how they are made."""
+
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+from zipfile import BadZipFile
+from zlib import error as DecompressionError
+
+from ki67dask.analysis.detect import AnyModel
+from ki67dask.analysis.file_names import CLASSES, MEASUREMENTS, PYRAMID
+from ki67dask.analysis.measure import measure_slide
+from ki67dask.analysis.measurements import load_measurements, save_measurements
+from ki67dask.analysis.scope import Scope
+from ki67dask.analysis.settings import Settings
+from ki67dask.analysis.summarise import summarise
+from ki67dask.analysis.summary import Summary
+from ki67dask.errors import SlideError, Unscorable
+from ki67dask.nuclei.model_file import Model
+from ki67dask.slides.opener import Slide
+from ki67dask.slides.region import read_region
+from ki67dask.storage.files import encodable
+from ki67dask.storage.locations import Location
+from ki67dask.storage.stamped import fingerprint_of, hash_of
+
+MEASURED_FILES = (MEASUREMENTS, CLASSES, PYRAMID)
+_OF_SUMMARY = ("dab_cutoff", "guideline", "hotspot_cells", "cells")
+_OF_NO_RESULT = ("model", "block_px", "keep_pyramids")  # The model counts by its hash.
+
+
+@dataclass(frozen=True)
+class ScoreRequest:
+    slide: Slide
+    roi: Location | None
+    settings: Settings
+    model: AnyModel
+
+    @property
+    def measurements_id(self) -> str:
+        stated = self._stated(without=_OF_NO_RESULT + _OF_SUMMARY)
+        return fingerprint_of(
+            self.slide.fingerprint, self.slide.mpp, stated, self.model.fingerprint
+        )
+
+    def results_id(self, region_sha256: str | None) -> str:
+        return hash_of(self.measurements_id, region_sha256, self._stated(without=_OF_NO_RESULT))
+
+    @property
+    def settings_id(self) -> str:
+        """Slides' figures can be compared and pooled if they have the same one."""
+        own = self.settings
+        method = own.method, own.dab_cutoff, own.k, own.colour_space
+        grading = own.guideline, own.hotspot_cells, own.cells
+        # The letter keeps a spreadsheet from reading it as a number.
+        return "s" + fingerprint_of(method, grading, self.model.sha256)[:7]
+
+    def _stated(self, *, without: tuple[str, ...]) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self.settings).items() if name not in without}
+
+    def summarise(self, folder: Location, stored: Location | None = None) -> Summary:
+        """From the measurements in `stored` if they are whole; else it measures, into `folder`."""
+        slide, settings = self.slide, self.settings
+        region = read_region(self.roi) if self.roi else None
+        if stored:
+            with suppress(
+                OSError, ValueError, KeyError, BadZipFile, DecompressionError, SlideError
+            ):
+                return summarise(slide, load_measurements(stored), region, settings)
+        try:
+            measured = measure_slide(slide, settings, self.model, folder)
+        except Unscorable as refusal:
+            return Summary(slide, settings, Scope(slide.bounds, region), refusal=refusal)
+        save_measurements(measured, folder)
+        return summarise(slide, measured, region, settings)
+
+    def record(self, summary: Summary) -> dict[str, Any]:
+        """How the results were made, for the methods section."""
+        measured, region, tally, model = (
+            summary.measured,
+            summary.scope.region,
+            summary.tally,
+            self.model,
+        )
+        facts = measured.facts.model_dump() if measured else {}
+        return {
+            "slide": {"file": encodable(self.slide.path.name)} | self.slide.describe(),
+            "analysis_mpp": measured and measured.raster.mean_mpp,
+            "glass_rgb": facts.get("glass"),
+            "stains": None if facts.get("refusal") else facts.get("stains"),
+            "cell_types": tally and {name: asdict(n) for name, n in tally.by_type.items()},
+            "region": region and {"sha256": region.sha256, "classes": region.classes},
+            "refusal": summary.refusal and summary.refusal.code,
+            "flags": {flag.name: flag.message for flag in summary.flags},
+            "clusters": facts.get("clusters", []),
+            "settings": self._stated(without=("model",)),
+            "model": asdict(model) | {"file": model.path.name}
+            if isinstance(model, Model)
+            else {"function": model.name, "sha256": model.sha256, "typed": False},
+            "devices": facts.get("devices", []),
+        }

@@ -1,0 +1,104 @@
+"""Make a scheduler's dashboard private, and add a page that says which slide is where.
+
+dask scheduler --preload ki67dask.cluster.dashboard
+
+As in the viewer, every path starts with a secret. Only a client can ask the scheduler for it.
+"""
+
+import secrets
+import time
+from contextlib import suppress
+from datetime import timedelta
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+from distributed import Client, Scheduler, SchedulerPlugin
+from tornado import routing, web
+
+TOPIC = "ki67dask"  # of the events that tell of a run: each has its `run`, and some a `slide`
+_ADDRESS = "ki67dask-dashboard"
+
+
+def dashboard_url(client: Client, port: int | None = None) -> str | None:
+    """On the scheduler's own machine, or through a forwarded `port`. None if it is not ours."""
+    found = client.get_metadata(_ADDRESS, None)
+    return found and f"http://127.0.0.1:{port or found['port']}/{found['secret']}/slides"
+
+
+def dask_setup(scheduler: Scheduler) -> None:
+    secret, board, application = secrets.token_urlsafe(24), _Board(), scheduler.http_application
+    scheduler.http_server.request_callback = _Guard(application, secret)
+    scheduler.set_metadata(
+        [_ADDRESS], {"secret": secret, "port": scheduler.service_ports["dashboard"]}
+    )
+    scheduler.add_plugin(board)
+    links: dict[str, Any] = {}
+    with suppress(ImportError):  # as when Dask finds Bokeh too old
+        from distributed.dashboard.scheduler import template_variables
+
+        links = template_variables(scheduler)
+        links["pages"].insert(0, "slides")
+    routes: Any = [
+        ("/", web.RedirectHandler, {"url": "slides"}),
+        ("/slides", _Page, {"board": board, "links": links}),
+    ]
+    application.applications.insert(0, web.Application(routes))
+
+
+class _Guard(routing.Router):
+    def __init__(self, application: web.Application, secret: str) -> None:
+        self._application, self._prefix = application, f"/{secret}/"
+
+    def find_handler(self, request: Any, **options: Any) -> Any:
+        length = len(self._prefix)
+        if not secrets.compare_digest(request.path[:length].encode(), self._prefix.encode()):
+            refusal = {"status_code": 403}
+            return self._application.get_handler_delegate(request, web.ErrorHandler, refusal)
+        request.path, request.uri = request.path[length - 1 :], request.uri[length - 1 :]
+        return self._application.find_handler(request, **options)
+
+
+class _Board(SchedulerPlugin):
+    """The latest event of each run, and of each of its slides that is being worked on."""
+
+    name = "ki67dask-slides"
+
+    def __init__(self) -> None:
+        self.runs: dict[str, dict[str, Any]] = {}
+        self.slides: dict[tuple[str, str], dict[str, Any]] = {}
+
+    def log_event(self, topic: str, msg: Any) -> None:
+        if topic != TOPIC:
+            return
+        run, now = msg["run"], time.time()
+        if "slide" not in msg:
+            self.runs[run] = self.runs.get(run, {"began": now}) | msg | {"heard": now}
+            self.slides = {
+                key: slide
+                for key, slide in self.slides.items()
+                if key[0] != run or not (msg["over"] or key[1] in msg["ended"])
+            }
+        elif run in self.runs and not self.runs[run]["over"]:
+            self.slides[run, msg["slide"]] = msg | {"began": now - msg["seconds"]}
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        for run in [run for run in self.runs.values() if run["client"] == client]:
+            self.log_event(TOPIC, run | {"over": True})
+            del self.runs[run["run"]]
+
+
+class _Page(web.RequestHandler):
+    def initialize(self, board: _Board, links: dict[str, Any]) -> None:
+        self._board, self._links = board, links
+
+    def get(self) -> None:
+        loader = jinja2.PackageLoader("distributed.http")
+        source = (files("ki67dask.cluster") / "slides.html").read_text("utf-8")
+        page = jinja2.Environment(loader=loader, autoescape=True).from_string(source)
+
+        def since(began: float, end: float | None = None) -> timedelta:
+            return timedelta(seconds=round((end or time.time()) - began))
+
+        self.set_header("Referrer-Policy", "same-origin")
+        self.write(page.render(self._links, board=self._board, since=since))

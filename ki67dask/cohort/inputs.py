@@ -1,0 +1,237 @@
+"""From slides, folders and manifests to a list of named slides."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from ki67dask.analysis.file_names import REGISTRATION
+from ki67dask.cohort.records import PREDICTION, RECORD, STATUS
+from ki67dask.errors import Ki67Error, SlideError, UsageError
+from ki67dask.he.dataset import read_stamp
+from ki67dask.slides.discovery import find_slides, named_like_slide, slide_name
+from ki67dask.slides.opener import Slide, is_zarr, open_slide
+from ki67dask.slides.pixel_size import check_given_mpp
+from ki67dask.slides.readers.dicom_series import listing_once, series_of
+from ki67dask.slides.region import read_region
+from ki67dask.storage import tables
+from ki67dask.storage.files import WORKING, encodable
+from ki67dask.storage.locations import AnyPath, Location, beside, canonical, locate
+from ki67dask.storage.stamped import read_stamped
+from ki67dask.storage.threads import map_in_threads
+
+Input: TypeAlias = "AnyPath | Slide | pd.DataFrame"
+Inputs: TypeAlias = "Input | Sequence[Input]"
+
+
+@dataclass(frozen=True)
+class SlideEntry:
+    """A slide to work on."""
+
+    path: Location
+    name: str = ""
+    patient: str = ""
+    mpp: float | None = None
+    roi: Location | None = None
+    by_file: bool = False  # named after its file, and not by the user
+    manifest: Location | None = None  # that lists it
+    extras: tuple[tuple[str, str], ...] = ()  # the manifest's other columns
+    content_hash: str | None = None  # The plan fills these in, if the slide opens.
+    fingerprint: str | None = None  # of all that its results depend on
+
+
+def gather(
+    inputs: Inputs, *, mpp: float | None = None, roi: AnyPath | None = None
+) -> list[SlideEntry]:
+    """Every slide of `inputs`, each with a name of its own.
+
+    `mpp` and `roi` are for the slides that have none of their own.
+    """
+    if mpp is not None:
+        check_given_mpp(mpp)
+    if region := locate(roi) if roi else None:
+        read_region(region)
+    with listing_once():
+        entries = [replace(e, mpp=e.mpp or mpp, roi=e.roi or region) for e in _all_entries(inputs)]
+        return _named(_without_repeats(entries))
+
+
+def _all_entries(inputs: Inputs) -> list[SlideEntry]:
+    entries: list[SlideEntry] = []
+    problems = []
+    one = isinstance(inputs, str | PathLike | Slide | pd.DataFrame) or hasattr(inputs, "protocol")
+    given: Any
+    for given in [inputs] if one else inputs:  # type: ignore[union-attr]
+        try:
+            if isinstance(given, Slide):
+                entries.append(SlideEntry(given.path, mpp=given.given_mpp))
+            elif isinstance(given, pd.DataFrame):
+                entries += read_manifest(given)
+            else:
+                entries += _entries_of(locate(given))
+        except UsageError as error:
+            problems.append(str(error))
+    if problems:
+        raise UsageError("\n".join(problems))
+    if not entries:
+        raise UsageError("No slide was given; give a slide, a folder or a manifest.")
+    return entries
+
+
+def _entries_of(path: Location) -> Iterator[SlideEntry]:
+    if not path.exists():
+        raise UsageError(f"There is no file or folder at {path}; check the path.")
+    if path.is_dir():
+        try:
+            found = list(find_slides(path, skip=_holds_results))
+        except OSError as error:
+            raise UsageError(
+                f"Cannot search {error.filename} ({error.strerror}); give folders you can read."
+            ) from error
+        if not found:
+            raise UsageError(f"There is no slide in {path} or below it; check the folder.")
+        yield from map(SlideEntry, found)
+    elif path.suffix.lower() in tables.SUFFIXES:
+        yield from read_manifest(path)
+    else:
+        if not named_like_slide(path):  # If it is not an image either, the command is mistaken.
+            try:
+                open_slide(path)
+            except SlideError as error:
+                raise UsageError(str(error)) from error
+        yield SlideEntry(path)
+
+
+def _holds_results(folder: Location) -> bool:
+    """The pictures among a command's results are no slides."""
+    records = (STATUS, RECORD, PREDICTION, REGISTRATION, "evaluation.json")
+    return (
+        folder.name == WORKING
+        or any(read_stamped(folder / record) for record in records)
+        or bool(read_stamp(folder))
+    )
+
+
+def read_manifest(table: Location | pd.DataFrame) -> list[SlideEntry]:
+    """Check every row, and report all problems at once."""
+    entries = []
+    problems: list[tuple[int, str]] = []
+    first_rows: dict[str, int] = {}
+    unnamed: dict[str, tuple[int, SlideEntry]] = {}  # by file
+    optional = ["slide", "patient", "mpp", "roi"]
+    manifest = tables.place_of(table)
+    rows = tables.read_table(table, ["path"], optional, problems=problems)
+
+    def path_of(row: tables.Row) -> Location | None:
+        path = None
+        try:
+            if not row.text("path"):
+                raise UsageError("the path is empty")
+            if not exists(path := named_beside(manifest, row.text("path"))):
+                raise UsageError(f"there is no file at {path}")
+        except Ki67Error as error:
+            problems.append((row.number, str(error)))
+        return path
+
+    for row, path in zip(rows, map_in_threads(path_of, rows), strict=True):
+        name, mpp, roi = row.name("slide"), None, None
+        if name and first_rows.setdefault(name, row.number) != row.number:
+            problems.append((row.number, f"the name {name!r} is taken by row {first_rows[name]}"))
+        try:
+            if row.given("mpp"):
+                size = row.decimal("mpp", unit="[µμu]m(/px|/pixel)?|microns?")
+                mpp = check_given_mpp(size, given_as="mpp")
+        except (ValueError, UsageError) as error:
+            problems.append((row.number, str(error)))
+        try:
+            if row.given("roi"):
+                read_region(roi := named_beside(manifest, row.text("roi")))
+        except Ki67Error as error:
+            problems.append((row.number, str(error)))
+        if path is None:
+            continue
+        extras = tuple(row.others.items())
+        entry = SlideEntry(path, name, row.name("patient"), mpp, roi, False, manifest, extras)
+        if not name:
+            number, first = unnamed.setdefault(canonical(path), (row.number, entry))
+            if replace(first, path=path) != entry:
+                problem = f"row {number} has the same file; name each in the slide column"
+                problems.append((row.number, problem))
+        entries.append(entry)
+    tables.refuse_rows(manifest, problems)
+    if not entries:
+        raise UsageError(f"{manifest} lists no slide; add a row for each under its header.")
+    return entries
+
+
+def exists(path: Location) -> bool:
+    """For a path that a user typed."""
+    try:
+        return path.exists()
+    except OSError:  # too long a name, or in a folder that may not be read
+        return False
+
+
+def named_beside(manifest: Location, text: str) -> Location:
+    """A path relative to the manifest, which may have been typed on Windows or a Mac."""
+    text = text.strip('"')
+    forms = [
+        text,
+        *(unicodedata.normalize(form, text.replace("\\", "/")) for form in ("NFC", "NFD")),
+    ]
+    paths = [
+        Path.home() / f[2:] if f.startswith("~/") else beside(manifest.parent, f) for f in forms
+    ]
+    return next(filter(exists, paths), paths[0])
+
+
+def _without_repeats(entries: list[SlideEntry]) -> list[SlideEntry]:
+    """A slide given twice counts once: by two paths, by two files of its DICOM series, or by a
+    manifest and its folder."""
+
+    def file_of(path: Location) -> str:
+        with suppress(SlideError, OSError):  # It fails later, in a row of its own.
+            if path.suffix.lower() == ".dcm" or (path.is_dir() and not is_zarr(path)):
+                path = series_of(path)[0].path
+        return canonical(path)
+
+    files = map_in_threads(file_of, [entry.path for entry in entries])
+    listed = {file for file, entry in zip(files, entries, strict=True) if entry.manifest}
+    kept: dict[object, SlideEntry] = {}
+    for file, entry in zip(files, entries, strict=True):
+        if entry.manifest or file not in listed:
+            kept.setdefault((file, entry.name, entry.patient, entry.mpp, entry.roi), entry)
+    return list(kept.values())
+
+
+def _named(entries: list[SlideEntry]) -> list[SlideEntry]:
+    """Where file names clash, add folders until they do not; in one folder, keep the suffixes."""
+    twins = Counter((e.path.parent, slide_name(e.path)) for e in entries if not e.name)
+
+    def name(entry: SlideEntry, depth: int) -> str:
+        path = entry.path
+        own = path.name if twins[path.parent, slide_name(path)] > 1 else slide_name(path)
+        folders = path.parent.parts[1:][-depth:] if depth else ()
+        return entry.name or encodable("_".join([*folders, own]))
+
+    depths = [0] * len(entries)
+    for _ in range(max(len(entry.path.parts) for entry in entries)):
+        names = [name(entry, depth) for entry, depth in zip(entries, depths, strict=True)]
+        uses = Counter(names)
+        if max(uses.values()) == 1:
+            return [
+                replace(e, name=name, by_file=not e.name)
+                for e, name in zip(entries, names, strict=True)
+            ]
+        depths = [depth + (uses[name] > 1) for name, depth in zip(names, depths, strict=True)]
+    clash = next(entry for entry, name in zip(entries, names, strict=True) if uses[name] > 1)
+    raise UsageError(
+        f"{clash.path} would have the same name as another entry; give each a name of its own in "
+        "a manifest's slide column."
+    )

@@ -1,0 +1,66 @@
+"""The two JSON files in each slide's folder, as this release and earlier ones wrote them."""
+
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from ki67dask.storage.locations import Location
+from ki67dask.storage.stamped import read_stamped
+
+STATUS, RECORD = "status.json", "record.json"
+PREDICTION = "prediction.json"  # what `he predict` wrote in place of both, in 0.2.0
+NAMING = ("slide", "patient", "folder")  # These can change with no new work.
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+
+class Status(BaseModel):
+    """Whose folder this is, and its row. Paths are kept as hashes, since one may name a patient."""
+
+    slide: str
+    order: int
+    command: str = "score"
+    listed: bool = False  # It has a place in the tables.
+    source: str = ""
+    contents: str | None = None  # the content hash of its files
+    manifest: str | None = None
+    patient: str = ""
+    extras: dict[str, str] = {}
+    wanted: str | None = None  # the fingerprint of the results that the row is, or will be, of
+    by_file: bool = False  # named after its file, and not by the user
+    row: dict[str, Any] | None = None  # without `NAMING`; None while it waits
+    pictured: bool = False
+
+
+class Record(BaseModel):
+    """How the results beside it were made. Each command adds facts of its own."""
+
+    model_config = {"extra": "allow"}
+
+    fingerprint: str
+    score: dict[str, Any]
+    files: list[str]
+    sha256: dict[str, str] = {}  # of the guarded files, as they were written
+    measurements: str = ""
+
+
+def read_record(folder: Location) -> Record | None:
+    return _parsed(Record, read_stamped(folder / RECORD))
+
+
+def read_status(folder: Location) -> Status | None:
+    if status := _parsed(Status, read_stamped(folder / STATUS)):
+        return status
+    if (old := read_stamped(folder / PREDICTION)) and old["row"]["folder"] == folder.name:
+        row = {name: value for name, value in old["row"].items() if name not in NAMING}
+        named = {name: old["row"][name] for name in ("slide", "patient")}
+        wanted = old["fingerprint"]
+        return Status(**named, order=0, command="he predict", listed=True, wanted=wanted, row=row)
+    return None
+
+
+def _parsed(model: type[ModelT], content: dict[str, Any] | None) -> ModelT | None:
+    try:
+        known = {key: value for key, value in (content or {}).items() if key != "ki67dask_format"}
+        return model.model_validate(known)
+    except ValidationError:
+        return None

@@ -1,0 +1,61 @@
+"""Class a whole slide's patches, block by block, on the workers that run networks."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ki67dask.cluster.graphs import delay
+from ki67dask.cluster.tasks import compute
+from ki67dask.geometry import Box
+from ki67dask.he.imagenet import input_table
+from ki67dask.he.model_file import Classifier
+from ki67dask.inference.routing import DeviceChoice, choose_route
+from ki67dask.slides.section import PixelSource, Section
+
+if TYPE_CHECKING:
+    from ki67dask.inference.device import Precision
+
+
+def patch_logits(
+    section: Section,
+    chosen: NDArray[np.bool_],
+    model: Classifier,
+    *,
+    device: DeviceChoice = "auto",
+    precision: Precision = "auto",
+) -> tuple[NDArray[np.float64], list[str]]:
+    """The log odds that each patch is high, and the devices that gave them.
+
+    `chosen` is (rows, columns), on a grid of the model's patches from the section's origin. The
+    result is NaN for the others, which go through no network.
+    """
+    route, side = choose_route(device), max(1, section.block_px // model.card.patch_px)
+    boxes = [box for box in Box.of_shape(chosen.shape).tiles(side) if chosen[box.slices].any()]
+    calls = [
+        (section.pixels, box, chosen[box.slices], model, precision, route.gpu) for box in boxes
+    ]
+    results = compute("Classing patches", delay(_class_patches, calls, resource=route.resource))
+    logits = np.full(chosen.shape, np.nan)
+    for box, (found, _) in zip(boxes, results, strict=True):
+        logits[box.slices][chosen[box.slices]] = found[:, 0]
+    return logits, sorted({name for _, name in results})
+
+
+def _class_patches(
+    pixels: PixelSource,
+    cells: Box,
+    chosen: NDArray[np.bool_],
+    model: Classifier,
+    precision: Precision,
+    gpu: bool,
+) -> tuple[NDArray[np.float16], str]:
+    from ki67dask.inference.device import local_device
+    from ki67dask.inference.predictor import cached_predictor
+
+    side, (rows, columns) = model.card.patch_px, chosen.shape
+    patches = pixels.read(cells.finer(side)).reshape(rows, side, columns, side, 3).swapaxes(1, 2)
+    predictor = cached_predictor(model, local_device(gpu=gpu, precision=precision))
+    return predictor(patches[chosen], input_table()), str(predictor.device)

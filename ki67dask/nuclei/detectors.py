@@ -1,0 +1,148 @@
+"""From a batch of tiles to their nuclei: by UV-Net, or by a function of the user's."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ki67dask.errors import UsageError
+from ki67dask.nuclei.describe import TileOutput, measure_peaks, read_output
+from ki67dask.nuclei.heat import PEAK
+from ki67dask.nuclei.levels import Input
+from ki67dask.nuclei.model_file import Model
+from ki67dask.nuclei.tiles import TILE_PX
+from ki67dask.optics import BROWN_FROM, LEAST_BROWN, Stains
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from ki67dask.inference.device import Precision
+
+DetectorFunction = Callable[[NDArray[np.uint8]], Iterable[Any]]
+# For each tile its `NUCLEUS` records and `TileOutput.areas`; and the device's name.
+Detected = tuple[list[tuple[NDArray[np.void], NDArray[np.bool_] | None]], str]
+# Each half-precision number as a single. NumPy's own conversion takes three times as long.
+_SINGLE = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+_FORM = (
+    "return, for each tile, an (n, 2) array of x and y in the tile's pixels, or an (n, 3) one with "
+    "1 for positive and 0 for negative, or a DataFrame with x, y and perhaps label and confidence"
+)
+
+
+@dataclass(frozen=True)
+class NetworkDetector:
+    model: Model
+    stains: Stains
+    how: Input
+    precision: Precision
+    gpu: bool
+
+    @property
+    def mpp(self) -> float:
+        return self.model.mpp
+
+    def __call__(self, tiles: NDArray[np.uint8]) -> Detected:
+        from ki67dask.inference.device import local_device
+        from ki67dask.inference.predictor import cached_predictor
+
+        device = local_device(gpu=self.gpu, precision=self.precision)
+        inputs = np.stack([self.how.encode(tile) for tile in tiles])
+        outputs = cached_predictor(self.model, device).map(inputs, self.how.table(), self._read)
+        return [
+            (measure_peaks(tile, output, self.stains, mpp=self.mpp), output.areas)
+            for tile, output in zip(tiles, outputs, strict=True)
+        ], str(device)
+
+    def _read(self, batch: Tensor) -> list[TileOutput]:
+        if batch.is_cuda:
+            from ki67dask.nuclei.device_peaks import read_on_device
+
+            return read_on_device(batch, threshold=self.model.threshold)
+        singles = (_SINGLE.take(one.view(np.uint16)) for one in batch.numpy())
+        return [read_output(one, threshold=self.model.threshold) for one in singles]
+
+
+@dataclass(frozen=True)
+class UserModel:
+    """A detector function, with what a record says of a `Model`."""
+
+    function: DetectorFunction
+    name: str
+    sha256: str  # of its name and version
+    fingerprint: str  # With no version, its code may have changed, so no result is reused.
+    typed: bool = False
+
+    @classmethod
+    def of(cls, function: DetectorFunction) -> UserModel:
+        if not callable(function):
+            raise UsageError(
+                f"detector must be a function. Given a batch of tiles, it must {_FORM}."
+            )
+        named = getattr(function, "func", function)  # of a `partial`
+        name, version = getattr(named, "__name__", type(named).__name__), ""
+        if hasattr(function, "version"):
+            version = f" {function.version}"
+        sha256 = hashlib.sha256((name + version).encode()).hexdigest()
+        return cls(function, name + version, sha256, sha256 if version else uuid4().hex)
+
+
+@dataclass(frozen=True)
+class FunctionDetector:
+    function: DetectorFunction
+    stains: Stains
+    mpp: float
+
+    def __call__(self, tiles: NDArray[np.uint8]) -> Detected:
+        results = self.function(tiles.copy())  # Stains are measured on the tiles afterwards.
+        try:
+            tables = [_checked(points) for points in results]
+            if len(tables) != len(tiles):
+                raise ValueError(f"{len(tables)} results for {len(tiles)} tiles")
+        except (ValueError, TypeError, LookupError) as error:
+            raise UsageError(f"The detector's result is wrong ({error}); {_FORM}.") from error
+        return [
+            (self._measured(*pair), None) for pair in zip(tiles, tables, strict=True)
+        ], "workers"
+
+    def _measured(
+        self, tile: NDArray[np.uint8], table: dict[str, NDArray[Any]]
+    ) -> NDArray[np.void]:
+        peaks = np.zeros(len(table["x"]), PEAK)
+        for name, values in ({"confidence": 1} | table).items():
+            peaks[name] = values
+        nuclei = measure_peaks(tile, TileOutput(peaks), self.stains, mpp=self.mpp)
+        if "positive" not in table:
+            least = np.maximum(LEAST_BROWN, BROWN_FROM * nuclei["haematoxylin_od"])
+            nuclei["positive"] = nuclei["dab_od"] > least
+        return nuclei
+
+
+def _checked(points: Any) -> dict[str, NDArray[Any]]:
+    """Columns of `PEAK`, from one tile's result."""
+    if isinstance(points, pd.DataFrame | Mapping):
+        table = {name: np.asarray(points[name]) for name in PEAK.names or () if name in points}
+        if "label" in points:
+            words = {"positive": 1, "negative": 0}
+            table["positive"] = np.array([words.get(label, label) for label in points["label"]])
+    else:
+        array = np.asarray(points, float)
+        if array.size and (array.ndim != 2 or array.shape[1] not in (2, 3)):
+            raise ValueError(f"an array of shape {array.shape}")
+        columns = array.T if array.size else np.zeros((2, 0))
+        table = dict(zip(("x", "y", "positive"), columns, strict=False))
+    places = np.array([table["x"], table["y"]], float)
+    if not ((places >= 0) & (places <= TILE_PX)).all():
+        raise ValueError("a point outside its tile")
+    if not np.isin(table.get("positive", 0), (0, 1)).all():
+        raise ValueError("a label that is neither positive nor negative")
+    return table
+
+
+TileDetector = NetworkDetector | FunctionDetector

@@ -1,0 +1,108 @@
+"""Find a whole slide's nuclei: a task for each block of tissue, and one to join their points."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ki67dask.cluster.graphs import delay
+from ki67dask.geometry import Box
+from ki67dask.nuclei.deposits import DEPOSIT, find_deposits
+from ki67dask.nuclei.detectors import TileDetector
+from ki67dask.nuclei.heat import EDGE_PX, inside_edges
+from ki67dask.nuclei.sorting import TypeMap
+from ki67dask.nuclei.tiles import CORE_PX, TileGrid, settle_seams
+from ki67dask.slides.raster import Raster
+from ki67dask.slides.section import PixelSource, Section
+from ki67dask.slides.tissue import Tissue
+
+if TYPE_CHECKING:
+    from dask.delayed import Delayed
+
+# Beyond this, a small nucleus is under 5 px across, and crowded ones merge.
+COARSEST_MPP = 1.1
+_AT_ONCE = 2**17  # nuclei; it keeps temporary arrays small
+
+
+@dataclass(frozen=True)
+class BlockPoints:
+    top: int
+    grid: TileGrid
+    sightings: NDArray[np.void]
+    deposits: NDArray[np.void]
+    device: str
+
+
+@dataclass(frozen=True)
+class SlidePoints:
+    """In the source's pixels."""
+
+    nuclei: NDArray[np.void]  # with `NUCLEUS`'s fields, in an order that no block size changes
+    deposits: NDArray[np.void]
+    devices: list[str]
+
+
+def find_in_blocks(section: Section, detector: TileDetector, resource: str = "") -> list[Delayed]:
+    """Each block's `BlockPoints`. Its task reads its own pixels, so only points travel."""
+    pixels, tissue = section.pixels, section.all_tissue
+    grid = TileGrid.for_scale(pixels.bounds, mpp=pixels.mean_mpp, model_mpp=detector.mpp)
+    calls = [
+        (pixels, tissue.part(box.grown(grid.halo_px)), grid, box, detector)
+        for box in tissue.blocks(grid.core_px * max(1, section.block_px // CORE_PX))
+    ]
+    return delay(_find_nuclei, calls, resource=resource)
+
+
+def _find_nuclei(
+    pixels: PixelSource, tissue: Tissue, grid: TileGrid, box: Box, detector: TileDetector
+) -> BlockPoints:
+    cores = [core for core in box.tiles(grid.core_px) if tissue.touches(core)]
+    windows = [grid.window(core) for core in cores]
+    rgb = pixels.read(whole := Box.around(windows))
+    tiles = np.stack([grid.to_tile(rgb[window.within(whole)]) for window in windows])
+    results, device = detector(tiles)
+    found, deposits = [], [np.zeros(0, DEPOSIT)]
+    for core, tile, (nuclei, areas) in zip(cores, tiles, results, strict=True):
+        found.append(grid.place(core, nuclei))
+        if areas is not None and areas.any():
+            own = find_deposits(tile, areas, detector.stains.white, mpp=detector.mpp)
+            x, y = core.x0 + own["x"] * grid.core_px, core.y0 + own["y"] * grid.core_px
+            own["x"], own["y"] = x * pixels.scale[0], y * pixels.scale[1]
+            deposits.append(own[tissue.holds(x, y)])
+    sightings = np.concatenate(found)
+    sightings["on_tissue"] = tissue.holds(sightings["x"], sightings["y"])
+    sightings["on_tissue"] &= inside_edges(sightings, pixels.bounds, margin_px=EDGE_PX / grid.zoom)
+    return BlockPoints(box.y0, grid, sightings, np.concatenate(deposits), device)
+
+
+def join_blocks(blocks: list[BlockPoints], raster: Raster) -> SlidePoints:
+    """Each nucleus once, whichever tiles saw it."""
+    parts, seams, seam_px = [], [], blocks[0].grid.seam_px
+    for _, row in groupby(blocks, lambda block: block.top):
+        found = np.concatenate([block.sightings for block in row])
+        found = found[np.argsort(found["tile"], kind="stable")]
+        # Whatever pairs with a sighting in the halo lies within twice the seam's width.
+        near = found["depth"] < 2 * seam_px
+        seams.append(found[near])
+        parts.append(found[~near & found["on_tissue"]])
+    settled = settle_seams(np.concatenate(seams), within=seam_px)
+    nuclei = np.concatenate([*parts, settled[settled["on_tissue"]]])
+    nuclei["x"] *= raster.scale[0]
+    nuclei["y"] *= raster.scale[1]
+    deposits = np.concatenate([block.deposits for block in blocks])
+    return SlidePoints(nuclei, deposits, sorted({block.device for block in blocks}))
+
+
+def assign_types(
+    nuclei: NDArray[np.void], trusted: NDArray[np.bool_], bounds: Box, mpp: tuple[float, float]
+) -> None:
+    """Fill in each `cell_type`, judged against the `trusted` nuclei of the whole slide."""
+    parts = [slice(start, start + _AT_ONCE) for start in range(0, len(nuclei), _AT_ONCE)]
+    extent = Box.around_points(nuclei["x"], nuclei["y"])
+    types = TypeMap.of((nuclei[at][trusted[at]] for at in parts), bounds, mpp, extent)
+    for at in parts:
+        nuclei["cell_type"][at] = types.types_of(nuclei[at])

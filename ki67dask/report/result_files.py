@@ -1,0 +1,65 @@
+"""A slide's tables and outlines, from its summary."""
+
+import pandas as pd
+
+from ki67dask.analysis.file_names import ANNOTATIONS, PARTS, PATCHES, TUMOUR_AREA
+from ki67dask.analysis.summary import Summary
+from ki67dask.report import qupath
+from ki67dask.scoring.assessment import FIGURE_COLUMNS, Assessment
+from ki67dask.scoring.nuclei_table import write_nuclei
+from ki67dask.storage.files import replace_text
+from ki67dask.storage.locations import Location
+from ki67dask.storage.tables import csv_text
+
+PART_COLUMNS = ("kind", "name", "x", "y", "area_mm2", *FIGURE_COLUMNS, "control")
+
+
+def write_results(folder: Location, summary: Summary) -> None:
+    if summary.nuclei is not None:
+        write_nuclei(summary.nuclei, folder)
+    if summary.patches and summary.measured:
+        table = pd.concat([grid.table(summary.measured.raster.scale) for grid in summary.patches])
+        replace_text(folder / PATCHES, table.round(4).to_csv(index=False))
+    if summary.assessment:
+        replace_text(folder / PARTS, _parts_table(summary.assessment))
+        if summary.tumour_area:
+            region = qupath.tumour_region(summary.tumour_area, "Tumour area (detected)")
+            replace_text(folder / TUMOUR_AREA, "".join(qupath.collection([region])))
+    if summary.assessment or summary.flags:
+        replace_text(folder / ANNOTATIONS, "".join(qupath.collection(_annotations(summary))))
+
+
+def _parts_table(assessment: Assessment) -> str:
+    rows = [
+        {"kind": part.kind, "name": part.name, "area_mm2": round(part.area_mm2, 4)}
+        | dict(zip("xy", map(round, part.outline.centroid.coords[0]), strict=True))
+        | part.figures.columns()
+        | {"control": "left out" if part.apart else None}
+        for part in assessment.parts
+    ]
+    return csv_text(PART_COLUMNS, rows)
+
+
+def _annotations(summary: Summary) -> list[qupath.Feature]:
+    features, scope = [], summary.scope
+    if summary.assessment:
+        counted = scope.region and scope.on_slide(scope.region.area)
+        features = qupath.annotations(summary.assessment, counted)
+        if summary.tumour_area:
+            features.append(qupath.annotation("tumour", "Tumour area", summary.tumour_area))
+        if scope.control and scope.control.left_out:
+            # The viewer needs these even where the region has overruled the suspicion.
+            names = {f"Piece {number}" for number in scope.control.pieces}
+            for said in (feature["properties"] for feature in features):
+                if said["metadata"]["kind"] == "piece" and said["name"] in names:
+                    said["metadata"]["control"] = "suspected"
+    return features + [
+        qupath.annotation(
+            "flag",
+            f"Flag: {flag.title}",
+            scope.on_slide(flag.place),
+            flag=flag.name,
+            message=flag.message,
+        )
+        for flag in summary.flags
+    ]

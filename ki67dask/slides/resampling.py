@@ -1,0 +1,130 @@
+"""A slide at a coarser pixel size, made from its full resolution."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ki67dask.cluster.graphs import task_name
+from ki67dask.geometry import Box
+from ki67dask.slides.header import Header, Pixels
+from ki67dask.slides.raster import CHUNK_PX, Raster
+
+if TYPE_CHECKING:
+    import xarray
+
+ANALYSIS_MPP = 0.5
+
+
+class Readable(Protocol):
+    """What is needed of a `Slide`, whose module imports this one."""
+
+    @property
+    def header(self) -> Header: ...
+
+    @property
+    def bounds(self) -> Box: ...
+
+    @property
+    def mpp(self) -> tuple[float, float] | None: ...
+
+    def reading(self) -> Any: ...
+
+    def pieces(self, unit: tuple[int, int]) -> list[list[Box]]: ...
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """Each chunk of the result is the average of a whole number of source pixels."""
+
+    source_px: tuple[int, int] = (CHUNK_PX, CHUNK_PX)  # a chunk's width and height in the source
+
+    @classmethod
+    def for_pixel_size(cls, mpp: tuple[float, float], finest: float = ANALYSIS_MPP) -> Resampling:
+        wanted = max(finest, min(mpp))
+
+        def side(own: float) -> int:
+            factor = wanted / own
+            # A whole factor is faster and sharper, and 3% makes no difference to the count.
+            whole = round(factor)
+            return (
+                CHUNK_PX * whole
+                if abs(factor - whole) < 0.03 * factor
+                else round(CHUNK_PX * factor)
+            )
+
+        return cls((side(mpp[0]), side(mpp[1])))
+
+    def raster_of(self, slide: Readable) -> Raster:
+        x, y = self.source_px[0] / CHUNK_PX, self.source_px[1] / CHUNK_PX
+        mpp = slide.mpp and (slide.mpp[0] * x, slide.mpp[1] * y)
+        return Raster(self.to_working(slide.bounds), mpp, (x, y))
+
+    def to_working(self, box: Box) -> Box:
+        """For a box that starts on the chunk grid."""
+
+        def end(source: int, side: int) -> int:
+            chunks, rest = divmod(source, side)
+            return chunks * CHUNK_PX + (rest and max(1, round(rest * CHUNK_PX / side)))
+
+        width, height = self.source_px
+        return Box(end(box.x0, width), end(box.y0, height), end(box.x1, width), end(box.y1, height))
+
+    def to_source(self, chunk: Box) -> Box:
+        width, height = self.source_px
+        x, y = chunk.x0 // CHUNK_PX * width, chunk.y0 // CHUNK_PX * height
+        return Box(x, y, x + width, y + height)
+
+    def read(
+        self, slide: Readable, reader: Any, chunks: Sequence[Box], white: int | None = None
+    ) -> Iterator[NDArray[Any]]:
+        """The (y, x, channel) pixels of `chunks`, which come row by row.
+
+        With the file's level of `white`, they are 8-bit RGB.
+        """
+        sources = [self.to_source(chunk).clipped(slide.bounds) for chunk in chunks]
+        parts = reader.read_parts(Box.around(sources), sources)
+        for chunk, pixels in zip(chunks, parts, strict=True):
+            source = to_eight_bits(pixels, white) if white else pixels
+            small = cv2.resize(source, chunk.shape[::-1], interpolation=cv2.INTER_AREA)
+            yield cv2.merge([small] * 3) if white and small.ndim == 2 else np.atleast_3d(small)
+
+
+def to_eight_bits(pixels: Pixels, white: int) -> NDArray[np.uint8]:
+    scaled = pixels if pixels.dtype == np.uint8 else cv2.convertScaleAbs(pixels, alpha=255 / white)
+    return np.asarray(scaled, np.uint8)
+
+
+def to_xarray(slide: Readable, resampling: Resampling) -> xarray.DataArray:
+    """In chunks that follow the file, so that little is decoded twice."""
+    import dask.array
+
+    raster, header = resampling.raster_of(slide), slide.header
+    block = resampling.to_working(Box.around(slide.pieces(resampling.source_px)[0]))
+    shape = (header.channels, *raster.bounds.shape)
+    data = dask.array.map_blocks(
+        partial(_read_block, slide, resampling, block, raster.bounds),
+        name=task_name(_read_block),
+        chunks=dask.array.core.normalize_chunks((-1, *block.shape), shape),
+        meta=np.empty((0, 0, 0), header.dtype),
+    )
+    return raster.labelled(data, "image")
+
+
+def _read_block(
+    slide: Readable, resampling: Resampling, first: Box, bounds: Box, block_id: tuple[int, ...]
+) -> NDArray[Any]:
+    x, y = block_id[2] * first.width, block_id[1] * first.height
+    box = Box(x, y, x + first.width, y + first.height).clipped(bounds)
+    planes = np.empty((slide.header.channels, *box.shape), slide.header.dtype)
+    chunks = list(box.tiles(CHUNK_PX))
+    with slide.reading() as reader:
+        for chunk, pixels in zip(chunks, resampling.read(slide, reader, chunks), strict=True):
+            planes[:, *chunk.within(box)] = pixels.transpose(2, 0, 1)
+    return planes

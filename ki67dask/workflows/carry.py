@@ -1,0 +1,81 @@
+"""Open a saved registration, and carry points or outlines through it."""
+
+import json
+from typing import Any
+
+from ki67dask.analysis.file_names import REGISTRATION, TRANSFORM
+from ki67dask.errors import UsageError
+from ki67dask.registration.outlines import Carried, carry_geojson
+from ki67dask.registration.placement import Crossing, off_the_section
+from ki67dask.registration.points import Side, carried_table, read_points
+from ki67dask.registration.transform import CONFIDENT, Transform, read_transform
+from ki67dask.storage import tables
+from ki67dask.storage.files import make_writable_folder, replace_text
+from ki67dask.storage.locations import AnyPath, Location, locate
+from ki67dask.storage.stamped import read_stamped
+
+
+def open_transform(folder: AnyPath) -> Transform:
+    """The transform that `register` saved in `folder`. A failed pair has none."""
+    return _open(locate(folder))[1]
+
+
+def _open(folder: Location) -> tuple[dict[str, Any], Transform]:
+    record = read_stamped(folder / REGISTRATION)
+    if record and record.get("status") != "ok":
+        raise UsageError(f"The registration in {folder} failed. {record.get('message')}")
+    if not record or not (folder / TRANSFORM).is_file():
+        raise UsageError(
+            f"{folder} holds no finished registration; give the folder that `ki67dask register` "
+            f"wrote, with its {REGISTRATION} and {TRANSFORM}."
+        )
+    return record, read_transform(folder / TRANSFORM)
+
+
+def check_side(to: str) -> None:
+    if to not in ("fixed", "moving"):
+        raise UsageError(f"--to must be fixed or moving, not {to!r}.")
+
+
+def carry(folder: AnyPath, file: AnyPath, out: AnyPath, *, to: Side) -> Carried:
+    """Carry a table of points, or QuPath's GeoJSON, from one slide of a pair to the other.
+
+    Parameters
+    ----------
+    folder : What `register` wrote.
+    file : In full-resolution pixels of the slide that is not `to`. A table has `x` and `y`.
+    out : A new file: CSV for a table, else GeoJSON.
+    to : "fixed" or "moving".
+    """
+    check_side(to)
+    file, out = locate(file), locate(out)
+    record, transform = _open(locate(folder))
+    is_table = file.suffix.lower() in tables.SUFFIXES
+    suffixes = (".csv",) if is_table else (".geojson", ".json")
+    if out.suffix.lower() not in suffixes:
+        raise UsageError(f"{file.name} is carried as a {suffixes[0]} file; end --out in that.")
+    keys: dict[Side, str] = {"fixed": "sections", "moving": "moving_sections"}
+    outlines = {side: [s["outline"] for s in record.get(key) or ()] for side, key in keys.items()}
+    crossing = Crossing(transform, to, outlines)
+    if is_table:
+        text, carried = _carry_table(file, crossing)
+    else:
+        document, carried = carry_geojson(file, crossing)
+        text = json.dumps(document) + "\n"
+    if not out.exists():
+        make_writable_folder(out.parent)
+        replace_text(out, text)
+    elif not (out.is_file() and out.read_bytes() == text.encode()):
+        raise UsageError(f"{out} exists; choose another name, or move it away.")
+    return carried
+
+
+def _carry_table(file: Location, crossing: Crossing) -> tuple[str, Carried]:
+    points, transform = read_points(file), crossing.transform
+    fixed = crossing.on_fixed(points.xy, crossing.start)
+    inside = transform.covers(fixed)
+    if inside.mean() < 0.5:
+        raise off_the_section(file, float(inside.mean()), crossing)
+    confident = float((transform.confidence_at(fixed[inside]) >= CONFIDENT).mean())
+    carried = Carried(len(fixed), confident, int((~inside).sum()))
+    return carried_table(points, transform, to=crossing.to), carried

@@ -1,1 +1,0 @@
-"""The steps of `he dataset`, `he train` and `he predict`."""

@@ -1,1 +1,0 @@
-"""The steps of `regions`: a marker in tumour against normal tissue."""

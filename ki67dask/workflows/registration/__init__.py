@@ -1,1 +1,0 @@
-"""The steps of `register`, and `carry` and `warp`, which use its result."""

@@ -1,0 +1,159 @@
+"""Score slides into one output folder."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from ki67dask.analysis import file_names as names
+from ki67dask.analysis.detect import choose_model
+from ki67dask.analysis.request import MEASURED_FILES, ScoreRequest
+from ki67dask.analysis.settings import Settings
+from ki67dask.cluster.tasks import report_step
+from ki67dask.cohort.inputs import Inputs, SlideEntry, gather
+from ki67dask.cohort.loop import run_cohort
+from ki67dask.cohort.method import Job, Method, Rows
+from ki67dask.cohort.plan import Plan, make_plan
+from ki67dask.cohort.remote import Remote
+from ki67dask.cohort.results import open_scores
+from ki67dask.cohort.sources import remember_sources
+from ki67dask.cohort.tables import Tables, rows_as_frame, slides_table
+from ki67dask.cohort.watcher import Watcher
+from ki67dask.cohort.workers import Workers
+from ki67dask.nuclei.detectors import DetectorFunction
+from ki67dask.report.cohort_page import cohort_page
+from ki67dask.report.page import write_report
+from ki67dask.report.result_files import write_results
+from ki67dask.scoring import patients
+from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT
+from ki67dask.scoring.row import SCORES, SlideScore
+from ki67dask.slides.opener import Slide
+from ki67dask.slides.region import Region
+from ki67dask.storage.locations import AnyPath, Location, locate
+from ki67dask.storage.stamped import versions
+from ki67dask.storage.tables import csv_text
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def score(
+    inputs: Inputs,
+    out: AnyPath,
+    *,
+    mpp: float | None = None,
+    roi: AnyPath | None = None,
+    settings: Settings | None = None,
+    detector: DetectorFunction | None = None,
+    workers: int | None = None,
+    client: Client | Remote | None = None,
+    performance_report: AnyPath | None = None,
+    watcher: Watcher | None = None,
+) -> pd.DataFrame:
+    """Score slides, and write their tables and reports into `out`.
+
+    Parameters
+    ----------
+    inputs : Slides, folders of slides, or manifests: paths, URLs, `Slide`s or DataFrames.
+    out : The output folder. Results in it that are still current are not made again, and a new
+        region, cut-off, guideline, hot-spot size or choice of cells needs no new measurement.
+    mpp : The pixel size in µm, in place of the files' own. A manifest's comes first.
+    roi : QuPath GeoJSON of the region to count in. A manifest's comes first.
+    detector : As for `detect_nuclei`. Its results are reused only if it has a `version` attribute.
+    workers : Processes of the local cluster; by default, as many as cores and memory allow.
+    client : A `distributed` client to use instead, or a `Remote` cluster to join or start.
+    performance_report : An HTML file for Dask's record of the run; numbered, if it exists.
+
+    Returns
+    -------
+    These slides' rows of scores.csv. A slide that cannot be read has the status "failed".
+
+    Examples
+    --------
+    >>> ki67dask.score("slide.svs", "results").status.tolist()
+    ['scored']
+    """
+    settings = settings or Settings()
+    device = settings.device if settings.may_use_gpu else "cpu"
+    options: dict[str, Any] = {"pytorch": not detector, "performance_report": performance_report}
+    with Workers(workers, client, watcher, device, **options) as cluster:
+        entries, note = gather(inputs, mpp=mpp, roi=roi), cluster.watcher.note
+        method = replace(_method(settings, detector), announce=cluster.watcher.slide_done)
+        if extras := dict.fromkeys(title for entry in entries for title, _ in entry.extras):
+            note(f"Columns that are only copied to the table: {', '.join(extras)}.")
+        store = run_cohort(method, entries, locate(out), cluster, entered=remember_sources)
+        if performance_report and not cluster.has_started:
+            note("No slide needed work, so there is no performance report.")
+    return rows_as_frame(store, [entry.name for entry in entries])
+
+
+def plan(
+    inputs: Inputs,
+    out: AnyPath,
+    *,
+    mpp: float | None = None,
+    roi: AnyPath | None = None,
+    settings: Settings | None = None,
+    detector: DetectorFunction | None = None,
+) -> Plan[SlideScore]:
+    """What `score` would do with the same arguments. Nothing is written, and no pixel decoded.
+
+    Examples
+    --------
+    >>> ki67dask.plan("slides/", "new-results").table().action.tolist()
+    ['score']
+    """
+    settings, entries = settings or Settings(), gather(inputs, mpp=mpp, roi=roi)
+    method, store = _method(settings, detector), open_scores(locate(out))
+    Tables(method, store, entries)
+    return replace(make_plan(method, entries, store), keeps_pyramids=settings.keep_pyramids)
+
+
+def _method(settings: Settings, detector: DetectorFunction | None) -> Method[SlideScore]:
+    model, model_file = choose_model(settings, detector), settings.model and locate(settings.model)
+
+    def job(entry: SlideEntry, slide: Slide, region: Region | None) -> Job:
+        if slide.header.colour == "rgb":  # Any other is refused for that, whatever its scale.
+            slide.require_mpp()
+        request = ScoreRequest(slide, entry.roi, settings, model)
+        run, files = partial(_score_slide, entry.name, request), (entry.roi, model_file)
+        fingerprint = request.results_id(region.sha256 if region else None)
+        return Job(fingerprint, run, (slide,), files, request.measurements_id)
+
+    def needed(files: list[str]) -> set[str]:
+        with_pyramid = settings.keep_pyramids and names.MEASUREMENTS in files
+        return {*files, names.PYRAMID} if with_pyramid else {*files} - {names.PYRAMID}
+
+    def index(rows: Rows, extras: list[str]) -> str:
+        return cohort_page(rows, patients.patient_rows(rows), extras)
+
+    return Method(
+        command="score",
+        row=SlideScore,
+        job=job,
+        files=(names.PATCHES, COUNTED, LEFT_OUT, names.REPORT, names.THUMBNAIL, names.EXPORT),
+        measured_files=MEASURED_FILES,
+        guarded_files=(names.PARTS, names.ANNOTATIONS, names.TUMOUR_AREA),
+        needed=needed,
+        tables={
+            SCORES: partial(slides_table, SlideScore),
+            "patients.csv": lambda rows, _: csv_text(patients.COLUMNS, patients.patient_rows(rows)),
+            "index.html": index,
+        },
+        block_px=settings.block_px,
+    )
+
+
+def _score_slide(
+    name: str, request: ScoreRequest, folder: Location, stored: Location | None
+) -> dict[str, Any]:
+    summary = request.summarise(folder, stored)
+    report_step("Writing the report")
+    write_results(folder, summary)
+    row = summary.row(name, request.settings_id)
+    record = {"score": asdict(row)} | request.record(summary) | {"versions": versions()}
+    write_report(folder, record, summary)
+    return record
