@@ -18,7 +18,6 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from ki67dask.cluster.pool import Pool
 
 from benchmarks.measure import KI67DASK, Run, measure
 from benchmarks.peer_accuracy import mean_f1
@@ -27,7 +26,7 @@ from benchmarks.slides import DATA, MPP, TEXTURE, tiled_slide
 from ki67dask import open_slide
 from ki67dask.inference.device import local_device
 from ki67dask.slides.raster import level_bounds
-from ki67dask.slides.working import write_working_pyramid
+from ki67dask.slides.working import WorkingImage, survey_slide
 
 Job = Callable[[Path], Run]  # given a path to write at
 
@@ -94,7 +93,7 @@ def _working_pixels(slide: Path) -> Path:
     """The slide at 0.5 µm/px, as an array."""
     if not (path := slide.with_suffix(".npy")).exists():
         with TemporaryDirectory(dir=slide.parent) as scratch:
-            pyramid, _ = write_working_pyramid(open_slide(slide), Path(scratch, "z"), Pool())
+            pyramid = survey_slide(WorkingImage.of(open_slide(slide)), Path(scratch, "z")).pixels
             np.save(path, pyramid.read(pyramid.bounds))
     return path
 

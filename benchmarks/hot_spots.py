@@ -9,7 +9,6 @@ import resource
 import time
 
 import numpy as np
-import pyarrow as pa
 import shapely
 
 from ki67dask.scoring import hot_spots
@@ -19,7 +18,7 @@ from ki67dask.slides.pieces import TissuePiece
 SPACING_PX = 40  # 10 µm
 
 
-def uniform_tumour(nuclei: int, cores: int, seed: int) -> tuple[pa.Table, list[TissuePiece]]:
+def uniform_tumour(nuclei: int, cores: int, seed: int) -> tuple[np.recarray, list[TissuePiece]]:
     """Round cores in a grid, with 1.5% of their nuclei positive, and one stray on the glass."""
     rng = np.random.default_rng(seed)
     radius = SPACING_PX * math.sqrt(nuclei / cores / math.pi)
@@ -27,14 +26,12 @@ def uniform_tumour(nuclei: int, cores: int, seed: int) -> tuple[pa.Table, list[T
     offsets = 0.999 * radius * np.sqrt(rng.random(nuclei)) * np.exp(2j * np.pi * rng.random(nuclei))
     places = (middles @ (1, 1j))[rng.integers(cores, size=nuclei)] + offsets
     places[0] = 0
-    labels = pa.DictionaryArray.from_arrays(
-        (rng.random(nuclei) < 0.015).astype(np.int8), ["negative", "positive"]
-    )
+    positive = rng.random(nuclei) < 0.015
     pieces = [
         TissuePiece(number, shapely.Point(middle).buffer(radius, 256), 0)
         for number, middle in enumerate(middles, 1)
     ]
-    return pa.table({"x": places.real, "y": places.imag, "label": labels}), pieces
+    return np.rec.fromarrays([places.real, places.imag, positive], names="x, y, positive"), pieces
 
 
 def main() -> None:

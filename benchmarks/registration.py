@@ -14,14 +14,16 @@ import numpy as np
 
 import ki67dask
 from benchmarks.measure import measured_run
-from ki67dask.registration.request import Registration, register_pair
+from ki67dask.cluster.tasks import computing_on
+from ki67dask.registration.request import Registration, Request
+from ki67dask.workflows.register import run_request
 from tests.registration.real_pairs import SETS, disguise, error, landmarks, pairs_of
 from tests.rendering.pair import render_pair
 
 
 def register(fixed: Path, moving: Path) -> Registration:
-    with TemporaryDirectory() as out:
-        return register_pair(*map(ki67dask.open_slide, (fixed, moving)), Path(out))
+    with TemporaryDirectory() as out, computing_on(None):
+        return run_request(Request(*map(ki67dask.open_slide, (fixed, moving))), Path(out))
 
 
 def summarise(name: str, results: list[tuple[Registration, np.ndarray, np.ndarray]]) -> None:

@@ -1,6 +1,6 @@
-"""What a cohort costs the scheduler and the client: for each task, each slide, and in all.
+"""What slides cost the client and the scheduler, and what a huge canvas costs in memory.
 
-python -m benchmarks.scheduler [tasks] [slides] [cohort]
+python -m benchmarks.scheduler [slides] [sparse] [cohort]
 
 Figures are CPU seconds, so other work on the machine moves them little. Slides are rendered.
 """
@@ -11,7 +11,6 @@ import resource
 import shutil
 import threading
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import product
@@ -21,53 +20,46 @@ from unittest.mock import patch
 
 import imagecodecs
 import numpy as np
-import tifffile
 from distributed import Client, SubprocessCluster
-from ki67dask.cluster.pool import Pool
-from ki67dask.workflows.cohort_tables import CohortTables
-from ki67dask.workflows.planning import make_plan
-from tornado.iostream import IOStream
 
 import ki67dask
-from ki67dask.cluster.resources import WORKER_ENVIRONMENT
-from ki67dask.cohort.inputs import gather
-from ki67dask.cohort.records import RECORD
-from ki67dask.cohort.sources import remember_sources
-from ki67dask.cohort.store import RESULTS, ResultStore
+from ki67dask.cluster.resources import GPU, WORKER_ENVIRONMENT
 from ki67dask.geometry import Box
-from ki67dask.nuclei.model_file import open_model
-from ki67dask.scoring.row import SlideScore
 from ki67dask.synthetic.morphology import Morphology
 from ki67dask.synthetic.scanner import Scanner
 from ki67dask.synthetic.section import plan_section
 from ki67dask.synthetic.slide import TILE_PX, photograph, write_tiles
-from ki67dask.workflows import flight
 
 FULL_SIZE = (60_000, 80_000)  # at 0.25 µm/px; the middle quarter is tissue
 FILE_CALLS = ("os.stat", "os.listdir", "os.scandir", "os.mkdir", "os.replace", "io.open")
 
 
-def write_slide(path: Path, shape: tuple[int, int]) -> Path:
+def write_slide(path: Path, shape: tuple[int, int], tissue: list[Box], mpp: float = 0.25) -> Path:
     """One rendered square is encoded once, and repeated."""
-    section = plan_section((1024, 1024), Morphology(), seed=0, margin=0)
-    square = photograph(section, Box(0, 0, 1024, 1024), Scanner(), zoom=2)
+    side = round(4 * TILE_PX * mpp / 0.5)
+    section = plan_section((2048, 2048), Morphology(), seed=0, margin=0)
+    square = photograph(section, Box(0, 0, side, side), Scanner(), zoom=round(0.5 / mpp))
     parts = [square[box.slices] for box in Box.of_shape(square.shape).tiles(TILE_PX)]
     parts.append(np.full_like(parts[0], 243))
-    *tissue, glass = (imagecodecs.jpeg8_encode(np.ascontiguousarray(p), level=90) for p in parts)
-    rows, columns = (-(-size // TILE_PX) for size in shape)
+    *stained, glass = (imagecodecs.jpeg8_encode(np.ascontiguousarray(p), level=90) for p in parts)
+    places = {(cell.y0, cell.x0) for box in tissue for cell in box.coarser(TILE_PX).tiles(1)}
     tiles = (
-        tissue[row % 4 * 4 + column % 4]
-        if rows <= 4 * row + 2 < 3 * rows and columns <= 4 * column + 2 < 3 * columns
-        else glass
-        for row, column in product(range(rows), range(columns))
+        stained[row % 4 * 4 + column % 4] if (row, column) in places else glass
+        for row, column in product(*(range(-(-size // TILE_PX)) for size in shape))
     )
-    write_tiles(path, tiles, shape, 0.25)
+    write_tiles(path, tiles, shape, mpp)
     return path
+
+
+def quarter_tissue(path: Path, scale: float) -> Path:
+    height, width = (round(side * scale) for side in FULL_SIZE)
+    middle = Box(width // 4, height // 4, 3 * width // 4, 3 * height // 4)
+    return write_slide(path, (height, width), [middle])
 
 
 @contextmanager
 def separate_processes() -> Iterator[Client]:
-    """A scheduler and one worker, so that each has a CPU clock of its own."""
+    """A scheduler and two workers, so that each has a CPU clock of its own."""
     here = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     settings = WORKER_ENVIRONMENT | {"DASK_LOGGING__DISTRIBUTED": "error"}
     with (
@@ -75,77 +67,63 @@ def separate_processes() -> Iterator[Client]:
         SubprocessCluster(
             **here,
             worker_class="distributed.Worker",
-            n_workers=1,
+            n_workers=2,
             threads_per_worker=1,
             worker_kwargs=here | {"memory_limit": 0},
         ) as cluster,
         Client(cluster) as client,
     ):
-        client.wait_for_workers(1)
+        client.wait_for_workers(2)
         yield client
 
 
 def clocks(client: Client) -> np.ndarray:
-    """The client's, the scheduler's and the worker's CPU seconds, and the tasks so far."""
+    """The client's, the scheduler's and the workers' CPU seconds, and the tasks so far."""
     scheduler, tasks = client.run_on_scheduler(
         lambda dask_scheduler: (time.process_time(), dask_scheduler.n_tasks)
     )
-    (worker,) = client.run(time.process_time).values()
-    return np.array([time.process_time(), scheduler, worker, tasks])
+    workers = sum(client.run(time.process_time).values())
+    return np.array([time.process_time(), scheduler, workers, tasks])
 
 
-def spent(client: Client, work) -> np.ndarray:
-    """As `clocks`, for `work`. Heartbeats and polling go by the second, and are taken off."""
-    before, began = clocks(client), time.monotonic()
-    work()
-    after, seconds = clocks(client), time.monotonic() - began
-    Pool(client).run("Waiting", time.sleep, [5])
-    idle = (clocks(client) - after) * [1, 1, 1, 0] * seconds / 5
-    return (after - before - idle).clip(0)
-
-
-def tasks(client: Client, count: int = 2000) -> None:
-    cost = spent(client, lambda: Pool(client).run("Nothing", abs, range(count))) * 1000 / count
-    print("An empty task: client {:.2f} ms, scheduler {:.2f} ms, worker {:.2f} ms".format(*cost))
-
-
-def slide(client: Client, path: Path, *, whole: bool) -> None:
-    out, moved = path.with_suffix(""), Counter()
-
-    def counting(method: str):
-        original = getattr(IOStream, method)
-
-        def counted(stream, buffer):
-            count = original(stream, buffer)
-            moved[method] += count or 0
-            return count
-
-        return patch.object(IOStream, method, counted)
-
-    settings = ki67dask.Settings(keep_pyramids=True)
-    with (
-        counting("read_from_fd"),
-        counting("write_to_fd"),
-        patch.object(flight, "FED_THREADS", 0 if whole else 10**6),
-    ):
-        cost = spent(client, lambda: ki67dask.score(path, out, settings=settings, client=client))
-    with tifffile.TiffFile(path) as file:
-        gpx = np.prod(file.pages.first.shape[:2]) / 1e9
+def slides(client: Client, path: Path, count: int, title: str) -> None:
+    """All of the call is counted, its planning and its waiting too."""
+    out, copies = path.with_suffix(""), [path.with_stem(f"copy-{n}") for n in range(count)]
+    for copy in copies:
+        os.link(path, copy)
+    before = clocks(client)
+    assert set(ki67dask.score(copies, out, client=client).status) == {"scored"}
+    cost = (clocks(client) - before) / count
+    files = [file.stat().st_size for file in (out / "copy-0").rglob("*") if file.is_file()]
     print(
-        f"{gpx:.2f} Gpx, {'as one task' if whole else 'in blocks'}: {cost[3]:.0f} tasks; "
-        f"client {cost[0]:.2f} s ({cost[0] / gpx:.2f} a Gpx), scheduler {cost[1]:.2f} s, "
-        f"worker {cost[2]:.1f} s ({gpx * 1000 / 16 / cost[2]:.1f} Mpx/s of tissue at 0.5 µm/px)"
-    )
-    sizes = {file: file.stat().st_size for file in out.rglob("*") if file.is_file()}
-    passing = [size for file, size in sizes.items() if "pyramid.ome.zarr" in file.parts]
-    (worker_mib,) = client.run(peak_mib).values()
-    print(
-        f"  {moved.total() / 1e6:.1f} MB to and from the client; so far at most {peak_mib()} MiB "
-        f"there, and {worker_mib} on the worker\n"
-        f"  pyramid {sum(passing) / 1e6:.0f} MB in {len(passing)} files; results "
-        f"{(sum(sizes.values()) - sum(passing)) / 1e6:.1f} MB in {len(sizes) - len(passing)}"
+        "{}, for each slide: client {:.3f} s, scheduler {:.2f} s, workers {:.1f} s, {:.0f} tasks; "
+        "{} files of {:.0f} MB".format(title, *cost, len(files), sum(files) / 1e6)
     )
     shutil.rmtree(out)
+    for copy in copies:
+        copy.unlink()
+
+
+async def pretend_to_have_a_gpu(dask_worker) -> None:
+    """It is routed to as one that has, and runs the network on its CPU."""
+    from ki67dask.inference import device
+
+    device.gpu_fault = lambda: ""
+    await dask_worker.set_resources(**{GPU: 1})
+
+
+def sparse(client: Client, folder: Path, mpp: float) -> None:
+    """1 mm² of tissue, half of it near each of two opposite corners."""
+    side = round(707 / mpp)
+    tissue = [Box(x, y, x + side, y + side) for x, y in ((4096, 4096), (190_464, 90_112))]
+    path = write_slide(folder / "sparse.tif", (100_000, 200_000), tissue, mpp)
+    began = time.monotonic()
+    row = ki67dask.score(path, folder / "sparse", client=client).iloc[0]
+    print(
+        f"200,000 × 100,000 px at {mpp} µm: {row.positive + row.negative:,} nuclei in "
+        f"{time.monotonic() - began:.0f} s; peak MiB: client {peak_mib()}, scheduler "
+        f"{client.run_on_scheduler(peak_mib)}, workers {list(client.run(peak_mib).values())}"
+    )
 
 
 def peak_mib() -> int:
@@ -180,61 +158,44 @@ def step(name: str, count: int) -> Iterator[None]:
 
 
 def cohort(client: Client, folder: Path, count: int) -> None:
-    """Links to one small slide, whose results stand for each of theirs."""
-    small, slides, out = folder / "small.tif", folder / "slides", folder / "cohort"
-    ki67dask.score(write_slide(small, (2048, 2048)), folder / "one", client=client)
-    one = ResultStore(folder / "one")
-    results = [f for f in one.folder("small").iterdir() if f.name in (RECORD, *RESULTS)]
-    slides.mkdir()
-    out.mkdir()
+    """Links to one image of glass, on which a worker spends little."""
+    small, links, out = (
+        write_slide(folder / "small.tif", (512, 512), []),
+        folder / "in",
+        folder / "out",
+    )
+    links.mkdir()
     for number in range(count):
-        os.link(small, slides / f"{number}.tif")
-
-    large = write_slide(folder / "large.tif", FULL_SIZE)
-    with step("Planning one slide of full size", 1):
-        ki67dask.plan(large, out)
+        os.link(small, links / f"{number}.tif")
     print(f"{count:,} small slides:")
-    with step("Finding", count):
-        entries = gather([slides])
     with step("Planning", count):
-        store = ResultStore(out)
-        plan = make_plan(entries, store, ki67dask.Settings(), open_model())
-    with step("Claiming", count):
-        store.claim(plan.claims, plan.settled)
-        remember_sources(store, plan)
-    for name, file in product(plan.claims, results):
-        (store.folder(name) / file.name).symlink_to(file)
-    row = vars(one.score_of("small"))
-    with step("Statuses", count):
-        for name in plan.claims:
-            store.set_score(SlideScore(**row | {"slide": name}))
-    with step("The tables and index, once", count):
-        CohortTables(store, []).write()
-    with step("A resumed run", count):
-        ki67dask.score(slides, out, client=client)
+        ki67dask.plan(links, out)
+    for name in ("A run", "A run with nothing left to do"):
+        with step(name, count):
+            ki67dask.score(links, out, client=client)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["tasks", "slides", "cohort"])
+    parser.add_argument("parts", nargs="*", default=["slides", "sparse", "cohort"])
     parser.add_argument("--scale", type=float, default=0.5, help="of the sides of a full slide")
-    parser.add_argument("--slides", type=int, default=10_000, help="in the cohort")
+    parser.add_argument("--mpp", type=float, default=0.25, help="of the sparse slide")
+    parser.add_argument("--slides", type=int, default=1000, help="in the cohort")
     options = parser.parse_args()
     with TemporaryDirectory() as name, separate_processes() as client:
         folder = Path(name)
         os.environ["XDG_STATE_HOME"] = name
-        if "tasks" in options.parts:
-            tasks(client)
-        if "slides" in options.parts:
-            first = write_slide(folder / "first.tif", (4608, 4608))  # It pays for the imports.
-            ki67dask.score(first, folder / "first", client=client)
-            print(f"Before: {peak_mib()} MiB in the client")
-            shape = tuple(round(side * options.scale) for side in FULL_SIZE)
-            path = write_slide(folder / "slide.tif", shape)
-            slide(client, path, whole=False)
-            slide(client, path, whole=True)
+        if "sparse" in options.parts:  # first, since a peak is of the whole run
+            sparse(client, folder, options.mpp)
         if "cohort" in options.parts:
             cohort(client, folder, options.slides)
+        if "slides" in options.parts:
+            slides(client, quarter_tissue(folder / "first.tif", 0.06), 2, "With the imports")
+            path = quarter_tissue(folder / "slide.tif", options.scale)
+            slides(client, path, 1, "One slide")
+            slides(client, path, 4, "Four slides")
+            client.run(pretend_to_have_a_gpu, workers=list(client.nthreads())[:1])
+            slides(client, path, 1, "One slide, with a worker that declares a GPU")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from ki67dask import Box
 from ki67dask.cluster.resources import WORKER_ENVIRONMENT
 from ki67dask.optics import Stains
 from ki67dask.stains.colours import BINS, classes_of, colour_of, coordinates, count_colours
-from ki67dask.stains.palette import cluster_colours, fit_palette
+from ki67dask.stains.palette import cluster_colours, palette_of
 
 CORES = len(os.sched_getaffinity(0))
 WHITE = (240, 240, 240)
@@ -58,7 +58,7 @@ def cluster(path: str) -> dict[str, float]:
     began = time.perf_counter()
     with ThreadPoolExecutor(CORES) as threads:
         histogram = sum(threads.map(lambda b: count_colours(b, np.ones(b.shape[:2], bool)), bands))
-        palette = fit_palette(histogram, Stains(WHITE))
+        palette = palette_of(histogram, Stains(WHITE))
         list(threads.map(partial(classes_of, table=palette.classes), bands))
     seconds = time.perf_counter() - began
 

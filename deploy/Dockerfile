@@ -22,6 +22,10 @@ RUN pip install --constraint /src/constraints.txt '/src[kubernetes,s3]' && rm -r
 ENV OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 OPENCV_FOR_THREADS_NUM=1 \
     MALLOC_TRIM_THRESHOLD_=268435456 MALLOC_MMAP_THRESHOLD_=33554432
 
+# Some clusters, such as GKE, mount the NVIDIA driver here and leave the image to look for it.
+ENV PATH=$PATH:/usr/local/nvidia/bin LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
 # Any user will do, so that results belong to whoever owns the mounted folder.
 ENV HOME=/tmp USER=ki67dask
 USER 1000:1000

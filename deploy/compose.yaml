@@ -7,7 +7,7 @@
 #       ki67dask score slides --out results --scheduler tls://scheduler:8786
 #   docker compose -f deploy/compose.yaml down
 #
-# DATA is the working folder in every container. The dashboard is at http://127.0.0.1:8787.
+# DATA is the working folder in every container. The client prints the dashboard's address.
 # For a GPU worker too, put `--profile gpu` before `up` and `down`.
 name: ki67dask
 
@@ -30,14 +30,14 @@ x-member: &member
     DASK_DISTRIBUTED__COMM__TLS__WORKER__KEY: /etc/ki67dask/tls.key
     DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT: /etc/ki67dask/tls.crt
     DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY: /etc/ki67dask/tls.key
-    # An idle GPU worker would steal CPU work, and then keep its GPU waiting.
-    DASK_DISTRIBUTED__SCHEDULER__WORK_STEALING: "False"
 
 services:
   scheduler:
     <<: *member
     build: { context: .., dockerfile: deploy/Dockerfile }
-    command: dask scheduler --protocol=tls --host=scheduler --dashboard-address=:8787
+    command: >-
+      dask scheduler --protocol=tls --host=scheduler --dashboard-address=:8787
+      --preload=ki67dask.cluster.dashboard
     ports: ["127.0.0.1:8787:8787"]
 
   worker:
@@ -57,7 +57,7 @@ services:
       dockerfile: deploy/Dockerfile
       args: { TORCH_INDEX: "https://pypi.org/simple" }
     command: >-
-      dask worker tls://scheduler:8786 --nthreads=1 --memory-limit=0
+      dask worker tls://scheduler:8786 --nthreads=8 --memory-limit=0
       --no-dashboard --dashboard-address=127.0.0.1:0 --resources=GPU=1
     depends_on: [scheduler]
     restart: on-failure

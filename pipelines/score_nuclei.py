@@ -5,8 +5,6 @@ python pipelines/score_nuclei.py manifest.csv results
 
 import argparse
 
-import pandas as pd
-
 import ki67dask
 
 
@@ -22,7 +20,7 @@ def main() -> None:
     print(
         scores[["slide", "status", "positive", "negative", "ki67_percent"]].to_string(index=False)
     )
-    patients = pd.read_csv(f"{options.out}/patients.csv", dtype={"patient": str})
+    patients = ki67dask.open_results(options.out).patients
     for row in patients.dropna(subset="mean_ki67_percent").itertuples():
         print(
             f"patient {row.patient}: {row.mean_ki67_percent:.1f}% over {row.slides_counted} cores"

@@ -10,17 +10,20 @@ import argparse
 from functools import partial
 from pathlib import Path
 
+import cv2
+import numpy as np
 import torch
-from ki67dask.cluster.pool import Pool
+from numpy.typing import NDArray
+from scipy import ndimage
 from torch import Tensor, nn
-from watershed import watershed_peaks
 
 from ki67dask.analysis.fitting import Fitting, measure, predict_fields, split_fields
 from ki67dask.analysis.marked_slides import read_fields
-from ki67dask.nuclei.heat import find_peaks
+from ki67dask.nuclei.heat import PEAK, find_peaks
 from ki67dask.nuclei.shape import PAPER_SHAPE, Shape
 from ki67dask.nuclei.training import FROM_SCRATCH, PAPER_RECIPE, Trainer
 from ki67dask.nuclei.uvnet import UVNet
+from ki67dask.optics import otsu_threshold
 from ki67dask.workflows.train import open_marked
 
 MPP = 0.5
@@ -57,6 +60,37 @@ class UNet(nn.Module):
         return heat
 
 
+FLOOR = 0.1  # Otsu's method would split the noise of a channel that has no nuclei
+
+
+def watershed_peaks(heat: NDArray[np.float32]) -> NDArray[np.void]:
+    """The nuclei in a slide's stitched (2, y, x) heat maps, with one threshold a channel."""
+    found = []
+    for positive, channel in enumerate(heat):
+        levels = np.asarray(np.clip(channel, 0, 1) * 255, np.uint8)
+        counts = np.bincount(levels.ravel(), minlength=256)
+        threshold = max(otsu_threshold(np.arange(256.0), counts), 255 * FLOOR)
+        mask = cv2.medianBlur((levels > threshold).astype(np.uint8), 3)
+        depth = ndimage.gaussian_filter(ndimage.distance_transform_edt(mask), 1)
+        seeds, count = ndimage.label(
+            (depth == ndimage.maximum_filter(depth, 7)) & (mask > 0), np.ones((3, 3))
+        )
+        basins = (
+            ndimage.watershed_ift(
+                np.where(mask, 254 - np.minimum(levels, 254), 255).astype(np.uint8), seeds
+            )
+            * mask
+        )
+        numbers = np.arange(1, count + 1)
+        peaks = np.zeros(count, PEAK)
+        if count:
+            peaks["y"], peaks["x"] = np.array(ndimage.center_of_mass(mask, basins, numbers)).T + 0.5
+            peaks["confidence"] = ndimage.maximum(levels, basins, numbers) / 255
+        peaks["positive"] = positive
+        found.append(peaks)
+    return np.concatenate(found)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("manifest", type=Path)
@@ -65,7 +99,7 @@ def main() -> None:
     options = parser.parse_args()
 
     slides = open_marked(options.manifest, options.points, mpp=None)
-    fields = [field for slide in slides for field in read_fields(slide, Pool(), mpp=MPP)]
+    fields = [field for slide in slides for field in read_fields(slide, mpp=MPP)]
     seen, test, _ = split_fields(fields, seed=0, share=1 / 3)
     training, validation, _ = split_fields(seen, seed=0)
     device = "cuda" if torch.cuda.is_available() else "cpu"

@@ -4,10 +4,12 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+from distributed import Client, LocalCluster
 from hypothesis import settings
 
 import ki67dask
 from ki67dask.cluster.local import local_cluster
+from ki67dask.cluster.remote_worker import key_files
 from tests.scenes import render
 from tests.storage.seaweedfs import started
 
@@ -51,6 +53,32 @@ def data():
 @pytest.fixture(scope="session")
 def client():
     with local_cluster(2) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def keys(client, tmp_path_factory):
+    """The arguments of a `Remote` that joins the suite's cluster."""
+    folder = tmp_path_factory.mktemp("keys")
+    for name, text in key_files(client.security).items():
+        (folder / name).write_text(text)
+    cert, key = str(folder / "tls.crt"), str(folder / "tls.key")
+    return {
+        "scheduler": client.scheduler.address,
+        "tls_ca_file": cert,
+        "tls_cert": cert,
+        "tls_key": key,
+    }
+
+
+@pytest.fixture(scope="module")
+def threads():
+    """A user's own cluster in this process, so that its tasks see what a test has patched."""
+    options = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=2, processes=False, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
         yield client
 
 

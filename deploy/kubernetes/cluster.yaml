@@ -1,5 +1,5 @@
 # The scheduler and the CPU workers. The service is internal, and carries only mutual TLS.
-# For the dashboard: kubectl port-forward deployment/ki67dask-scheduler 8787
+# For the dashboard, whose address the client prints: kubectl port-forward deployment/ki67dask-scheduler 8787
 apiVersion: kubernetes.dask.org/v1
 kind: DaskCluster
 metadata:
@@ -30,12 +30,10 @@ spec:
             - --protocol=tls
             - --host=0.0.0.0
             - --dashboard-address=127.0.0.1:8787
+            - --preload=ki67dask.cluster.dashboard
             - --tls-ca-file=/etc/ki67dask/tls.crt
             - --tls-cert=/etc/ki67dask/tls.crt
             - --tls-key=/etc/ki67dask/tls.key
-          env:
-            # An idle GPU worker would steal CPU work, and then keep its GPU waiting.
-            - { name: DASK_DISTRIBUTED__SCHEDULER__WORK_STEALING, value: "False" }
           ports:
             - { name: tcp-comm, containerPort: 8786 }
           startupProbe: { tcpSocket: { port: tcp-comm }, periodSeconds: 2, failureThreshold: 150 }

@@ -25,7 +25,7 @@ spec:
             - worker
             - tls://ki67dask-scheduler:8786
             - --name=$(DASK_WORKER_NAME)
-            - --nthreads=1
+            - --nthreads=8 # to decode tiles, so that the GPU need not wait
             - --memory-limit=0
             - --no-dashboard
             - --dashboard-address=127.0.0.1:0
@@ -34,8 +34,8 @@ spec:
             - --tls-cert=/etc/ki67dask/tls.crt
             - --tls-key=/etc/ki67dask/tls.key
           resources:
-            requests: { cpu: "1", memory: 4352Mi }
-            limits: { memory: 4352Mi, nvidia.com/gpu: "1" }
+            requests: { cpu: "8", memory: 8448Mi }
+            limits: { memory: 8448Mi, nvidia.com/gpu: "1" }
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }

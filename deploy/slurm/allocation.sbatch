@@ -21,7 +21,8 @@ export OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 OPENCV_FOR_THR
 export MALLOC_TRIM_THRESHOLD_=268435456 MALLOC_MMAP_THRESHOLD_=33554432
 
 dask scheduler --protocol=tls --host="$(hostname)" --port=0 "${tls[@]}" \
-    --scheduler-file="$private/scheduler.json" --dashboard-address=127.0.0.1:0 &
+    --scheduler-file="$private/scheduler.json" --dashboard-address=127.0.0.1:0 \
+    --preload=ki67dask.cluster.dashboard &
 srun dask worker --scheduler-file="$private/scheduler.json" "${tls[@]}" --nthreads=1 \
     --memory-limit=0 --death-timeout=120 --no-dashboard --dashboard-address=127.0.0.1:0 &
 

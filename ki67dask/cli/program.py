@@ -10,6 +10,7 @@ _SCORING = (
     *_READING,
     "ki67dask.workflows.score",
     "ki67dask.inference.predictor",
+    "ki67dask.report.charts",
     "dask_ml.wrappers",
 )
 WORKERS_NEED = {"score": _SCORING, "demo": _SCORING, "evaluate": _SCORING, "convert": _READING}

@@ -39,11 +39,7 @@ def dask_setup(scheduler: Scheduler) -> None:
 
         links = template_variables(scheduler)
         links["pages"].insert(0, "slides")
-    routes: Any = [
-        ("/", web.RedirectHandler, {"url": "slides"}),
-        ("/slides", _Page, {"board": board, "links": links}),
-    ]
-    application.applications.insert(0, web.Application(routes))
+    application.add_handlers(".*$", [("/slides", _Page, {"board": board, "links": links})])
 
 
 class _Guard(routing.Router):
@@ -56,6 +52,8 @@ class _Guard(routing.Router):
             refusal = {"status_code": 403}
             return self._application.get_handler_delegate(request, web.ErrorHandler, refusal)
         request.path, request.uri = request.path[length - 1 :], request.uri[length - 1 :]
+        if request.path == "/":  # Dask would redirect it to a path without the secret.
+            request.path = "/slides"
         return self._application.find_handler(request, **options)
 
 

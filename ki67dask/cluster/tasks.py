@@ -145,14 +145,12 @@ def compute(step: str, values: Sequence[Delayed], *, counted: Sequence[Delayed] 
 
 def _wait(future: Future[Any], setting: _Setting, step: str, done: int, total: int) -> None:
     """Until it has a result. If it has an error, that is raised."""
-    from distributed import wait
-
     while True:
         setting.progress(step, done, total)
         if future.done():
             break
         with suppress(TimeoutError):
-            wait([future], timeout=1)
+            future.exception(timeout=1)
     if future.status in ("error", "cancelled"):
         future.result()
 

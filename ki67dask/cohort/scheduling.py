@@ -85,7 +85,9 @@ def run_slides(
                     slide.task.run_on_worker, run_id, shared=shared, priority=len(waiting)
                 )
                 with span("ki67dask", slide.task.name):
-                    future = client.submit(run, key=f"slide-{uuid4().hex}", priority=len(waiting))
+                    future = client.submit(
+                        run, key=(f"slide-{uuid4().hex}", 0), priority=len(waiting)
+                    )
                 future.add_done_callback(finished.put)
                 running[future] = slide, (taken := min(slide.parallelism, threads) if shared else 1)
                 room -= taken

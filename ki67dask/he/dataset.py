@@ -72,7 +72,14 @@ class Dataset:
 
 
 def open_dataset(path: AnyPath) -> Dataset:
-    """Open the folder that `he dataset` wrote."""
+    """Open the folder that `he dataset` wrote.
+
+    Examples
+    --------
+    >>> _ = ki67dask.he_dataset("pairs.csv", "dataset", patch_px=64)
+    >>> ki67dask.open_dataset("dataset").read([0]).shape
+    (1, 64, 64, 3)
+    """
     path = locate(path)
     stamp, again = read_stamp(path), "run `ki67dask he dataset` again"
     if stamp is None:

@@ -19,7 +19,7 @@ BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#b8b8b8"
 
 def figure_url(figure: Figure) -> str:
     png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=110)
+    figure.savefig(png, format="png", dpi=110, pil_kwargs={"compress_level": 3})
     return data_url(png.getvalue(), "png")
 
 
@@ -36,7 +36,8 @@ def centroid_pie(clusters: Sequence[Cluster]) -> str:
         sizes,
         # Slivers' numbers would run together; the table beside the chart has them all.
         labels=[
-            str(c.number) * (n > 0.015 * sum(sizes)) for c, n in zip(clusters, sizes, strict=True)
+            str(c.number) if n > 0.015 * sum(sizes) else ""
+            for c, n in zip(clusters, sizes, strict=True)
         ],
         colors=[
             (red / 255, green / 255, blue / 255) for red, green, blue in (c.rgb for c in clusters)
@@ -77,15 +78,10 @@ def patch_map(grid: PatchGrid, mpp: float) -> str:
     heat.set_ylim(grid.bounds.height * mpp / 1000, 0)
     beyond = "max" if (percent[stained] > top).any() else "neither"
     figure.colorbar(image, ax=heat, extend=beyond, label="brown / (brown + blue), %")
-    bars.hist(
-        [percent[stained & chosen] for chosen in (enough, ~enough)],
-        bins=np.linspace(
-            0, max(top, 5 * np.ceil(percent[stained].max(initial=0) / 5)), 21
-        ).tolist(),
-        stacked=True,
-        color=[BLUE, GREY],
-        label=[f"cell cover {ENOUGH_COVER:.0%} or more", "less"],
-    )
+    edges = np.linspace(0, max(top, 5 * np.ceil(percent[stained].max(initial=0) / 5)), 21)
+    full, every = (np.histogram(percent[own], edges)[0] for own in (stained & enough, stained))
+    bars.stairs(full, edges, fill=True, color=BLUE, label=f"cell cover {ENOUGH_COVER:.0%} or more")
+    bars.stairs(every, edges, fill=True, color=GREY, label="less", zorder=0.5)
     bars.set(xlabel="brown / (brown + blue), %", ylabel="patches")
     bars.yaxis.set_major_locator(MaxNLocator(integer=True))
     bars.spines[["top", "right"]].set_visible(False)

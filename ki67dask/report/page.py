@@ -9,7 +9,7 @@ from ki67dask.analysis.file_names import REPORT, THUMBNAIL
 from ki67dask.analysis.measurements import Measurements
 from ki67dask.analysis.summary import Summary
 from ki67dask.quality.flags import area_text
-from ki67dask.report import charts, pictures
+from ki67dask.report import pictures
 from ki67dask.report.html import render
 from ki67dask.scoring.grades import GUIDELINES, shown
 from ki67dask.scoring.index import FEWEST_NUCLEI
@@ -44,6 +44,8 @@ def write_report(folder: Location, record: dict[str, Any], summary: Summary) -> 
 
 
 def _figures(source: pictures.Source, measured: Measurements, summary: Summary) -> dict[str, Any]:
+    from ki67dask.report import charts  # The client need not wait for Matplotlib.
+
     figures: dict[str, Any] = {}
     if summary.nuclei is not None and summary.tally and summary.assessment:
         counted = summary.nuclei[summary.nuclei["reason"] == 0]

@@ -49,7 +49,14 @@ class Pyramid(Raster):
 
 
 def open_pyramid(path: AnyPath) -> Pyramid:
-    """Open a store from `convert`, or the working pyramid in a slide's result folder."""
+    """Open a store from `convert`, or the working pyramid in a slide's result folder.
+
+    Examples
+    --------
+    >>> _ = ki67dask.convert("slide.svs", "slide.ome.zarr")
+    >>> ki67dask.open_pyramid("slide.ome.zarr").mpp
+    (0.5, 0.5)
+    """
     path = locate(path)
     ours = check_stamp(path, dict(open_group(path, "r").attrs)) if is_zarr(path) else {}
     if not ours:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import shapely
@@ -154,7 +154,7 @@ def _count_patches(
     if area:
         inside = Region(shapely.from_wkb(area), "", ()).pixels(box)
         classes, cells = classes * inside, cells & inside
-    return {side: count_patches(classes, cells, box, patch_px=side) for side in sides}
+    return count_patches(classes, cells, box, sides)
 
 
 def compute_patches(
@@ -232,8 +232,16 @@ def patch_ratios(classes: xarray.DataArray, *, patch_px: int = 224) -> xarray.Da
         axis: (axis, float(plane[axis][0]) + ((np.arange(n) + 0.5) * patch_px - 0.5) * step)
         for (axis, step), n in zip(steps.items(), shape, strict=True)
     }
-    figures = {name: (("y", "x"), one) for name, one in patch_figures(counts, patch_px).items()}
+    # No figure is made from another: Dask loses such an array if it computes two Datasets at once.
+    figures = {
+        name: (("y", "x"), counts.map_blocks(_figure, name, patch_px, drop_axis=0, meta=empty))
+        for name, empty in patch_figures(np.zeros((4, 0, 0), np.int64), patch_px).items()
+    }
     return xarray.Dataset(figures, coords, {"patch_px": patch_px})
+
+
+def _figure(counts: NDArray[np.int64], name: str, patch_px: int) -> NDArray[Any]:
+    return patch_figures(counts, patch_px)[name]
 
 
 def _sum_patches(

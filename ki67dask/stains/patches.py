@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,25 +30,38 @@ def cell_radius_px(mpp: float) -> int:
 def cellular(classes: NDArray[np.uint8], *, radius_px: int) -> NDArray[np.bool_]:
     """Nuclei with their cytoplasm. The result is right only `radius_px` in from the edges."""
     side = 2 * radius_px + 1
-    nuclear = (classes >= StainClass.NEGATIVE).view(np.uint8)
+    # Against an enum or a float, NumPy would first widen every pixel to 64 bits.
+    nuclear = (classes >= StainClass.NEGATIVE.value).view(np.uint8)
     near = cv2.boxFilter(nuclear, cv2.CV_16U, (side, side), normalize=False)
-    return np.asarray((near >= CELLULAR_FROM * side**2) & (classes != StainClass.GLASS))
+    return np.asarray(
+        (near >= math.ceil(CELLULAR_FROM * side**2)) & (classes != StainClass.GLASS.value)
+    )
 
 
 def count_patches(
-    classes: NDArray[np.uint8], cells: NDArray[np.bool_], box: Box, *, patch_px: int
-) -> NDArray[np.int64]:
-    """The `COUNTS` of the part of each patch that is in `box`, as a (4, rows, columns) array."""
-    patches = box.coarser(patch_px)
-    ys = np.clip(np.arange(patches.y0, patches.y1 + 1) * patch_px - box.y0, 0, box.height)
-    xs = np.clip(np.arange(patches.x0, patches.x1 + 1) * patch_px - box.x0, 0, box.width)
-    masks = (classes > 0, classes == StainClass.NEGATIVE, classes == StainClass.POSITIVE, cells)
-    corners = np.array([cv2.integral(mask.view(np.uint8))[np.ix_(ys, xs)] for mask in masks])
-    return np.asarray(np.diff(np.diff(corners, axis=1), axis=2), np.int64)
+    classes: NDArray[np.uint8], cells: NDArray[np.bool_], box: Box, sides: Sequence[int]
+) -> dict[int, NDArray[np.int64]]:
+    """By side, the `COUNTS` of the part of each patch that is in `box`, as (4, rows, columns)."""
+    edges, corners = {}, {side: list[Any]() for side in sides}
+    for side in sides:
+        patches = box.coarser(side)
+        ys = np.clip(np.arange(patches.y0, patches.y1 + 1) * side - box.y0, 0, box.height)
+        xs = np.clip(np.arange(patches.x0, patches.x1 + 1) * side - box.x0, 0, box.width)
+        edges[side] = np.ix_(ys, xs)
+    for mask in (
+        classes > 0,
+        classes == StainClass.NEGATIVE.value,
+        classes == StainClass.POSITIVE.value,
+        cells,
+    ):
+        sums = cv2.integral(mask.view(np.uint8))
+        for side in sides:
+            corners[side].append(sums[edges[side]])
+    return {n: np.diff(np.diff(corners[n], axis=1), axis=2).astype(np.int64) for n in sides}
 
 
-def patch_figures(counts: Any, patch_px: int) -> dict[str, Any]:
-    """The columns of patches.csv, from a NumPy or Dask array of the `COUNTS`."""
+def patch_figures(counts: NDArray[np.int64], patch_px: int) -> dict[str, NDArray[Any]]:
+    """The columns of patches.csv, from an array of the `COUNTS`."""
     tissue, negative, positive, cells = counts
     stained, cover = negative + positive, cells / patch_px**2
     return dict(zip(COUNTS, (tissue, negative, positive), strict=False)) | {

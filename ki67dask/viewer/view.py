@@ -42,6 +42,13 @@ def view(folder: AnyPath, *, slides: Inputs = (), port: int = 0, browser: bool =
     Returns
     -------
     At once, the running viewer. Its `url` holds a secret, without which nothing is served.
+
+    Examples
+    --------
+    >>> _ = ki67dask.score("slide.svs", "results")
+    >>> with ki67dask.view("results", browser=False) as viewer:
+    ...     viewer.url.startswith("http://127.0.0.1:")
+    True
     """
     viewer = Viewer(_Results(locate(folder), slides), port)
     if browser:  # One that runs in the terminal would not return.

@@ -39,6 +39,12 @@ def agree(
         `hotspot_percent` if it has one.
     hotspot : Compare our hot spot, and not our global index.
     guideline : The categories for kappa; by default, each guideline's.
+
+    Examples
+    --------
+    >>> _ = ki67dask.score("validation/", "results")
+    >>> ki67dask.agree("results", "manual.xlsx", "agreement")["n"]
+    3
     """
     scores, manual, out = locate(scores), locate(manual), locate(out)
     scores = scores / SCORES if scores.is_dir() else scores

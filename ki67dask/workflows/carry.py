@@ -16,7 +16,14 @@ from ki67dask.storage.stamped import read_stamped
 
 
 def open_transform(folder: AnyPath) -> Transform:
-    """The transform that `register` saved in `folder`. A failed pair has none."""
+    """The transform that `register` saved in `folder`. A failed pair has none.
+
+    Examples
+    --------
+    >>> _ = ki67dask.register("he.svs", "ki67.svs", "pair")
+    >>> ki67dask.open_transform("pair").to_moving([(300, 300)]).shape
+    (1, 2)
+    """
     return _open(locate(folder))[1]
 
 
@@ -46,6 +53,12 @@ def carry(folder: AnyPath, file: AnyPath, out: AnyPath, *, to: Side) -> Carried:
     file : In full-resolution pixels of the slide that is not `to`. A table has `x` and `y`.
     out : A new file: CSV for a table, else GeoJSON.
     to : "fixed" or "moving".
+
+    Examples
+    --------
+    >>> _ = ki67dask.register("he.svs", "ki67.svs", "pair")
+    >>> ki67dask.carry("pair", "tumour.geojson", "on-ki67.geojson", to="moving").shapes
+    1
     """
     check_side(to)
     file, out = locate(file), locate(out)

@@ -34,6 +34,11 @@ def convert(
     ----------
     mpp : The pixel size in µm, in place of the file's. With neither, the store states none.
     zarr_format : 3 writes OME-Zarr 0.5 with shards; 2 writes 0.4, which QuPath opens.
+
+    Examples
+    --------
+    >>> ki67dask.convert("slide.svs", "slide.ome.zarr").levels[0].dims
+    ('c', 'y', 'x')
     """
     watcher, out = watcher or Watcher(), locate(out)
     check_zarr_format(zarr_format)

@@ -34,6 +34,12 @@ def export(results: AnyPath, slides: str | Sequence[str] = ()) -> pd.DataFrame:
     -------
     For each `slide` its `status` ("exported", "skipped" if it has no count of nuclei, or
     "failed"), the `path` written, how many `nuclei` and `annotations` that holds, and a `message`.
+
+    Examples
+    --------
+    >>> _ = ki67dask.score("slide.svs", "results")
+    >>> ki67dask.export("results").status.tolist()
+    ['exported']
     """
     out, names = locate(results), [slides] if isinstance(slides, str) else list(slides)
     _chosen(open_scores(out), names)

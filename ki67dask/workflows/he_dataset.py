@@ -81,6 +81,11 @@ def he_dataset(
     Returns
     -------
     The data set. A pair that gave no measurements has the status "failed" in its `pairs`.
+
+    Examples
+    --------
+    >>> ki67dask.he_dataset("pairs.csv", "dataset", patch_px=64).pairs[0]["status"]
+    'ok'
     """
     watcher, out = watcher or Watcher(), locate(out)
     wanted = Dataset(

@@ -63,6 +63,11 @@ def he_predict(
     Returns
     -------
     These slides' rows of predictions.csv. Its shares are of patches, and are not a Ki67 index.
+
+    Examples
+    --------
+    >>> ki67dask.he_predict("he.svs", "predicted", model="he.safetensors").status.tolist()
+    ['predicted']
     """
     out, classifier = locate(out), open_classifier(model)
     settings = Settings(block_px=block_px, device=device, precision=precision)

@@ -52,6 +52,12 @@ def he_train(
     -------
     What the JSON file holds: the figures of `train`, `validation` and `test`, each with its
     `baseline`, and how they were made.
+
+    Examples
+    --------
+    >>> figures = ki67dask.he_train("dataset", "new", weights="random.safetensors", epochs=1)
+    >>> figures["labels"]
+    'model-derived'
     """
     began, watcher, out = time.monotonic(), watcher or Watcher(), locate(out)
     if seed < 0 or epochs < 1 or not (minutes is None or minutes > 0):

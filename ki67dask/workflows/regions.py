@@ -72,6 +72,11 @@ def compare_regions(
     Returns
     -------
     These slides' rows of regions.csv. A slide that cannot be read has the status "failed".
+
+    Examples
+    --------
+    >>> ki67dask.compare_regions("liver.svs", "regions").status.tolist()
+    ['scored']
     """
     Settings(block_px=block_px)
     _check(window_px, threshold, nuclei)

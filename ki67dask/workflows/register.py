@@ -65,6 +65,11 @@ def register(
     Returns
     -------
     The result. Slides that cannot be aligned have the status "failed", and no transform.
+
+    Examples
+    --------
+    >>> ki67dask.register("he.svs", "ki67.svs", "pair").status
+    'ok'
     """
     watcher, out = watcher or Watcher(), locate(out)
     cluster = Workers(workers, client, watcher)

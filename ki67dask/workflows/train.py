@@ -57,6 +57,11 @@ def train(
     -------
     The figures on the held-out fields `before` (of the starting model, or of the bundled one if
     there is none) and `after`, with `held_out`, `split_by`, `steps`, `threshold` and `curves`.
+
+    Examples
+    --------
+    >>> ki67dask.train("manifest.csv", "points.csv", "lab.safetensors", steps=2)["steps"]
+    2
     """
     began, watcher, out = time.monotonic(), watcher or Watcher(), Path(out)
     scratch = isinstance(start, Shape)

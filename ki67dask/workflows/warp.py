@@ -45,6 +45,12 @@ def warp(
     image : One of its two slides, a copy from `convert`, or the class map that `score` made of it.
     to : "fixed" or "moving"; by default, the slide that `image` is not from.
     zarr_format : As for `convert`.
+
+    Examples
+    --------
+    >>> _ = ki67dask.register("he.svs", "ki67.svs", "pair")
+    >>> ki67dask.warp("pair", "ki67.svs", "on-he.ome.zarr").bounds.shape
+    (600, 600)
     """
     watcher, out = watcher or Watcher(), locate(out)
     check_zarr_format(zarr_format)

@@ -54,7 +54,7 @@ def objects(request, tmp_path):
     recipe = read_recipe(tmp_path / "recipe.toml")
     owner = {"apiVersion": "v1", "kind": "DaskCluster", "metadata": {"name": "a", "uid": "1"}}
     return [
-        kubernetes_objects.dask_job(recipe, "a", gpus=True, timeout=60),
+        kubernetes_objects.dask_job(recipe, "a", timeout=60),
         *(
             kubernetes_objects.worker_group(recipe, owner, BatchJob(0, gpu))
             for gpu in (False, True)

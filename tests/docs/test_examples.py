@@ -1,5 +1,7 @@
 """The manual's examples work: each page's in order, starting from the inputs alone."""
 
+import doctest
+import inspect
 import re
 import shutil
 import sys
@@ -14,7 +16,12 @@ from ki67dask.cli.main import main
 from ki67dask.cluster.recipe import read_recipe
 from tests.docs.inputs import write_inputs
 from tests.docs.pages import PAGES, ROOT, blocks, commands, page_commands, subcommand
-from tests.he.classifiers import dotted_patches, save_dataset, save_random_weights
+from tests.he.classifiers import (
+    dotted_patches,
+    save_brightness_classifier,
+    save_dataset,
+    save_random_weights,
+)
 from tests.slides.writers import svs
 
 # Commands are named by their first words. These are parsed by the real command line, and not run.
@@ -91,6 +98,13 @@ def run(words, comment):
         assert Path(promised).is_file(), words
 
 
+def prepare_he(folder):
+    """A data set with both classes in each split takes minutes to render."""
+    save_dataset(folder / "dataset", *dotted_patches())
+    save_random_weights(folder / "random.safetensors")
+    svs(folder / "he.svs", ki67dask.open_slide("he.svs").read())  # at that set's pixel size
+
+
 def save_toml(page):
     """Each block goes in the file that its first line names, for a command of the page to read."""
     for text in (text for language, text in blocks(page) if language == "toml"):
@@ -101,10 +115,8 @@ def save_toml(page):
 
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.stem)
 def test_a_pages_examples_run(page, folder):
-    if page.name == "he.md":  # A data set with both classes in each split takes minutes to render.
-        save_dataset(folder / "dataset", *dotted_patches())
-        save_random_weights(folder / "random.safetensors")
-        svs(folder / "he.svs", ki67dask.open_slide("he.svs").read())  # at that set's pixel size
+    if page.name == "he.md":
+        prepare_he(folder)
     save_toml(page)
     variables = {}
     for language, text in blocks(page):
@@ -118,6 +130,18 @@ def test_a_pages_examples_run(page, folder):
     for name in ("scores.csv", "regions.csv", "predictions.csv"):
         for table in folder.glob(f"*/{name}"):
             assert not re.search("no_score|no_prediction|failed", table.read_text()), table
+
+
+@pytest.mark.parametrize("name", ki67dask.__all__)
+def test_each_public_function_has_an_example_that_runs(name, folder):
+    public = getattr(ki67dask, name)
+    assert inspect.isclass(public) or ">>>" in public.__doc__
+    if name in ("he_train", "he_predict"):
+        prepare_he(folder)
+        save_brightness_classifier(folder / "he.safetensors", min_cover=0.2)
+    runner = doctest.DebugRunner(verbose=False)
+    for example in doctest.DocTestFinder().find(public, globs={"ki67dask": ki67dask}):
+        runner.run(example)
 
 
 @pytest.mark.parametrize("start", [*ONLY_PARSED, *SHORTENED])

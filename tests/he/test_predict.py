@@ -91,17 +91,18 @@ def test_results_are_reused_or_set_aside_and_never_lost(predict, tmp_path):
     path = save(folder / "a.png", section())
     (out / "a").mkdir(parents=True)
     (out / "a" / "report.html").write_text("mine")
-    assert predict(path, out).folder[0] == "a-1"
-    made = (out / "a-1" / "patches.csv").stat().st_mtime_ns
+    name = predict(path, out).folder[0]
+    assert name != "a"
+    made = (out / name / "patches.csv").stat().st_mtime_ns
     (out / "predictions.csv").write_text("edited")
     assert predict(folder, out).slide.tolist() == ["a"]
-    assert (out / "a-1" / "patches.csv").stat().st_mtime_ns == made
+    assert (out / name / "patches.csv").stat().st_mtime_ns == made
     assert (out / "predictions-earlier-1.csv").read_text() == "edited"
 
     roi = save_geojson(tmp_path / "roi.geojson", feature("Polygon", [ring(0, 0, 300, 400)]))
     predict(path, out, roi=roi)
-    assert calls_in(out / "a-1") == planned(96, range(3))
-    assert calls_in(out / "a-1-earlier-1") == planned(96)
+    assert calls_in(out / name) == planned(96, range(3))
+    assert calls_in(out / f"{name}-earlier-1") == planned(96)
     assert pd.read_csv(out / "predictions.csv").patches_high.tolist() == [3]
     assert (out / "a" / "report.html").read_text() == "mine"
     with pytest.raises(UsageError, match="another model's results"):

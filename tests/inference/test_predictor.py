@@ -2,9 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from ki67dask import SlideError
+from ki67dask import SlideError, UsageError
+from ki67dask.inference import device
 from ki67dask.inference.device import Device
 from ki67dask.inference.predictor import Predictor
+from ki67dask.nuclei.describe import read_output
+from ki67dask.nuclei.device_peaks import read_on_device
 from ki67dask.nuclei.heat import find_peaks
 from ki67dask.nuclei.levels import Restaining, network_input
 from ki67dask.nuclei.model_file import open_model
@@ -60,3 +63,47 @@ def test_the_batch_shrinks_until_it_fits(tiles):
     assert predictor.batch_size == 2
     with pytest.raises(SlideError, match="no room for even one tile"):
         Predictor(Cramped(room=0), Device("cpu", torch.float32, 16))(tiles, TABLE)
+
+
+class NoEngine(Cramped):
+    def forward(self, batch):
+        if len(batch) > self.room:
+            raise RuntimeError("GET was unable to find an engine to execute this computation")
+        return batch
+
+
+def test_cudnn_without_an_engine_may_be_out_of_memory(tiles):
+    predictor = Predictor(NoEngine(room=1), Device("cpu", torch.float32, 4))
+    assert (len(predictor(tiles, TABLE)), predictor.batch_size) == (5, 1)
+
+
+def test_peaks_found_in_pytorch_are_those_found_in_opencv(scene):
+    model, cpu = open_model(), Device("cpu", torch.float32, 2)
+    codes = np.stack([HOW.encode(scene.rgb[:576, x : x + 576]) for x in (0, 500)])
+    outputs = Predictor(model.network(), cpu)(codes, TABLE)
+    outputs = np.concatenate([outputs, np.zeros_like(outputs[:1])])
+    for planes in (3, 2):
+        found = read_on_device(torch.from_numpy(outputs[:, :planes]), threshold=model.threshold)
+        assert not len(found[2].peaks)
+        for ours, output in zip(found[:2], outputs, strict=False):
+            wanted = read_output(output[:planes].astype(np.float32), threshold=model.threshold)
+            order = np.lexsort((wanted.peaks["x"], wanted.peaks["y"]))
+            assert len(order) > 300
+            for name in wanted.peaks.dtype.names:
+                np.testing.assert_allclose(ours.peaks[name], wanted.peaks[name][order], atol=1e-5)
+            if planes == 3:
+                np.testing.assert_allclose(ours.details, wanted.details[order], atol=1e-4)
+                assert (ours.areas == wanted.areas).all()
+
+
+def test_a_card_that_pytorch_cannot_drive_is_not_chosen(monkeypatch):
+    def no_kernel(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available\nFor debugging, pass")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", no_kernel)
+    monkeypatch.setattr(device, "gpu_fault", device.gpu_fault.__wrapped__)
+    with pytest.warns(UserWarning, match=r"no kernel image is available\), so the CPU"):
+        assert device.training_device("auto") == "cpu"
+    with pytest.raises(UsageError, match="no kernel image"):
+        device.training_device("gpu")

@@ -1,40 +1,81 @@
+"""These workers declare a GPU but see no device, so they give the CPU's answer."""
+
+import dask
+import numpy as np
 import pandas as pd
 import pytest
-from distributed import get_task_stream
+from distributed import get_task_stream, get_worker
 
 import ki67dask
 from ki67dask import Settings, UsageError
 from ki67dask.cluster.local import local_cluster
+from ki67dask.inference.plugins import GpuTest
 from tests.scenes import save
 
-
-def model_loads():
-    from ki67dask.inference.predictor import _load
-
-    return _load.cache_info().misses
+SETTINGS = Settings(method="nuclei", block_px=512)
 
 
-def test_workers_that_declare_a_gpu_take_the_network_and_nothing_else(scene, client, tmp_path):
-    """The worker declares the resource but sees no device, so it gives the CPU's answer."""
-    path = save(tmp_path / "a.png", scene.rgb)
-    settings = Settings(method="nuclei", block_px=512)
-    with local_cluster(1, gpus=["-1"]) as mixed:
-        with pytest.raises(UsageError, match="cannot use"):
-            ki67dask.score(path, tmp_path / "gpu", settings=Settings(device="gpu"), client=mixed)
-        with get_task_stream(mixed) as stream:
-            ki67dask.score(path, tmp_path / "gpu", mpp=0.5, settings=settings, client=mixed)
-        names = {address: w["name"] for address, w in mixed.scheduler_info()["workers"].items()}
-        loads = {names[address]: count for address, count in mixed.run(model_loads).items()}
-    ran = [(task["key"][0].split("-")[0], names[task["worker"]]) for task in stream.data]
-    for step, worker in {
-        "read_tiles": "cpu-0",
-        "predict_heat": "gpu-0",
-        "find_nuclei": "cpu-0",
-    }.items():
-        assert [name for task, name in ran if task == step] == [worker] * 6
-    assert {task for task, name in ran if name == "gpu-0"} == {"predict_heat"}
-    assert loads == {"cpu-0": 0, "gpu-0": 1}
-    ki67dask.score(path, tmp_path / "cpu", mpp=0.5, client=client)
+@pytest.fixture(scope="module")
+def mixed():
+    with local_cluster(1, gpus=["-1"]) as client:
+        yield client
+
+
+@pytest.fixture
+def slide(scene, tmp_path):
+    return ki67dask.open_slide(save(tmp_path / "a.png", scene.rgb), mpp=0.5)
+
+
+def network_workers(client, work):
+    with get_task_stream(client) as stream:
+        work()
+    names = {address: w["name"] for address, w in client.scheduler_info()["workers"].items()}
+    return [names[t["worker"]] for t in stream.data if t["key"][0].startswith("find_nuclei")]
+
+
+def test_a_gpu_that_cannot_be_used_is_named_and_takes_no_work_from_the_cpus(slide, mixed, tmp_path):
+    class Listener(ki67dask.Watcher):
+        def note(self, text):
+            notes.append(text)
+
+    notes, out = [], tmp_path / "out"
+    with pytest.raises(UsageError, match="cannot use"):
+        ki67dask.score(slide, out, settings=Settings(device="gpu"), client=mixed)
+    ran = network_workers(
+        mixed,
+        lambda: ki67dask.score(slide, out, settings=SETTINGS, client=mixed, watcher=Listener()),
+    )
+    assert "cpu-0" in ran
+    assert "so the network runs on the CPUs" in notes[0]
+
+
+def test_a_users_detector_goes_to_the_gpu_whatever_pytorch_says(slide, mixed):
+    def detector(tiles):
+        return [[(100, 100, get_worker().name == "gpu-0")]] * len(tiles)
+
+    with dask.config.set(scheduler=mixed):
+        nuclei = ki67dask.detect_nuclei(ki67dask.prepare(slide, block_px=512), detector=detector)
+        assert np.unique(nuclei.label.compute()).tolist() == ["positive"]
+
+
+def pass_the_test():
+    from ki67dask.inference import device
+
+    device.gpu_fault = lambda: ""
+
+
+def test_a_gpu_that_passes_takes_all_the_networks_tasks(slide, mixed, client, tmp_path):
+    mixed.run(pass_the_test)
+    if GpuTest.name in mixed.cluster.scheduler.worker_plugins:
+        mixed.unregister_worker_plugin(GpuTest.name)
+    ran = network_workers(
+        mixed, lambda: ki67dask.score(slide, tmp_path / "gpu", settings=SETTINGS, client=mixed)
+    )
+    assert ran == ["gpu-0"] * 6
+    with dask.config.set(scheduler=mixed):
+        nuclei = ki67dask.detect_nuclei(ki67dask.prepare(slide, block_px=512))
+        assert network_workers(mixed, nuclei[nuclei.x > 0].x.mean().compute) == ["gpu-0"] * 6
+    ki67dask.score(slide, tmp_path / "cpu", client=client)
     pd.testing.assert_frame_equal(
         *(pd.read_parquet(tmp_path / out / "a" / "nuclei.parquet") for out in ("gpu", "cpu"))
     )

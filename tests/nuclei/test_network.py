@@ -15,7 +15,7 @@ from ki67dask.nuclei.targets import new_labels, target_heat
 from ki67dask.nuclei.training import heat_loss
 from ki67dask.nuclei.uvnet import UVNet, VBlock
 from ki67dask.optics import Stains
-from pipelines.watershed import watershed_peaks
+from pipelines.uvnet_paper import watershed_peaks
 
 
 def test_a_v_block_grows_as_in_the_paper_and_keeps_its_input():

@@ -4,14 +4,13 @@ from types import SimpleNamespace
 
 import pandas as pd
 import pytest
-from ki67dask.cluster.pool import Pool
-from ki67dask.workflows.score_slide import examine, summarise
 from PIL import Image
 
 import ki67dask
+from ki67dask.analysis.request import ScoreRequest
+from ki67dask.cluster.tasks import computing_on
 from ki67dask.nuclei.model_file import open_model
-from ki67dask.scoring.row import SlideScore
-from ki67dask.slides.region import read_region
+from ki67dask.scoring.nuclei_table import write_nuclei
 
 model = cache(open_model)
 
@@ -31,10 +30,13 @@ def check(tmp_path):
         Image.fromarray(rgb).save(folder / "a.png", compress_level=0)
         slide = ki67dask.open_slide(folder / "a.png", mpp=mpp)
         chosen = ki67dask.Settings(method=method, **settings)
-        found, refusal = examine(slide, roi and read_region(roi), chosen, model(), folder, Pool())
+        with computing_on(None):
+            summary = ScoreRequest(slide, roi, chosen, model()).summarise(folder)
+        if summary.nuclei is not None:
+            write_nuclei(summary.nuclei, folder)
         return SimpleNamespace(
-            row=summarise(SlideScore("a", "", "failed", mpp=mpp), found, refusal, chosen),
-            places={flag.name: flag.place for flag in found.flags},
+            row=summary.row("a"),
+            places={flag.name: flag.place for flag in summary.flags},
             table=lambda name: tumour_in(folder / f"{name}.parquet"),
         )
 

@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 
 import ki67dask
 from ki67dask.cli.main import main
+from ki67dask.cluster.tasks import computing_on
 from ki67dask.registration.field import Field
-from ki67dask.registration.request import register_pair
+from ki67dask.registration.request import Request
+from ki67dask.workflows.register import run_request, stored_registration
 from tests.registration.real_pairs import disguise, error, landmarks, pairs_of
 from tests.rendering.pair import render_pair
 
@@ -44,7 +46,11 @@ def slide(path, *placed, size=None):
 
 def register(fixed, moving, folder, **options):
     slides = map(ki67dask.open_slide, (fixed, moving))
-    return register_pair(*slides, folder / "pair", **options)
+    request = Request.checked(*slides, options.get("section"), None, options.get("landmarks"))
+    with computing_on(None):
+        return stored_registration(request, folder / "pair") or run_request(
+            request, folder / "pair"
+        )
 
 
 def miss_px(result, here, there):
@@ -160,13 +166,13 @@ def test_confidence_is_low_where_the_tissue_is_not_the_same(sections, tmp_path):
     assert confident[(distance > 125) & truth.on_tissue(around)].mean() > 0.9
 
 
-def test_unrelated_tissue_fails_with_exit_status_1(sections, client, tmp_path, monkeypatch, capsys):
+def test_unrelated_tissue_fails_with_exit_status_1(sections, keys, tmp_path, monkeypatch, capsys):
     slide(tmp_path / "he.png", (sections[0][0], (0, 0)))
     slide(tmp_path / "ki.png", (sections[1][1], (0, 0)))
     (tmp_path / "p.csv").write_text("x,y\n200,200\n")
     monkeypatch.chdir(tmp_path)
-    words = (
-        f"register he.png ki.png --out out --points p.csv --scheduler {client.scheduler.address}"
+    words = "register he.png ki.png --out out --points p.csv " + " ".join(
+        f"--{name.replace('_', '-')} {value}" for name, value in keys.items()
     )
     monkeypatch.setattr(sys, "argv", ["ki67dask", *words.split()])
     with pytest.raises(SystemExit, match="1"):

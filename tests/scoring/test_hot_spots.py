@@ -1,20 +1,17 @@
 import numpy as np
-import pyarrow as pa
 import pytest
 import shapely
 
-from ki67dask.scoring.assessment import Rules, assess
+from ki67dask.scoring.assessment import Rules, assess, grade_note
 from ki67dask.scoring.hot_spots import find_spots
 from ki67dask.scoring.index import Count
 from ki67dask.slides.pieces import TissuePiece
-from ki67dask.workflows.assessing import grade_note
 
 NET = Rules((1.0, 1.0), 2000, "net")
 
 
 def table(xy, positive):
-    labels = pa.array(["negative", "positive"]).take(positive.astype(np.int8))
-    return pa.table({"x": xy[:, 0], "y": xy[:, 1], "label": labels})
+    return np.rec.fromarrays([*xy.T, positive], names="x, y, positive")
 
 
 def squares(*contents):

@@ -1,13 +1,12 @@
-from pathlib import Path
-
 import cv2
 import numpy as np
 import pytest
 import shapely
 
 from ki67dask.geometry import Box
+from ki67dask.slides.cells import CellGrid
 from ki67dask.slides.pieces import tissue_pieces
-from ki67dask.slides.pyramid import Pyramid
+from ki67dask.slides.raster import Raster
 from ki67dask.slides.tissue import Tissue
 
 
@@ -16,7 +15,7 @@ def pieces_of(mask):
     box = Box.of_shape(mask.shape).finer(16)
     mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, cv2.getStructuringElement(2, (5, 5)))
     return tissue_pieces(
-        Tissue(mask > 0, box, (255,) * 3), Pyramid(Path(), box, (0.5, 0.5), (2, 2))
+        Tissue(mask > 0, CellGrid.of(box), (255,) * 3), Raster(box, (0.5, 0.5), (2, 2))
     )
 
 

@@ -1,38 +1,33 @@
+import dask.array
 import numpy as np
 import pytest
 import zarr
-from ki67dask.stains.graph import CLASS_MAP, class_map_path, colour_histogram, map_classes
 from ome_zarr_models.v05.image import Image
 from ome_zarr_models.v05.image_label import ImageLabel
 
-from ki67dask import SlideError, open_pyramid, open_slide
-from ki67dask.optics import Stains
-from ki67dask.slides.tissue import find_tissue
-from ki67dask.slides.working import detach_labels, working_bytes, write_working_pyramid
-from ki67dask.stains.palette import fit_palette
+from ki67dask import Box, SlideError, open_pyramid, open_slide
+from ki67dask.cluster.tasks import compute
+from ki67dask.slides.pyramid import Pyramid
+from ki67dask.slides.working import WorkingImage, survey_slide, working_bytes
+from ki67dask.stains import class_map
 from tests.slides import writers
 
 
-def classed(slide, store):
-    pyramid, survey = write_working_pyramid(slide, store)
-    tissue = find_tissue(survey)
-    histogram = colour_histogram(pyramid, tissue, block_px=4096)
-    palette = fit_palette(histogram, Stains(tissue.white), k=6, space="hsv", assigned={})
-    map_classes(pyramid, tissue, palette, region=None, patch_px=[256], block_px=4096)
-    return pyramid
+def write_classes(classes, path):
+    stored = Pyramid(Box.of_shape(classes.shape), (0.5, 0.5), (1, 1), path)
+    compute("", class_map.write_class_map(dask.array.from_array(classes, 1536), stored))
+    class_map.finish_class_map(stored)
 
 
-def test_a_detached_class_map_stands_alone_and_is_no_slide(scene, tmp_path):
-    pyramid = classed(open_slide(writers.tiff(tmp_path / "a.tif", scene.rgb)), tmp_path / "store")
-    classes, target = open_pyramid(class_map_path(pyramid)).read(pyramid.bounds), tmp_path / "map"
-    detach_labels(pyramid.path, CLASS_MAP, target)
-
-    assert Image.from_zarr(zarr.open_group(pyramid.path, mode="r")).labels is None
-    alone = zarr.open_group(target, mode="r")
-    Image.from_zarr(alone)
-    assert ImageLabel.from_zarr(alone).ome_attributes.image_label.source is None
-    assert classes.any()
-    np.testing.assert_array_equal(open_pyramid(target).read(pyramid.bounds), classes)
+def test_a_class_map_is_a_few_files_holds_every_level_and_is_not_a_slide(tmp_path):
+    classes = np.random.default_rng(0).integers(4, size=(1100, 9001), dtype=np.uint8)
+    write_classes(classes, target := tmp_path / "map")
+    Image.from_zarr(group := zarr.open_group(target, mode="r"))
+    assert ImageLabel.from_zarr(group).ome_attributes.image_label.source is None
+    levels = open_pyramid(target).levels
+    for number, level in enumerate(levels):
+        np.testing.assert_array_equal(level[0], classes[:: 2**number, :: 2**number])
+    assert (len(levels), len(list(target.glob("*/c/*/*/*")))) == (6, 7)
     with pytest.raises(SlideError, match="class map"):
         open_slide(target)
 
@@ -41,6 +36,7 @@ def test_a_detached_class_map_stands_alone_and_is_no_slide(scene, tmp_path):
 def test_noise_from_edge_to_edge_nearly_fills_the_estimate(shape, mpp, tmp_path):
     noise = np.random.default_rng(0).integers(256, size=(*shape, 3), dtype=np.uint8)
     slide = open_slide(writers.tiff(tmp_path / "a.tif", noise), mpp=mpp)
-    classed(slide, tmp_path / "store")
+    survey_slide(WorkingImage.of(slide), tmp_path / "store")
+    write_classes(noise[..., 0] % 4, tmp_path / "store" / "classes")
     used = sum(max(path.stat().st_size, 4096) for path in (tmp_path / "store").rglob("*"))
     assert working_bytes(slide) / 2 < used <= working_bytes(slide)

@@ -5,7 +5,7 @@ from sklearn.cluster import KMeans
 from ki67dask.optics import Stains
 from ki67dask.stains.absorbance import StainClass
 from ki67dask.stains.colours import BINS, bin_of, classes_of, colour_of, coordinates, count_colours
-from ki67dask.stains.palette import cluster_colours, elbow, fit_palette
+from ki67dask.stains.palette import cluster_colours, elbow, palette_of
 from tests.scenes import BLUE, BROWN, CYTOPLASM, GLASS
 
 
@@ -17,7 +17,7 @@ def histogram_of(pixels):
 
 
 def pixels_by_class(histogram, **options):
-    return np.bincount(fit_palette(histogram, Stains(GLASS), **options).classes, histogram, 4)
+    return np.bincount(palette_of(histogram, Stains(GLASS), **options).classes, histogram, 4)
 
 
 @pytest.mark.parametrize("space", ["hsv", "rgb", "lab"])

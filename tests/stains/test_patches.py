@@ -17,7 +17,7 @@ def test_patches_add_up_across_blocks(height, width, patch_px, block_px):
     grid = PatchGrid.empty(Box(0, 0, width, height), patch_px)
     for block in grid.bounds.tiles(block_px):
         part = classes[block.slices]
-        grid.add(block, count_patches(part, part > 1, block, patch_px=patch_px))
+        grid.add(block, count_patches(part, part > 1, block, [patch_px])[patch_px])
     for patch in grid.bounds.tiles(patch_px):
         _, *counts = np.bincount(classes[patch.slices].ravel(), minlength=4)
         own = grid.counts[:, patch.y0 // patch_px, patch.x0 // patch_px]

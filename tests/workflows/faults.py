@@ -17,10 +17,10 @@ class Faults(WorkerPlugin):
         self.once = once
 
     def setup(self, worker):
-        from ki67dask.nuclei import graph
+        from ki67dask.nuclei import detectors
         from ki67dask.slides.opener import Slide
 
-        reading, describe, once = Slide.reading, graph.describe_nuclei, self.once
+        reading, describe, once = Slide.reading, detectors.measure_peaks, self.once
 
         def faulty_reading(slide):
             FAULTS.get(slide.path.stem, lambda: None)()
@@ -33,7 +33,7 @@ class Faults(WorkerPlugin):
                 return describe(*args, **options)
             crash()
 
-        Slide.reading, graph.describe_nuclei = faulty_reading, fatal_peaks
+        Slide.reading, detectors.measure_peaks = faulty_reading, fatal_peaks
 
 
 def crash():

@@ -126,20 +126,20 @@ def test_pyramids_are_removed_unless_kept_and_the_plan_has_room_for_all(run, tmp
     assert ki67dask.plan(tmp_path / "a.png", out, mpp=0.5).table().action.tolist() == ["reuse"]
 
 
-def test_a_joined_cluster_shows_stages_by_slide_and_gives_its_report(scene, client, tmp_path):
+def test_a_joined_cluster_shows_stages_by_slide_and_gives_its_report(scene, client, keys, tmp_path):
     (tmp_path / "dask.html").write_text("an earlier one")
     ki67dask.score(
-        save(tmp_path / "watched.png", scene.rgb[:300, :600]),
+        save(tmp_path / "watched.png", scene.rgb[:300]),
         tmp_path / "out",
         mpp=0.5,
         settings=Settings(block_px=512),
-        client=Remote(scheduler=client.scheduler.address),
+        client=Remote(**keys),
         performance_report=tmp_path / "dask.html",
     )
     (span,) = client.cluster.scheduler.extensions["spans"].find_by_tags("watched")
     stages = {group.prefix.name for group in span.groups}
-    assert stages >= {"read_slide", "inspect_tissue", "fit_palette", "run_network", "write_report"}
-    assert "run_network" in (tmp_path / "dask-2.html").read_text()
+    assert stages >= {"read_slide", "inspect_tissue", "find_nuclei", "classify_pixels"}
+    assert "find_nuclei" in (tmp_path / "dask-2.html").read_text()
 
 
 def test_workers_of_another_version_are_refused(run, monkeypatch, tmp_path):

@@ -12,8 +12,8 @@ import pytest
 import ki67dask
 from ki67dask import Ki67Error, Settings
 from ki67dask.cluster.local import local_cluster
+from ki67dask.cohort import workers
 from ki67dask.slides.opener import Slide
-from ki67dask.workflows import running
 from tests.scenes import save
 from tests.workflows.faults import Faults
 
@@ -72,7 +72,7 @@ def test_a_slide_that_crashes_workers_or_meets_a_bug_fails_alone(
     bad = [save(tmp_path / f"{name}.png", scene.rgb[:64, :64]) for name in ("crash", "bug")]
     rows = score([*bad, *sorted(slides.glob("b[0-3].png"))], tmp_path / "out", client=faulty)
     assert rows.status.tolist() == ["failed"] * 2 + ["scored"] * 4
-    assert "crash.png: Workers crashed" in rows.message[0]
+    assert "crash: Workers crashed" in rows.message[0]
     assert "ZeroDivisionError" in rows.message[1]
 
 
@@ -151,6 +151,6 @@ def test_a_run_that_is_stopped_leaves_no_process_and_resumes(
 def test_a_repeated_run_reads_no_pixels_and_starts_no_cluster(slides, undisturbed, monkeypatch):
     before = table(undisturbed)
     monkeypatch.delattr(Slide, "reading")
-    monkeypatch.delattr(running, "local_cluster")
+    monkeypatch.delattr(workers, "local_cluster")
     assert set(score(slides, undisturbed).status) == {"scored"}
     assert table(undisturbed) == before

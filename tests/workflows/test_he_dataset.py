@@ -1,4 +1,5 @@
 import shutil
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import cv2
@@ -12,7 +13,7 @@ import ki67dask
 from ki67dask.cli.main import app
 from ki67dask.he.dataset import open_dataset
 from ki67dask.registration.transform import Frame, Transform, write_transform
-from ki67dask.workflows.he import measuring
+from ki67dask.workflows import he_pair
 from tests.rendering.pair import render_pair
 from tests.scenes import render
 
@@ -116,22 +117,22 @@ def squares(monkeypatch, tmp_path):
     ki67 = np.pad(ki67[:-20], ((0, 0), (0, 80), (0, 0)), constant_values=245)
     Image.fromarray(ki67.swapaxes(0, 1)).save(tmp_path / "ki67.png")
 
-    def register(fixed, moving, folder, pool, **_):
+    def register(request, folder):
         confidence = np.ones((66, 66), np.float32)
         confidence[3 * SIDE // 8 : 4 * SIDE // 8 + 1] = 0.2
         affine, shifts = np.array([[0.0, 2, 0], [2, 0, 0]]), np.zeros((66, 66, 2), np.float32)
-        frames = Frame.of(fixed), Frame.of(moving)
+        frames = Frame.of(request.fixed), Frame.of(request.moving)
         transform = Transform(*frames, affine, np.zeros(2), 8, shifts, confidence, confidence > 0)
         write_transform(transform, folder / "transform.safetensors")
         return SimpleNamespace(transform=transform, quality=1.0, message="")
 
-    monkeypatch.setattr(measuring, "register_pair", register)
+    monkeypatch.setattr(he_pair, "run_request", register)
     return tmp_path
 
 
-def test_ratios_are_exact_and_each_rule_counts_what_it_drops(squares, client):
+def test_ratios_are_exact_and_each_rule_counts_what_it_drops(squares, threads):
     header = "he,ki67,patient,he_mpp,ki67_mpp"
-    dataset = make(client, squares, "he.png,ki67.png,p,1.2,0.6", header=header)
+    dataset = make(threads, squares, "he.png,ki67.png,p,1.2,0.6", header=header)
     assert dataset.table.ki67_percent.tolist() == [0, 25, 50, 75, 100]
     assert dataset.table.label.tolist() == ["low", "low", "", "high", "high"]
     (pair,) = dataset.pairs
@@ -145,7 +146,7 @@ def test_ratios_are_exact_and_each_rule_counts_what_it_drops(squares, client):
     pixels = np.array(Image.open(squares / "ki67.png"))
     pixels[(pixels == (110, 70, 40)).all(axis=2)] = 90, 120, 180
     Image.fromarray(pixels).save(squares / "ki67.png")
-    dataset = make(client, squares, "he.png,ki67.png,p,1.2,0.6", header=header)
+    dataset = make(threads, squares, "he.png,ki67.png,p,1.2,0.6", header=header)
     assert dataset.table.ki67_percent.tolist() == [0] * 5
     assert "No patch is high" in dataset.cautions[-1]
 
@@ -157,50 +158,54 @@ def test_ratios_are_exact_and_each_rule_counts_what_it_drops(squares, client):
         ("he.png,ki67.png,p,1.2,1.2", "one of them is wrong"),
     ],
 )
-def test_swapped_columns_or_a_wrong_scale_fail_with_status_1(squares, client, row, words):
+def test_swapped_columns_or_a_wrong_scale_fail_with_status_1(
+    squares, threads, row, words, monkeypatch
+):
+    monkeypatch.setattr(
+        "ki67dask.cohort.workers.local_cluster", lambda *_, **__: nullcontext(threads)
+    )
     (squares / "pairs.csv").write_text(f"he,ki67,patient,he_mpp,ki67_mpp\n{row}")
     command = ["he", "dataset", squares / "pairs.csv", "--out", squares / "out"]
-    result = CliRunner().invoke(app, [*map(str, command), "--scheduler", client.scheduler.address])
+    result = CliRunner().invoke(app, list(map(str, command)))
     assert result.exit_code == 1
     assert words in result.stderr
     assert open_dataset(squares / "out").table.empty
 
 
-def test_a_patch_that_two_rows_share_is_stored_once(squares, client):
+def test_a_patch_that_two_rows_share_is_stored_once(squares, threads):
     shutil.copy(squares / "he.png", squares / "copy.png")
-    (squares / "marks.csv").write_text("")
-    rows = "he.png,ki67.png,p,1.2,0.6,1,marks.csv", "copy.png,ki67.png,p,1.2,0.6,2"
-    header = "he,ki67,patient,he_mpp,ki67_mpp,section,landmarks"
-    dataset = make(client, squares, *rows, header=header)
+    rows = "he.png,ki67.png,p,1.2,0.6,1", "copy.png,ki67.png,p,1.2,0.6,2"
+    header = "he,ki67,patient,he_mpp,ki67_mpp,section"
+    dataset = make(threads, squares, *rows, header=header)
     assert [(pair["kept"], pair["dropped_repeated"]) for pair in dataset.pairs] == [(5, 0), (0, 5)]
     assert len(dataset.table) == 5
 
 
-def test_pen_on_the_ki67_slide_gives_no_label_and_is_reported(squares, client):
+def test_pen_on_the_ki67_slide_gives_no_label_and_is_reported(squares, threads):
     pixels = np.array(Image.open(squares / "ki67.png"))
     pixels[6 * SIDE :, : 2 * SIDE] = 20, 50, 170  # blue ink, over the two highest patches
     Image.fromarray(pixels).save(squares / "ki67.png")
     header = "he,ki67,patient,he_mpp,ki67_mpp"
     for _ in ("measured", "reused"):
-        dataset = make(client, squares, "he.png,ki67.png,p,1.2,0.6", header=header)
+        dataset = make(threads, squares, "he.png,ki67.png,p,1.2,0.6", header=header)
         assert dataset.table.ki67_percent.tolist() == [0, 25, 50]
         assert "marked with pen" in dataset.pairs[0]["message"]
 
 
-def test_a_slide_that_score_refuses_gives_no_labels(squares, client):
+def test_a_slide_that_score_refuses_gives_no_labels(squares, threads):
     cytoplasmic = render((400, 400), positive_share=0, cytoplasm_dab=0.6)
     Image.fromarray(cytoplasmic.rgb).save(squares / "ki67.png")
     header = "he,ki67,patient,he_mpp,ki67_mpp"
-    dataset = make(client, squares, "he.png,ki67.png,p,1.2,0.6", header=header)
+    dataset = make(threads, squares, "he.png,ki67.png,p,1.2,0.6", header=header)
     assert (dataset.pairs[0]["status"], len(dataset.table)) == ("failed", 0)
     assert "not in the shape of nuclei" in dataset.pairs[0]["message"]
 
 
-def test_a_users_file_is_not_overwritten(squares, client):
+def test_a_users_file_is_not_overwritten(squares, threads):
     (squares / "out").mkdir()
     (squares / "out/summary.csv").write_text("mine")
     with pytest.raises(ki67dask.UsageError, match=r"has summary\.csv"):
-        make(client, squares, "he.png,ki67.png,p", mpp=1.2)
+        make(threads, squares, "he.png,ki67.png,p", mpp=1.2)
     assert (squares / "out/summary.csv").read_text() == "mine"
 
 

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import Counter
+from contextlib import closing
 from dataclasses import replace
 
 import pandas as pd
@@ -10,76 +11,61 @@ import pytest
 
 import ki67dask
 from ki67dask import Settings
-from ki67dask.cluster.pool import Pool, Workers
-from ki67dask.errors import ClusterError
-from ki67dask.inference import routing
+from ki67dask.cluster.tasks import run_tasks
+from ki67dask.cohort import plan as planning
+from ki67dask.cohort.scheduling import Queued, run_slides
+from ki67dask.cohort.slide_task import SlideTask
 from ki67dask.slides.readers import dicom_series
 from ki67dask.storage.threads import THREADS, map_in_threads
-from ki67dask.workflows import flight, planning, slide_job
-from ki67dask.workflows.attempt import on_one_worker
 from tests.cluster.waiting import until
 from tests.scenes import save
 from tests.slides import writers
 
 
-def test_on_a_large_cluster_a_slide_is_one_task_and_scores_the_same(
+def test_the_client_submits_one_task_a_slide_and_whole_equals_shared(
     scene, client, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(flight, "FED_THREADS", 1)
-    names = ["first-whole", "last-in-blocks"]
-    slides = [save(tmp_path / f"{name}.png", scene.rgb[:200, :600]) for name in names]
+    names = ["first", "second", "last-shared"]
+    slides = [save(tmp_path / f"{name}.png", scene.rgb[:200]) for name in names]
+    sent, send = [], client._graph_to_futures
+    monkeypatch.setattr(
+        client, "_graph_to_futures", lambda *a, **k: sent.append(a[1]) or send(*a, **k)
+    )
     out, settings = tmp_path / "out", Settings(block_px=512)
     rows = ki67dask.score(slides, out, mpp=0.5, settings=settings, client=client)
 
+    assert list(map(len, sent)) == [1, 1, 1]
     spans = client.cluster.scheduler.extensions["spans"]
-    whole, split = (sum(map(len, next(spans.find_by_tags(name)).groups)) for name in names)
-    assert whole == 1
-    assert split > 5
-    assert rows.status.tolist() == ["scored"] * 2
+    whole, _, shared = (sum(map(len, next(spans.find_by_tags(name)).groups)) for name in names)
+    assert whole == 1 < 10 < shared
+    assert rows.status.tolist() == ["scored"] * 3
     assert len(rows.drop(columns=["slide", "folder"]).drop_duplicates()) == 1
-    pd.testing.assert_frame_equal(*(pd.read_parquet(out / n / "nuclei.parquet") for n in names))
+    pd.testing.assert_frame_equal(
+        *(pd.read_parquet(out / n / "nuclei.parquet") for n in names[::2])
+    )
 
 
-def test_a_slide_stays_in_blocks_if_it_needs_a_gpu_worker(scene, monkeypatch, tmp_path):
-    monkeypatch.setattr(routing, "workers_of", lambda *_, **__: Workers(["g"], ["c"], 2))
-    path = save(tmp_path / "a.png", scene.rgb[:64, :64])
-    for device, whole in (("auto", False), ("cpu", True)):
-        (job,) = ki67dask.plan(path, tmp_path, mpp=0.5, settings=Settings(device=device)).jobs
-        assert slide_job.as_whole(job, Pool()).whole == whole
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_slide_stops_and_clears_up_when_the_run_does(shared, client, tmp_path):
+    scratch, ended = tmp_path / "scratch", tmp_path / "ended"
 
-
-def test_a_whole_slide_stops_and_clears_up_when_the_run_does(client, tmp_path):
-    pool, scratch, ended = Pool(client), tmp_path / "scratch", tmp_path / "ended"
-
-    def endless(folder, own):
+    def endless(folder, stored):
+        (scratch / "begun").touch()
         try:
-            (folder / "begun").touch()
-            own.run("Waiting", time.sleep, [0.01] * 10**4)
-        except ki67dask.Ki67Error:
+            run_tasks("Waiting", time.sleep, [0.5] * 1000)
+        finally:
             ended.touch()
 
-    def interrupt():
-        until((scratch / "begun").exists)
-        pool.stop.set()
-
-    threading.Thread(target=interrupt).start()
-    with pytest.raises(ClusterError):
-        on_one_worker(endless, scratch, pool)
-    until(lambda: ended.exists() and not scratch.exists())
+    slide = Queued(SlideTask("a", endless, scratch, None), 9, small=not shared, uses_network=False)
+    with closing(run_slides([slide], client, "run", ki67dask.Watcher(), "")) as ticks:
+        next(_ for _ in ticks if (scratch / "begun").exists())
+    until(lambda: ended.exists() and not scratch.exists() and not any(client.processing().values()))
 
 
 def test_the_plan_has_room_for_a_pyramid_on_each_worker(tmp_path, scene):
     plan = ki67dask.plan(save(tmp_path / "a.png", scene.rgb[:64, :64]), tmp_path, mpp=0.5)
-    (job,) = plan.jobs
-    header = replace(job.slide.header, levels=((40_000, 30_000),))
-    large = replace(job, slide=replace(job.slide, header=header))
-
-    def passing(slides, threads):
-        plan.jobs = [replace(large, name=str(number)) for number in range(slides)]
-        return plan.disk_bytes(threads)[1]
-
-    assert passing(200, 2) == 2 * passing(1, 2)
-    assert 100 <= passing(200, 100) / passing(1, 2) <= 120
+    many = replace(plan, jobs=dict.fromkeys(map(str, range(200)), plan.jobs["a"]))
+    assert 100 <= many.disk_bytes(100)[1] / plan.disk_bytes(100)[1] <= 120
 
 
 def test_slides_are_opened_side_by_side_and_planned_in_order(scene, monkeypatch, tmp_path):
