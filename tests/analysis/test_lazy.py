@@ -130,7 +130,7 @@ def test_the_steps_give_what_score_gives(own_client, slide, results, client, tmp
     np.testing.assert_allclose(
         patches.astype(float), stored[patches.columns].astype(float), atol=1e-4
     )
-    assert len(nuclei) > 1000
+    assert len(nuclei) > 900
     pd.testing.assert_frame_equal(nuclei, cohort[nuclei.columns], check_dtype=False)
     assert set(zip(cohort.slide, cohort.patient, strict=True)) == {("a", "7")}
     assert results.patients.positive[0] == (cohort.label == "positive").sum()

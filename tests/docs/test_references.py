@@ -21,7 +21,7 @@ from tests.docs.pages import (
 OPTION = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*")
 SCRIPT = re.compile(r"\b(benchmarks|pipelines)[./](\w+)")
 OTHER_PROGRAMS = ("pip ", "micromamba ")
-OTHER_OPTIONS = {"--nthreads", "--resources", "--qos"}  # of `dask worker` and `sbatch`
+OTHER_OPTIONS = {"--nthreads", "--resources", "--preload", "--qos"}  # of `dask` and `sbatch`
 
 
 def code(page):
