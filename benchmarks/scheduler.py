@@ -196,6 +196,7 @@ def main() -> None:
             slides(client, path, 4, "Four slides")
             client.run(pretend_to_have_a_gpu, workers=list(client.nthreads())[:1])
             slides(client, path, 1, "One slide, with a worker that declares a GPU")
+            slides(client, path, 8, "Eight slides, with that worker")
 
 
 if __name__ == "__main__":

@@ -96,7 +96,8 @@ def detect_nuclei(
     import dask.dataframe
 
     settings = Settings(model=model, device=device, precision=precision)
-    blocks, whole = _graph(section, choose_model(settings, detector), settings)
+    blocks, _ = _block_tasks(section, choose_model(settings, detector), settings)
+    [whole] = delay(_type_nuclei, [(blocks, compressed(section.artefacts), *_facts(section))])
     count = -(-len(blocks) // _BLOCKS_A_PARTITION)
     parts = delay(_partition, [(whole, number, count) for number in range(count)])
     meta = to_table(np.zeros(0, MEASURED)).to_pandas()
@@ -105,10 +106,10 @@ def detect_nuclei(
 
 
 def compute_nuclei(section: Section, model: AnyModel, settings: Settings) -> Detection:
-    """The graph of `detect_nuclei`, computed now, with the nuclei in artefacts too."""
-    blocks, whole = _graph(section, model, settings)
-    found: Detection = compute("Finding nuclei", [whole], counted=blocks)[0]
-    return found
+    """The tasks of `detect_nuclei`, computed now, with the nuclei in artefacts too."""
+    blocks, resource = _block_tasks(section, model, settings)
+    found = compute("Finding nuclei", blocks, resource=resource)
+    return _type_nuclei(found, section.artefacts, *_facts(section))
 
 
 def choose_model(settings: Settings, detector: DetectorFunction | None = None) -> AnyModel:
@@ -125,7 +126,10 @@ def plain_input(histogram: Histogram, glass: Rgb) -> Levels:
     return judge_levels(colour_of(bins), histogram[bins], glass)
 
 
-def _graph(section: Section, model: AnyModel, settings: Settings) -> tuple[list[Delayed], Delayed]:
+def _block_tasks(
+    section: Section, model: AnyModel, settings: Settings
+) -> tuple[list[Delayed], str]:
+    """With the resource that they need, if any."""
     slide, stains = section.slide, section.stains
     if not shows_nuclei(slide):
         raise Unscorable(
@@ -140,10 +144,12 @@ def _graph(section: Section, model: AnyModel, settings: Settings) -> tuple[list[
     else:
         how = Restaining(stains) if model.typed else plain_input(colours_of(section), section.glass)
         detector = NetworkDetector(model, stains, how, settings.precision, route.gpu)
-    blocks = find_in_blocks(section, detector, route.resource)
+    return find_in_blocks(section, detector, route.resource), route.resource
+
+
+def _facts(section: Section) -> tuple[Box, tuple[float, float], bool]:
     # Only Ki67 sections have their colours counted, and their artefacts left out.
-    facts = slide.bounds, slide.require_mpp(), section.colours is not None
-    return blocks, delay(_type_nuclei, [(blocks, compressed(section.artefacts), *facts)])[0]
+    return section.slide.bounds, section.slide.require_mpp(), section.colours is not None
 
 
 def _type_nuclei(

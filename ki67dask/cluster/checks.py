@@ -1,4 +1,4 @@
-"""Before work goes to a cluster that is not ours: has it our version, and can it see our files?"""
+"""Check that a remote cluster has our version, and can see our files, before it gets work."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ _ADDRESS = "ki67dask-dashboard"
 
 
 def dashboard_url(client: Client, port: int | None = None) -> str | None:
-    """On the scheduler's own machine, or through a forwarded `port`. None if it is not ours."""
+    """On the scheduler's own machine, or through a forwarded `port`. None without this preload."""
     found = client.get_metadata(_ADDRESS, None)
     return found and f"http://127.0.0.1:{port or found['port']}/{found['secret']}/slides"
 

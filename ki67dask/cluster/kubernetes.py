@@ -53,7 +53,7 @@ class KubernetesLauncher:
         """The scheduler's pod, once it listens."""
         deadline = time.monotonic() + timeout
         job = objects.dask_job(self._recipe, self._name, timeout=timeout)
-        with uninterrupted():  # A request that Ctrl-C left in flight could land after our deletion.
+        with uninterrupted():  # A request that Ctrl-C cut short could arrive after our deletion.
             owner = self._create(job)
             # No pod can start without the keys, so none runs without the policy.
             self._create(objects.network_policy(owner))

@@ -36,6 +36,7 @@ class _Setting:
     client: Client | None = None  # With none, tasks run in turn, in this thread.
     progress: OnProgress = lambda step, done, total: None
     priority: int = 0
+    gpu_resource: str = ""  # of the cluster's GPU workers, if a command has checked them
 
 
 _setting: ContextVar[_Setting | None] = ContextVar("setting", default=None)
@@ -43,10 +44,14 @@ _setting: ContextVar[_Setting | None] = ContextVar("setting", default=None)
 
 @contextmanager
 def computing_on(
-    client: Client | None, progress: OnProgress = _Setting.progress, *, priority: int = 0
+    client: Client | None,
+    progress: OnProgress = _Setting.progress,
+    *,
+    priority: int = 0,
+    gpu_resource: str = "",
 ) -> Iterator[None]:
     """Run this thread's steps on `client`, or with None, in this thread. `progress` may raise."""
-    before = _setting.set(_Setting(client, progress, priority))
+    before = _setting.set(_Setting(client, progress, priority, gpu_resource))
     try:
         yield
     finally:
@@ -64,6 +69,10 @@ def _current() -> _Setting | None:
 
 def dask_decides() -> bool:
     return _current() is None
+
+
+def checked_gpu_resource() -> str:
+    return (_current() or _Setting()).gpu_resource
 
 
 def current_client() -> Client | None:
@@ -121,26 +130,29 @@ def run_tasks(step: str, function: Callable[[T], U], items: Sequence[T]) -> list
     return list(map_tasks(step, function, items))
 
 
-def compute(step: str, values: Sequence[Delayed], *, counted: Sequence[Delayed] = ()) -> list[Any]:
-    """As `dask.compute`. Progress is that of the `counted` tasks, or else of `values`."""
-    counted = counted or values
+def compute(step: str, values: Sequence[Delayed], *, resource: str = "") -> list[Any]:
+    """As `dask.compute`. If they need a `resource` that this worker lacks, others compute them."""
     if not (setting := _current()) or not values:
         return list(dask.base.compute(*values))
-    if not setting.client:
-        left = {one.key for one in counted}
+    client = setting.client
+    if resource and not client:
+        from distributed import get_client, get_worker
+
+        client = None if resource in get_worker().state.total_resources else get_client()
+    if not client:
+        left = {one.key for one in values}
 
         def after_task(key: Any, *_: Any) -> None:
             left.discard(key)
-            setting.progress(step, len(counted) - len(left), len(counted))
+            setting.progress(step, len(values) - len(left), len(values))
 
         callbacks = [(None, None, None, after_task, None)]
         return list(dask.base.compute(*values, scheduler="synchronous", callbacks=callbacks))
-    watched = [] if counted is values else list(counted)
-    futures = setting.client.compute([*watched, *values], priority=setting.priority)
-    with _stopped_on_error(setting.client, futures):
+    futures = client.compute(list(values), priority=setting.priority)
+    with _stopped_on_error(client, futures):
         for done, future in enumerate(futures):
-            _wait(future, setting, step, min(done, len(counted)), len(counted))
-        return list(setting.client.gather(futures[len(watched) :]))
+            _wait(future, setting, step, done, len(futures))
+        return list(client.gather(futures))
 
 
 def _wait(future: Future[Any], setting: _Setting, step: str, done: int, total: int) -> None:

@@ -144,9 +144,7 @@ def read_manifest(table: Location | pd.DataFrame) -> list[SlideEntry]:
         if name and first_rows.setdefault(name, row.number) != row.number:
             problems.append((row.number, f"the name {name!r} is taken by row {first_rows[name]}"))
         try:
-            if row.given("mpp"):
-                size = row.decimal("mpp", unit="[µμu]m(/px|/pixel)?|microns?")
-                mpp = check_given_mpp(size, given_as="mpp")
+            mpp = given_mpp(row, "mpp")
         except (ValueError, UsageError) as error:
             problems.append((row.number, str(error)))
         try:
@@ -168,6 +166,13 @@ def read_manifest(table: Location | pd.DataFrame) -> list[SlideEntry]:
     if not entries:
         raise UsageError(f"{manifest} lists no slide; add a row for each under its header.")
     return entries
+
+
+def given_mpp(row: tables.Row, column: str) -> float | None:
+    if not row.given(column):
+        return None
+    size = row.decimal(column, unit="[µμu]m(/px|/pixel)?|microns?")
+    return check_given_mpp(size, given_as=column)
 
 
 def exists(path: Location) -> bool:

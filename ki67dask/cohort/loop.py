@@ -54,7 +54,7 @@ def run_cohort(
         tables = Tables(method, store, entries)
         run = _Run(method, make_plan(method, entries, store), store, tables, workers)
         try:
-            # Nothing changes until a cluster that is not ours has passed its checks.
+            # Nothing changes until a remote cluster has passed its checks.
             client = None if workers.is_local else run.connect()
             run.begin()
             entered(store, run.plan)
@@ -183,7 +183,7 @@ class _Run(Generic[RowT]):
             side = max(max(slide.bounds.shape) for slide in job.slides) if job.pixels else 0
             task = SlideTask(name, job.run, scratch / uuid4().hex, stored)
             small = side <= 2 * min(self.method.block_px, 2048)
-            slides.append(Queued(task, _parallelism(job), small, uses_network=bool(job.pixels)))
+            slides.append(Queued(task, _parallelism(job), small))
         if client:
             yield from run_slides(slides, client, self.id, watcher, self.workers.gpu_resource)
             return

@@ -7,7 +7,7 @@ from functools import cache
 
 import pandas as pd
 
-from ki67dask.cohort.inputs import exists, named_beside
+from ki67dask.cohort.inputs import exists, given_mpp, named_beside
 from ki67dask.errors import Ki67Error, SlideError, UsageError
 from ki67dask.scoring.patients import NOBODY
 from ki67dask.slides.discovery import slide_name
@@ -55,7 +55,7 @@ def read_pairs(table: Location | pd.DataFrame, *, mpp: float | None = None) -> l
 def _pair(row: tables.Row, table: Location, mpp: float | None) -> Pair:
     if row.name("patient").casefold() in NOBODY:
         raise ValueError("the patient is missing; without it, a test could not be kept apart")
-    mpp, section = _mpp(row, "mpp") or mpp, None
+    mpp, section = given_mpp(row, "mpp") or mpp, None
     if row.given("section"):
         if not re.fullmatch(r"0*[1-9]\d{0,3}([.,]0)?", row.text("section")):
             raise ValueError(f"section {row.text('section')!r} is not a whole number from 1")
@@ -65,8 +65,8 @@ def _pair(row: tables.Row, table: Location, mpp: float | None) -> Pair:
         row.name("patient"),
         _file(table, row, "he"),
         _file(table, row, "ki67"),
-        _mpp(row, "he_mpp") or mpp,
-        _mpp(row, "ki67_mpp") or mpp,
+        given_mpp(row, "he_mpp") or mpp,
+        given_mpp(row, "ki67_mpp") or mpp,
         section,
         _file(table, row, "landmarks") if row.given("landmarks") else None,
     )
@@ -78,13 +78,6 @@ def _file(table: Location, row: tables.Row, column: str) -> Location:
     if not exists(path := named_beside(table, row.text(column))):
         raise ValueError(f"there is no file at {path}")
     return path
-
-
-def _mpp(row: tables.Row, column: str) -> float | None:
-    if not row.given(column):
-        return None
-    size = row.decimal(column, unit="[µμu]m(/px|/pixel)?|microns?")
-    return check_given_mpp(size, given_as=column)
 
 
 def _one_spelling(pairs: dict[int, Pair], problems: Problems) -> dict[int, Pair]:

@@ -1,7 +1,8 @@
 """Keep the workers busy with slides, however many wait. The client submits one task for each.
 
-While many slides wait, each runs as one task on one worker. The last ones, and all that need a GPU,
-are shared: their task hands their blocks to the whole cluster.
+While many slides wait, each runs as one task on one worker, which hands only the network's blocks
+to GPU workers, and only if it has no GPU itself. The last slides are shared: their task hands all
+their blocks to the whole cluster.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
+from ki67dask.cluster.resources import GPU
 from ki67dask.cluster.tasks import list_workers
 from ki67dask.cohort.slide_task import Outcome, SlideTask
 from ki67dask.cohort.watcher import Watcher
@@ -36,13 +38,10 @@ class Queued:
     task: SlideTask
     parallelism: int  # how many workers it could keep busy
     small: bool  # Its steps are too short to be worth tasks of their own.
-    uses_network: bool
 
 
-def is_shared(slide: Queued, *, behind: int, threads: int, gpus: bool) -> bool:
+def is_shared(slide: Queued, *, behind: int, threads: int) -> bool:
     """`behind` is the parallelism of all the slides that wait."""
-    if gpus and slide.uses_network:
-        return True
     return not slide.small and behind < min(threads, _MOST_BEHIND) * slide.parallelism
 
 
@@ -79,10 +78,15 @@ def run_slides(
             while waiting and room > 0:
                 slide = waiting.popleft()
                 behind -= slide.parallelism
-                shared = is_shared(slide, behind=behind, threads=threads, gpus=bool(gpu_resource))
+                # A user's detector takes the GPU a task at a time, which only Dask can see to.
+                shared = gpu_resource == GPU or is_shared(slide, behind=behind, threads=threads)
                 # Earlier slides go first, so that they finish and free their disk.
                 run = partial(
-                    slide.task.run_on_worker, run_id, shared=shared, priority=len(waiting)
+                    slide.task.run_on_worker,
+                    run_id,
+                    gpu_resource,
+                    shared=shared,
+                    priority=len(waiting),
                 )
                 with span("ki67dask", slide.task.name):
                     future = client.submit(

@@ -43,7 +43,9 @@ class SlideTask:
                 "again, and report this if it comes back."
             )
 
-    def run_on_worker(self, run_id: str, *, shared: bool, priority: int) -> Outcome:
+    def run_on_worker(
+        self, run_id: str, gpu_resource: str, *, shared: bool, priority: int
+    ) -> Outcome:
         """A `shared` slide gives up its thread, and has the whole cluster compute its steps."""
         from distributed import get_client, get_worker, secede
 
@@ -68,7 +70,7 @@ class SlideTask:
         if shared:
             secede()
         try:
-            with computing_on(client, progress, priority=priority):
+            with computing_on(client, progress, priority=priority, gpu_resource=gpu_resource):
                 return self.run_here()
         finally:
             if state.state == "cancelled":

@@ -40,7 +40,7 @@ class Watcher:
         """
 
     def progress(self, step: str, done: int, total: int) -> None:
-        """The tasks of one step; in a cohort, of the slide that has been in flight longest."""
+        """The tasks of one step; in a cohort, of the slide that has been running longest."""
 
     def slide_done(self, score: SlideScore) -> None: ...
 

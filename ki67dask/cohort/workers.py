@@ -88,8 +88,10 @@ class Workers(ExitStack):
     @contextmanager
     def computing(self, *, pixels: float, files: SharedFiles | None = None) -> Iterator[None]:
         """Steps inside this run on the cluster."""
-        with self, computing_on(self.start(pixels=pixels, files=files), self.watcher.progress):
-            yield
+        with self:
+            client = self.start(pixels=pixels, files=files)
+            with computing_on(client, self.watcher.progress, gpu_resource=self.gpu_resource):
+                yield
 
     def _connect(self, pixels: float) -> Client:
         from ki67dask.cluster.dashboard import dashboard_url

@@ -37,7 +37,8 @@ def patch_logits(
     calls = [
         (section.pixels, box, chosen[box.slices], model, precision, route.gpu) for box in boxes
     ]
-    results = compute("Classing patches", delay(_class_patches, calls, resource=route.resource))
+    tasks = delay(_class_patches, calls, resource=route.resource)
+    results = compute("Classing patches", tasks, resource=route.resource)
     logits = np.full(chosen.shape, np.nan)
     for box, (found, _) in zip(boxes, results, strict=True):
         logits[box.slices][chosen[box.slices]] = found[:, 0]

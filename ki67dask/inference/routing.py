@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from ki67dask.cluster.local import has_gpu_driver
 from ki67dask.cluster.resources import GPU, TESTED_GPU
-from ki67dask.cluster.tasks import current_client, dask_decides, list_workers
+from ki67dask.cluster.tasks import checked_gpu_resource, current_client, dask_decides, list_workers
 from ki67dask.errors import UsageError
 
 if TYPE_CHECKING:
@@ -33,11 +33,6 @@ def gpu_resource(*, pytorch: bool) -> str:
     return TESTED_GPU if pytorch else GPU
 
 
-def workers_with(client: Client, resource: str) -> list[str]:
-    workers = list_workers(client)
-    return [name for name, worker in workers.items() if worker["resources"].get(resource, 0) >= 1]
-
-
 def check_gpus(
     client: Client, device: DeviceChoice, note: Callable[[str], None], *, pytorch: bool = True
 ) -> bool:
@@ -47,7 +42,9 @@ def check_gpus(
     """
     if device == "cpu":
         return False
-    if not (declared := workers_with(client, GPU)):
+    workers = list_workers(client)
+    declared = [name for name, worker in workers.items() if worker["resources"].get(GPU, 0) >= 1]
+    if not declared:
         if device == "gpu":
             raise UsageError(NO_GPU)
         return False
@@ -71,13 +68,11 @@ def choose_route(device: DeviceChoice, *, pytorch: bool = True) -> Route:
     """Where the network of a step that is being built now will run."""
     if device == "cpu":
         return Route()
-    if client := current_client():
-        if dask_decides():  # A command has done this already.
-            check_gpus(client, device, warnings.warn, pytorch=pytorch)
-        resource = gpu_resource(pytorch=pytorch)
-        return (
-            Route(True, resource) if device == "gpu" or workers_with(client, resource) else Route()
-        )
+    if resource := checked_gpu_resource():
+        return Route(True, resource)
+    if dask_decides() and (client := current_client()):
+        usable = check_gpus(client, device, warnings.warn, pytorch=pytorch)
+        return Route(True, gpu_resource(pytorch=pytorch)) if usable else Route()
     if device == "auto" and not (dask_decides() and has_gpu_driver()):
         return Route()
     from ki67dask.inference.device import gpu_chosen

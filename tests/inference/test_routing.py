@@ -1,5 +1,8 @@
 """These workers declare a GPU but see no device, so they give the CPU's answer."""
 
+import json
+from collections import Counter
+
 import dask
 import numpy as np
 import pandas as pd
@@ -64,10 +67,40 @@ def pass_the_test():
     device.gpu_fault = lambda: ""
 
 
-def test_a_gpu_that_passes_takes_all_the_networks_tasks(slide, mixed, client, tmp_path):
+@pytest.fixture
+def passed(mixed):
     mixed.run(pass_the_test)
     if GpuTest.name in mixed.cluster.scheduler.worker_plugins:
         mixed.unregister_worker_plugin(GpuTest.name)
+
+
+def name_the_device_by_its_worker():
+    from ki67dask.inference.device import Device
+
+    Device.__str__ = lambda device: get_worker().name
+
+
+@pytest.mark.usefixtures("passed")
+def test_in_a_cohort_only_the_networks_blocks_leave_a_slides_worker(scene, mixed, tmp_path):
+    paths = [save(tmp_path / f"{n}.png", scene.rgb[n : 400 + n, :400]) for n in range(8)]
+    mixed.run(name_the_device_by_its_worker)
+    with get_task_stream(mixed) as stream:
+        rows = ki67dask.score(paths, tmp_path / "out", mpp=0.5, client=mixed)
+    assert set(rows.status) == {"scored"}
+    for record in (tmp_path / "out").glob("*/record.json"):
+        assert json.loads(record.read_text())["devices"] == ["gpu-0"]
+    names = {address: w["name"] for address, w in mixed.scheduler_info()["workers"].items()}
+    ran = Counter((t["key"][0].partition("-")[0], names[t["worker"]]) for t in stream.data)
+    assert 0 < (on_cpu := ran["slide", "cpu-0"]) < 8
+    assert ran == {
+        ("slide", "cpu-0"): on_cpu,
+        ("slide", "gpu-0"): 8 - on_cpu,
+        ("find_nuclei", "gpu-0"): on_cpu,
+    }
+
+
+@pytest.mark.usefixtures("passed")
+def test_a_gpu_that_passes_takes_all_the_networks_tasks(slide, mixed, client, tmp_path):
     ran = network_workers(
         mixed, lambda: ki67dask.score(slide, tmp_path / "gpu", settings=SETTINGS, client=mixed)
     )

@@ -56,7 +56,7 @@ def test_a_slide_stops_and_clears_up_when_the_run_does(shared, client, tmp_path)
         finally:
             ended.touch()
 
-    slide = Queued(SlideTask("a", endless, scratch, None), 9, small=not shared, uses_network=False)
+    slide = Queued(SlideTask("a", endless, scratch, None), 9, small=not shared)
     with closing(run_slides([slide], client, "run", ki67dask.Watcher(), "")) as ticks:
         next(_ for _ in ticks if (scratch / "begun").exists())
     until(lambda: ended.exists() and not scratch.exists() and not any(client.processing().values()))
