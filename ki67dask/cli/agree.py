@@ -3,6 +3,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 import ki67dask
+from ki67dask.cli.output import printable
 
 _LISTED = 20
 
@@ -25,12 +26,11 @@ def agree(
 
     Example: ki67dask agree results/scores.csv manual.xlsx --out agreement
     """
-    from ki67dask.cli.terminal import printable
     from ki67dask.report.agreement_page import COMPARED
 
     found = ki67dask.agree(scores, manual, out, hotspot=hotspot, guideline=guideline)
-    ours = f"the {COMPARED[found['compared']]} of {found['n']:,} slides"
-    print(printable(f"Compared {ours} with the manual column {found['manual_column']!r}."))
+    compared = f"the {COMPARED[found['compared']]} of {found['n']:,} slides"
+    print(printable(f"Compared {compared} with the manual column {found['manual_column']!r}."))
     if found["icc"] is not None:
         print(f"ICC(2,1) {found['icc']:.3f} ({found['icc_low']:.3f} to {found['icc_high']:.3f})")
     print(

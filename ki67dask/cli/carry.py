@@ -26,7 +26,7 @@ def carry(
         f"section, {carried.confident:.0%} is in confidently registered tissue."
     )
     if carried.off_section:
-        fate = "so their places are not to be trusted" if is_table else "and left out"
+        fate = "so their positions are unreliable" if is_table else "and left out"
         print(f"Off the registered section, {fate}: {carried.off_section:,}.")
     if carried.trimmed:
         print(f"Cut back from other sections of the {to} slide: {carried.trimmed:,}.")

@@ -1,4 +1,4 @@
-"""A command's options from a TOML file. Those on the command line come first."""
+"""A command's options from a TOML file. The command line overrides them."""
 
 import tomllib
 from difflib import get_close_matches

@@ -1,12 +1,14 @@
-from typing import Annotated, Any
+from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import ki67dask
+from ki67dask.cli.forward import forward
 from ki67dask.cli.options import Mpp, Workers
 
 
 def convert(
+    context: Context,
     slide: Annotated[str, Argument(metavar="SLIDE")],
     out: Annotated[str, Argument(metavar="OUT.ome.zarr")],
     mpp: Mpp = None,
@@ -21,12 +23,6 @@ def convert(
 
     Example: ki67dask convert slide.svs slide.ome.zarr
     """
-    from ki67dask.cli.terminal import terminal
-
-    version: Any = zarr_format
-    with terminal() as watcher:
-        pyramid = ki67dask.convert(
-            slide, out, mpp=mpp, zarr_format=version, workers=workers, watcher=watcher
-        )
+    pyramid = forward(context, ki67dask.convert)
     bounds = pyramid.bounds
     print(f"{out}: {bounds.width:,} × {bounds.height:,} px in {pyramid.level_count} levels")

@@ -5,7 +5,7 @@ from typing import Any
 from dask.system import CPU_COUNT
 from rich.filesize import decimal
 
-from ki67dask.cli.terminal import printable
+from ki67dask.cli.output import printable
 from ki67dask.cohort.plan import Plan
 from ki67dask.cohort.remote import Remote
 from ki67dask.storage.files import free_bytes
@@ -30,13 +30,13 @@ def print_plan(plan: Plan[Any], out: str, workers: int | None, remote: Remote | 
         if remote and remote.recipe
         else workers or CPU_COUNT
     )
-    staying, passing = plan.disk_bytes(threads)
-    print(f"Disk: up to {decimal(staying)} for the results.")
-    if passing:
+    results_bytes, temporary_bytes = plan.disk_bytes(threads)
+    print(f"Disk: up to {decimal(results_bytes)} for the results.")
+    if temporary_bytes:
         print(
-            f"      Up to {decimal(passing)} more for working pyramids, on {threads:,} "
+            f"      Up to {decimal(temporary_bytes)} more for working pyramids, on {threads:,} "
             f"worker{'s' if threads > 1 else ''}. Glass takes no room."
         )
     if (free := free_bytes(locate(out))) is not None:
-        short = ", which may not be enough" if free < staying + passing else ""
+        short = ", which may not be enough" if free < results_bytes + temporary_bytes else ""
         print(f"      {decimal(free)} are free{short}.")

@@ -1,16 +1,19 @@
 import json
 from typing import Annotated, Any
 
-from typer import Exit, Option
+from typer import Context, Exit, Option
 
 import ki67dask
 from ki67dask.cli import options
 from ki67dask.cli.figures import accuracy, number, print_table, warn_of_missing
+from ki67dask.cli.forward import forward
+from ki67dask.cli.output import warn
 from ki67dask.cli.remote import with_cluster_options
 
 
 @with_cluster_options
 def evaluate(
+    context: Context,
     manifest: options.Manifest,
     points: options.PointsFile,
     model: options.ModelFile = None,
@@ -30,28 +33,16 @@ def evaluate(
 
     Example: ki67dask evaluate manifest.csv points.csv --out evaluation
     """
-    from ki67dask.cli.terminal import printable, terminal
-
-    settings = ki67dask.Settings(
-        model=model, cells=cells, dab_cutoff=dab_cutoff, device=device, precision=precision
-    )
-    with terminal() as watcher:
-        result = ki67dask.evaluate(
-            manifest,
-            points,
-            out=out,
-            mpp=mpp,
-            settings=settings,
-            workers=workers,
-            client=remote,
-            watcher=watcher,
-        )
+    chosen = "model", "cells", "dab_cutoff", "device", "precision"
+    settings = ki67dask.Settings(**{name: context.params[name] for name in chosen})
+    omit = [*chosen, "as_json"]
+    result = forward(context, ki67dask.evaluate, omit=omit, settings=settings, client=remote)
     if as_json:
         print(json.dumps(result, indent=1))
     else:
         _print(result, out)
     for name, message in result["failed"].items():
-        watcher.note(printable(f"error: {name} is in none of the figures. {message}"))
+        warn(f"error: {name} is in none of the figures. {message}")
     if result["failed"]:
         raise Exit(1)
 

@@ -1,27 +1,25 @@
-import sys
 from typing import Annotated
 
 from typer import Argument, Exit
 
 import ki67dask
+from ki67dask.cli.output import printable, warn
 
 
 def export(
     results: Annotated[str, Argument(metavar="DIR", help="The --out folder of `score`.")],
     slides: Annotated[
-        list[str] | None, Argument(metavar="[SLIDE]...", help="Names in scores.csv; else all.")
+        list[str] | None, Argument(metavar="[SLIDE]...", help="Names in scores.csv. [default: all]")
     ] = None,
 ) -> None:
     """Write nuclei, hot spots and regions as GeoJSON for QuPath.
 
     Example: ki67dask export results
     """
-    from ki67dask.cli.terminal import printable
-
     table = ki67dask.export(results, slides or ())
     for row in table.to_dict("records"):
         if row["status"] == "failed":
-            print(printable(f"error: {row['slide']}: {row['message']}"), file=sys.stderr)
+            warn(f"error: {row['slide']}: {row['message']}")
             continue
         made = "skipped"
         if row["status"] == "exported":

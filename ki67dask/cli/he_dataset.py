@@ -1,14 +1,17 @@
 from typing import Annotated, Literal
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 import ki67dask
 from ki67dask.cli import options
+from ki67dask.cli.forward import forward
+from ki67dask.cli.output import warn
 from ki67dask.cli.remote import with_cluster_options
 
 
 @with_cluster_options
 def dataset(
+    context: Context,
     pairs: Annotated[
         str, Argument(metavar="PAIRS", help="A table with the columns he, ki67 and patient.")
     ],
@@ -19,7 +22,7 @@ def dataset(
     ] = 224,
     min_cover: Annotated[
         float,
-        Option(parser=options.decimal, metavar="SHARE", help="A patch's least cell cover, 0 to 1."),
+        Option(parser=options.decimal, metavar="SHARE", help="Minimum cell cover, from 0 to 1."),
     ] = 0.6,
     low: Annotated[
         float, Option(parser=options.decimal, metavar="PERCENT", help="Low is below this ratio.")
@@ -29,9 +32,9 @@ def dataset(
     ] = 60,
     split_by: Annotated[
         Literal["patient", "region"],
-        Option(case_sensitive=False, help="region suits few patients, but tests on no new one."),
+        Option(case_sensitive=False, help="With region, test patients are also trained on."),
     ] = "patient",
-    seed: Annotated[int, Option(metavar="N", help="Of the split.")] = 0,
+    seed: Annotated[int, Option(metavar="N", help="Random seed for the split.")] = 0,
     workers: options.Workers = None,
     remote: "ki67dask.Remote | None" = None,
 ) -> None:
@@ -40,24 +43,9 @@ def dataset(
     Example: ki67dask he dataset pairs.csv --out dataset
     """
     from ki67dask.analysis.he_labels import RULES
-    from ki67dask.cli.terminal import printable, terminal
     from ki67dask.report.dataset_page import split_counts
 
-    with terminal() as watcher:
-        made = ki67dask.he_dataset(
-            pairs,
-            out,
-            mpp=mpp,
-            patch_px=patch_px,
-            min_cover=min_cover,
-            low=low,
-            high=high,
-            split_by=split_by,
-            seed=seed,
-            workers=workers,
-            client=remote,
-            watcher=watcher,
-        )
+    made = forward(context, ki67dask.he_dataset, client=remote)
     measured = [pair for pair in made.pairs if pair["status"] == "ok"]
     print(
         f"Kept {len(made.table):,} of {sum(pair['patches'] for pair in measured):,} patches of "
@@ -70,11 +58,11 @@ def dataset(
         print(f"{split}: " + ", ".join(f"{name} {count:,}" for name, count in counts.items()))
     print(f"Report: {out.rstrip('/')}/report.html", flush=True)
     for caution in made.cautions:
-        watcher.note(printable(f"warning: {caution}"))
+        warn(f"warning: {caution}")
     for pair in made.pairs:
         if pair["status"] == "failed":
-            watcher.note(printable(f"error: pair {pair['pair']}: {pair['message']}"))
+            warn(f"error: pair {pair['pair']}: {pair['message']}")
         elif pair["message"]:
-            watcher.note(printable(f"warning: pair {pair['pair']}: {pair['message']}"))
+            warn(f"warning: pair {pair['pair']}: {pair['message']}")
     if len(measured) < len(made.pairs) or made.table.empty:
         raise Exit(1)

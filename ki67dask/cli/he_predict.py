@@ -1,14 +1,17 @@
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Option
 
 import ki67dask
 from ki67dask.cli import options
+from ki67dask.cli.forward import forward
+from ki67dask.cli.output import finish, printable, warn
 from ki67dask.cli.remote import with_cluster_options
 
 
 @with_cluster_options
 def predict(
+    context: Context,
     inputs: Annotated[
         list[str], Argument(metavar="INPUT...", help="H&E slides, folders or manifests.")
     ],
@@ -16,7 +19,7 @@ def predict(
     out: Annotated[str, Option(metavar="DIR", help="The folder for heat maps and tables.")],
     mpp: options.Mpp = None,
     roi: Annotated[
-        str | None, Option(metavar="GEOJSON", help="Call only in these QuPath annotations.")
+        str | None, Option(metavar="GEOJSON", help="Predict only in these QuPath annotations.")
     ] = None,
     block_px: options.BlockPx = 2048,
     workers: options.Workers = None,
@@ -28,28 +31,13 @@ def predict(
 
     Example: ki67dask he predict slide.svs --model he.safetensors --out predicted
     """
-    from ki67dask.cli.terminal import printable, terminal
-
-    with terminal() as watcher:
-        rows = ki67dask.he_predict(
-            inputs,
-            out,
-            model=model,
-            mpp=mpp,
-            roi=roi,
-            block_px=block_px,
-            device=device,
-            precision=precision,
-            workers=workers,
-            client=remote,
-            watcher=watcher,
-        )
+    rows = forward(context, ki67dask.he_predict, client=remote)
     from ki67dask.he.model_file import open_classifier
     from ki67dask.report.he_pages import prediction_cautions
 
     for row in rows.to_dict("records"):
         if row["status"] == "failed":
-            watcher.note(f"error: {printable(row['message'])}")
+            warn(f"error: {row['message']}")
             continue
         found = "no prediction"
         if row["status"] == "predicted":
@@ -60,11 +48,4 @@ def predict(
         print(printable(f"{row['slide']}: {found}. {row['message']}".rstrip()))
     if (rows.status == "predicted").any():
         print(*prediction_cautions(open_classifier(model).card), sep="\n")
-    out, failed = out.rstrip("/"), (rows.status == "failed").any()
-    print(f"Table: {out}/predictions.csv")
-    if len(rows) > 1:
-        print(f"Reports: {out}/*/report.html")
-    elif not failed:
-        print(f"Report: {out}/{rows.folder[0]}/report.html")
-    if failed:
-        raise Exit(1)
+    finish(rows, out, "predictions.csv", index="*/report.html")

@@ -1,12 +1,14 @@
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import ki67dask
 from ki67dask.cli import options
+from ki67dask.cli.forward import forward
 
 
 def train(
+    context: Context,
     dataset: Annotated[str, Argument(metavar="DATASET", help="The folder from `he dataset`.")],
     out: Annotated[str, Option(metavar="FILE", help="The new model, such as he.safetensors.")],
     weights: Annotated[
@@ -16,12 +18,12 @@ def train(
             help="ImageNet ResNet18 as safetensors. [default: download timm/resnet18.a1_in1k]",
         ),
     ] = None,
-    epochs: Annotated[int, Option(metavar="N", help="The most; it stops early by itself.")] = 500,
+    epochs: Annotated[int, Option(metavar="N", help="Maximum; training may stop earlier.")] = 500,
     minutes: Annotated[
         float | None,
-        Option(parser=options.decimal, metavar="N", help="Stop learning to finish within this."),
+        Option(parser=options.decimal, metavar="N", help="Time limit for training."),
     ] = None,
-    seed: Annotated[int, Option(metavar="N", help="For the order and turns of patches.")] = 0,
+    seed: Annotated[int, Option(metavar="N", help="Random seed for order and rotation.")] = 0,
     shuffle_labels: Annotated[
         bool, Option("--shuffle-labels", help="A control: see what chance gives on the test split.")
     ] = False,
@@ -31,21 +33,9 @@ def train(
 
     Example: ki67dask he train dataset --out he.safetensors
     """
-    from ki67dask.cli.terminal import terminal
     from ki67dask.report.he_pages import training_cautions
 
-    with terminal() as watcher:
-        result = ki67dask.he_train(
-            dataset,
-            out,
-            weights=weights,
-            epochs=epochs,
-            minutes=minutes,
-            seed=seed,
-            shuffle_labels=shuffle_labels,
-            device=device,
-            watcher=watcher,
-        )
+    result = forward(context, ki67dask.he_train)
     print(f"{'':15} patients  patches  accuracy  balanced    AUC")
     for name in ("train", "validation", "test"):
         split = result[name]

@@ -77,10 +77,10 @@ def ki67dask(
 
 def main() -> None:
     """Exits with 0 when done, 1 if a slide failed, and 2 if the command is wrong."""
-    # These log a damaged file's metadata. What matters of it reaches the user as an error.
+    # These would log a damaged file's metadata. We report the damage as an error instead.
     for library in ("tifffile", "wsidicom", "pydicom"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # No slide's name may stop a run.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # An unprintable name must not stop a run.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         # A batch system or `kill` ends a run as Ctrl-C does, closing all that it started.
@@ -90,5 +90,5 @@ def main() -> None:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except OSError as error:
-        print(f"error: {error}; put that right and run the command again.", file=sys.stderr)
+        print(f"error: {error}; fix that and run the command again.", file=sys.stderr)
         sys.exit(1)

@@ -45,6 +45,7 @@ Precision = Annotated[
     Literal["auto", "float32"], Option(help="auto is half precision where that is fast.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Slides, folders or manifests.")]
 Manifest = Annotated[str, Argument(metavar="MANIFEST", help="The slides, with their roi if any.")]
 PointsFile = Annotated[
     str, Argument(metavar="POINTS", help="A table of slide,x,y,label, or QuPath GeoJSON.")

@@ -25,7 +25,7 @@ def needed_by_workers(words: list[str]) -> tuple[str, ...]:
 
 
 def run() -> None:
-    # A worker that is killed leaves a semaphore, which Python's helper process clears up aloud.
+    # A killed worker leaves a semaphore, and Python's resource tracker would warn of it.
     sys.warnoptions.append("ignore:resource_tracker")
     gc.set_threshold(50_000)  # Importing makes many objects and no garbage.
     try:
@@ -34,4 +34,4 @@ def run() -> None:
 
             main()
     finally:
-        gc.freeze()  # Python would take the libraries apart, object by object, before it ends.
+        gc.freeze()  # Skip the slow garbage collection of the libraries' objects at exit.

@@ -1,17 +1,18 @@
 from typing import Annotated, Literal
 
-from typer import Argument, Exit, Option
+from typer import Context, Option
 
 import ki67dask
 from ki67dask.cli import options
+from ki67dask.cli.forward import forward
+from ki67dask.cli.output import finish
 from ki67dask.cli.remote import with_cluster_options
 
 
 @with_cluster_options
 def regions(
-    inputs: Annotated[
-        list[str], Argument(metavar="INPUT...", help="Slides, folders or manifests.")
-    ],
+    context: Context,
+    inputs: options.Inputs,
     out: Annotated[str, Option(metavar="DIR", help="The folder for tables and review pages.")],
     window_px: Annotated[
         int | None,
@@ -28,7 +29,7 @@ def regions(
         Option(
             parser=options.decimal,
             metavar="OD",
-            help="Regions whose DAB differs by no more optical density than this are alike.",
+            help="A difference in DAB optical density up to this counts as no difference.",
         ),
     ] = 0.05,
     nuclei: Annotated[
@@ -47,31 +48,9 @@ def regions(
 
     Example: ki67dask regions liver.svs --out regions
     """
-    from ki67dask.cli.terminal import printable, terminal
     from ki67dask.report.regions_page import DENSE_IS_NOT_TUMOUR
 
-    with terminal() as watcher:
-        rows = ki67dask.compare_regions(
-            inputs,
-            out,
-            window_px=window_px,
-            truth=truth,
-            threshold=threshold,
-            nuclei=nuclei,
-            mpp=mpp,
-            roi=roi,
-            block_px=block_px,
-            workers=workers,
-            client=remote,
-            watcher=watcher,
-        )
-    out, failed = out.rstrip("/"), (rows.status == "failed").any()
+    rows = forward(context, ki67dask.compare_regions, client=remote)
     if (rows.status == "scored").any():
         print(DENSE_IS_NOT_TUMOUR)
-    print(f"Table: {out}/regions.csv")
-    if len(rows) > 1:
-        print(f"Review: {out}/index.html")
-    elif not failed:
-        print(printable(f"Review: {out}/{rows.folder[0]}/report.html"))
-    if failed:
-        raise Exit(1)
+    finish(rows, out, "regions.csv", title="Review")

@@ -1,14 +1,17 @@
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 import ki67dask
 from ki67dask.cli import options
+from ki67dask.cli.forward import forward
+from ki67dask.cli.output import printable, warn
 from ki67dask.cli.remote import with_cluster_options
 
 
 @with_cluster_options
 def register(
+    context: Context,
     fixed: Annotated[str, Argument(metavar="FIXED", help="Usually the H&E slide.")],
     moving: Annotated[str, Argument(metavar="MOVING", help="Usually the Ki67 slide.")],
     out: Annotated[str, Option(metavar="DIR", help="The folder for the transform and report.")],
@@ -31,23 +34,7 @@ def register(
 
     Example: ki67dask register he.svs ki67.svs --out pair
     """
-    from ki67dask.cli.terminal import printable, terminal
-
-    with terminal() as watcher:
-        result = ki67dask.register(
-            fixed,
-            moving,
-            out,
-            points=points,
-            section=section,
-            moving_section=moving_section,
-            landmarks=landmarks,
-            fixed_mpp=fixed_mpp,
-            moving_mpp=moving_mpp,
-            workers=workers,
-            client=remote,
-            watcher=watcher,
-        )
+    result = forward(context, ki67dask.register, client=remote)
     facts, out = result.record, out.rstrip("/")
     if result.transform:
         print(
@@ -60,9 +47,7 @@ def register(
         if points:
             print(f"Points: {out}/points.csv")
     else:
-        watcher.note(
-            f"error: failed, with quality {result.quality:.2f}. {printable(result.message)}"
-        )
+        warn(f"error: failed, with quality {result.quality:.2f}. {result.message}")
     print(f"Report: {out}/report.html")
     if not result.transform:
         raise Exit(1)

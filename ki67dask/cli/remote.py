@@ -12,8 +12,8 @@ import ki67dask
 from ki67dask.cli.options import decimal
 
 _TLS_FILE = Annotated[Path | None, Option(metavar="PEM", help="For a scheduler that uses TLS.")]
-# By the field of `Remote` that each one fills.
-_OPTIONS = {
+# Each key is a field of `Remote`.
+CLUSTER_OPTIONS = {
     "scheduler": Annotated[
         str | None,
         Option(metavar="ADDRESS", help="Join a running cluster, by its address or scheduler file."),
@@ -33,21 +33,22 @@ _OPTIONS = {
 
 
 def with_cluster_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show these options in place of the parameter `remote`, which is None if none is given.
+    """Replace the parameter `remote` with these options. It is None if none of them is given.
 
-    Typer has no groups of options, and reads a command's from its signature.
+    Typer cannot share a group of options, and reads them from each command's signature.
     """
 
     @wraps(command)
     def run(**given: Any) -> None:
-        named = {name: given.pop(name) for name in _OPTIONS}
+        named = {name: given.pop(name) for name in CLUSTER_OPTIONS}
         unset = all(value is None for value in named.values())
         command(**given, remote=None if unset else ki67dask.Remote(**named))
 
     parameters = list(signature(command).parameters.values())
     at = [parameter.name for parameter in parameters].index("remote")
     parameters[at : at + 1] = [
-        parameters[at].replace(name=name, annotation=option) for name, option in _OPTIONS.items()
+        parameters[at].replace(name=name, annotation=option)
+        for name, option in CLUSTER_OPTIONS.items()
     ]
     run.__signature__ = signature(command).replace(parameters=parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -1,19 +1,21 @@
+from dataclasses import fields
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Exit, Option
+from typer import Context, Option
 
 import ki67dask
 from ki67dask.cli import options
 from ki67dask.cli.config import Config
+from ki67dask.cli.forward import forward
+from ki67dask.cli.output import finish
 from ki67dask.cli.remote import with_cluster_options
 from ki67dask.errors import UsageError
 
 
 @with_cluster_options
 def score(
-    inputs: Annotated[
-        list[str], Argument(metavar="INPUT...", help="Slides, folders or manifests.")
-    ],
+    context: Context,
+    inputs: options.Inputs,
     out: Annotated[str, Option(metavar="DIR", help="The folder for tables and reports.")],
     mpp: options.Mpp = None,
     roi: Annotated[
@@ -36,11 +38,11 @@ def score(
     dab_cutoff: options.DabCutoff = None,
     k: Annotated[int, Option("--k", metavar="N", help="Colour clusters.")] = 6,
     colour_space: Annotated[
-        Literal["hsv", "rgb", "lab"], Option(case_sensitive=False, help="Of the clusters.")
+        Literal["hsv", "rgb", "lab"], Option(case_sensitive=False, help="For the clustering.")
     ] = "hsv",
     assign: Annotated[
         list[str] | None,
-        Option(metavar="N=CLASS", help="Class a cluster of the report yourself: 2=positive."),
+        Option(metavar="N=CLASS", help="Set a colour cluster's class, such as 2=positive."),
     ] = None,
     elbow: Annotated[bool, Option("--elbow", help="Add the elbow plot to the report.")] = False,
     patch_px: Annotated[
@@ -67,53 +69,21 @@ def score(
 
     Example: ki67dask score slide.svs --out results
     """
-    settings = ki67dask.Settings(
-        method=method,
-        model=model,
-        cells=cells,
-        guideline=guideline,
-        hotspot_cells=hotspot_cells,
-        dab_cutoff=dab_cutoff,
-        k=k,
-        colour_space=colour_space,
-        assign=dict(map(_assignment, assign or [])),
-        elbow=elbow,
-        patch_px=tuple(patch_px or ki67dask.Settings.patch_px),
-        block_px=block_px,
-        device=device,
-        precision=precision,
-        keep_pyramids=keep_pyramids,
-    )
-    from ki67dask.cli.dry_run import print_plan
-    from ki67dask.cli.terminal import terminal
-    from ki67dask.cohort.workers import Workers
-
+    chosen = {field.name: context.params[field.name] for field in fields(ki67dask.Settings)}
+    chosen["assign"] = dict(map(_assignment, assign or []))
+    chosen["patch_px"] = tuple(patch_px or ki67dask.Settings.patch_px)
+    settings = ki67dask.Settings(**chosen)
     if dry_run:
-        Workers(workers, remote, None)
+        from ki67dask.cli.dry_run import print_plan
+        from ki67dask.cohort.workers import Workers
+
+        Workers(workers, remote, None)  # Checks these options, and starts nothing.
         plan = ki67dask.plan(inputs, out, mpp=mpp, roi=roi, settings=settings)
         print_plan(plan, out, workers, remote)
         return
-    with terminal() as watcher:
-        scores = ki67dask.score(
-            inputs,
-            out,
-            mpp=mpp,
-            roi=roi,
-            settings=settings,
-            workers=workers,
-            client=remote,
-            performance_report=performance_report,
-            watcher=watcher,
-        )
-    out = out.rstrip("/")
-    folders = scores.folder[scores.status != "failed"].tolist()
-    print(f"Table: {out}/scores.csv")
-    if len(scores) > 1:
-        print(f"Reports: {out}/index.html")
-    elif folders:
-        print(f"Report: {out}/{folders[0]}/report.html")
-    if len(folders) < len(scores):
-        raise Exit(1)
+    omit = [*chosen, "config", "dry_run"]
+    scores = forward(context, ki67dask.score, omit=omit, settings=settings, client=remote)
+    finish(scores, out, "scores.csv")
 
 
 def _assignment(text: str) -> tuple[int, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 import time
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemaini
 from rich.progress import Progress as Bar
 from rich.table import Column
 
+from ki67dask.cli.output import printable, warn
 from ki67dask.cohort.watcher import Progress, Watcher
 from ki67dask.scoring.grades import GUIDELINES, shown
 
@@ -23,11 +23,6 @@ if TYPE_CHECKING:
     from ki67dask.scoring.row import SlideScore
 
 _SECONDS_BETWEEN_LINES = 10
-
-
-def printable(text: str) -> str:
-    """A name from a file must not steer the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", text)
 
 
 def _with_interval(*percents: float | None) -> str:
@@ -70,7 +65,7 @@ def describe_regions(row: SlideRegions) -> str:
         parts.append(f"{row.tumour_windows:,} tumour and {row.normal_windows:,} normal windows.")
     if row.difference is not None:
         interval = f"{row.ci_low:+z.3f} to {row.ci_high:+z.3f}"
-        parts.append(f"Tumour less normal: {row.difference:+z.3f} OD ({interval}).")
+        parts.append(f"Tumour minus normal: {row.difference:+z.3f} OD ({interval}).")
     if row.verdict:
         parts.append(f"{VERDICTS[row.verdict]}.")
     if row.f_score is not None:
@@ -133,13 +128,13 @@ class Terminal(Watcher):
 
     def slide_done(self, score: SlideScore) -> None:
         if score.status == "failed":
-            self.note(f"error: {printable(score.message)}")
+            warn(f"error: {score.message}")
         else:
             print(describe(score), flush=True)
 
     def regions_done(self, row: SlideRegions) -> None:
         if row.status == "failed":
-            self.note(f"error: {printable(row.message)}")
+            warn(f"error: {row.message}")
         else:
             print(describe_regions(row), flush=True)
 
@@ -148,14 +143,14 @@ class Terminal(Watcher):
 def terminal() -> Iterator[Terminal]:
     console = Console(stderr=True)
 
-    def low() -> Column:
+    def bottom() -> Column:
         return Column(vertical="bottom", no_wrap=True)
 
     with Bar(
         TextColumn("{task.description}", markup=False),
-        BarColumn(12, table_column=low()),
-        MofNCompleteColumn(table_column=low()),
-        TimeRemainingColumn(compact=True, table_column=low()),
+        BarColumn(12, table_column=bottom()),
+        MofNCompleteColumn(table_column=bottom()),
+        TimeRemainingColumn(compact=True, table_column=bottom()),
         console=console,
         transient=True,
         redirect_stdout=sys.stdout.isatty(),

@@ -1,16 +1,18 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 import ki67dask
 from ki67dask.cli import options
 from ki67dask.cli.figures import accuracy, print_table, warn_of_missing
+from ki67dask.cli.forward import forward
 from ki67dask.errors import UsageError
 from ki67dask.nuclei.shape import Shape
 
 
 def train(
+    context: Context,
     manifest: options.Manifest,
     points: options.PointsFile,
     out: Annotated[Path, Option(metavar="FILE", help="The new model, such as lab.safetensors.")],
@@ -18,7 +20,7 @@ def train(
         float | None, Option(parser=options.decimal, metavar="N", help="Take no longer than this.")
     ] = None,
     steps: Annotated[
-        int | None, Option(metavar="N", help="[default: as suits the number of marks]")
+        int | None, Option(metavar="N", help="[default: chosen from the number of marks]")
     ] = None,
     model: Annotated[
         Path | None,
@@ -39,27 +41,13 @@ def train(
 
     Example: ki67dask train manifest.csv points.csv --out lab.safetensors --minutes 5
     """
-    from ki67dask.cli.terminal import terminal
-
     if (model and from_scratch) or (shape and not from_scratch):
         raise UsageError("--shape needs --from-scratch, and --model rules it out.")
     try:
         start = Shape(*shape or ()) if from_scratch else model
     except ValueError as error:
         raise UsageError(f"--shape is wrong: {error}.") from error
-    with terminal() as watcher:
-        result = ki67dask.train(
-            manifest,
-            points,
-            out,
-            start=start,
-            minutes=minutes,
-            steps=steps,
-            seed=seed,
-            mpp=mpp,
-            device=device,
-            watcher=watcher,
-        )
+    result = forward(context, ki67dask.train, omit=["model", "from_scratch", "shape"], start=start)
     print(f"On the fields held out by {result['split_by']} ({', '.join(result['held_out'])}):")
     old = "starting model" if model else "bundled model"
     print_table([(old, accuracy(result["before"])), ("new model", accuracy(result["after"]))])

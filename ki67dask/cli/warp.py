@@ -1,12 +1,14 @@
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import ki67dask
+from ki67dask.cli.forward import forward
 from ki67dask.cli.options import Workers
 
 
 def warp(
+    context: Context,
     folder: Annotated[str, Argument(metavar="DIR", help="What `register` wrote.")],
     image: Annotated[
         str, Argument(metavar="IMAGE", help="Either slide, or its stain_classes.ome.zarr.")
@@ -23,12 +25,6 @@ def warp(
 
     Example: ki67dask warp pair ki67.svs ki67-on-he.ome.zarr
     """
-    from ki67dask.cli.terminal import terminal
-
-    version: Any = zarr_format
-    with terminal() as watcher:
-        warped = ki67dask.warp(
-            folder, image, out, to=to, zarr_format=version, workers=workers, watcher=watcher
-        )
+    warped = forward(context, ki67dask.warp)
     width, height = warped.bounds.width, warped.bounds.height
     print(f"{out}: {width:,} × {height:,} px, blank outside the registered section")

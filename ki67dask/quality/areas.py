@@ -30,7 +30,7 @@ def summed(values: NDArray[Any], side: int = 3) -> NDArray[np.float32]:
 
 
 def areas(mask: Mask, *, longer_than: float, margin: int = 0) -> Iterator[tuple[Box, Mask]]:
-    """Each area whose box has so long a diagonal: the box with a `margin`, and its cells there."""
+    """For each connected area with a long enough diagonal: its box plus `margin`, and its mask."""
     _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8))
     for label in 1 + np.flatnonzero(np.hypot(stats[1:, 2], stats[1:, 3]) > longer_than):
         x, y, width, height = stats[label, :4].tolist()
@@ -39,7 +39,7 @@ def areas(mask: Mask, *, longer_than: float, margin: int = 0) -> Iterator[tuple[
 
 
 def outline(mask: Mask, cell: tuple[float, float]) -> shapely.Geometry:
-    """Round the cells of `mask`, which are (width, height) `cell`; coarser if they are strewn."""
+    """The outline of `mask`, whose cells have the (width, height) `cell`. Coarser if scattered."""
     rows, starts, ends = runs_of(mask)
     if len(rows) > _MOST_RUNS:
         return outline(any_of(mask, 2), (2 * cell[0], 2 * cell[1]))
@@ -48,7 +48,7 @@ def outline(mask: Mask, cell: tuple[float, float]) -> shapely.Geometry:
 
 
 def any_of(mask: Mask, side: int) -> Mask:
-    """Whether each square of `side` cells has one of `mask`."""
+    """Whether each square of `side` cells has any cell of `mask`."""
     return np.asarray(cell_means(mask.view(np.uint8) * np.uint8(255), side) > 0)
 
 

@@ -49,7 +49,7 @@ def find_artefacts(
     kinds[lost & tissue.mask], kinds[pigment], kinds[pen] = Reason.BLUR, Reason.PIGMENT, Reason.PEN
     clean = tissue.mask & (kinds == 0)
     # Black unmixes as DAB, and blur gives any DAB the shape of sheets.
-    spoilt = any_of(grown(kinds > 0) | (survey.whitened > 0), FIELD_CELLS)
-    usable = any_of(clean, FIELD_CELLS) & ~spoilt
+    unusable = any_of(grown(kinds > 0) | (survey.whitened > 0), FIELD_CELLS)
+    usable = any_of(clean, FIELD_CELLS) & ~unusable
     pattern = None if readings.pattern is None else readings.pattern * usable
     return Artefacts(raster, replace(tissue, mask=clean), kinds, soft & clean, pattern)

@@ -14,7 +14,7 @@ from ki67dask.slides.pieces import TissuePiece
 
 FEWEST_CELLS = 100  # in a piece that is compared
 # A smaller piece is compared too if it has this many positives, and this share of the slide's.
-FEWEST_POSITIVES, TELLING_SHARE = 25, 0.2
+FEWEST_POSITIVES, LEAST_SHARE = 25, 0.2
 MOST_PIECES = 4  # in a control; a group of more is part of a microarray
 LEAST_INDEX, LEAST_LEAD, LEAST_ODDS = 0.2, 0.15, 4.0
 # The gap is at least this share of the larger side's width, within these bounds.
@@ -44,16 +44,16 @@ def find_control(
     half = max(counted.square_px) / 2
     outlines = [piece.outline.simplify(half / 2) for piece in pieces]
     counts = np.array([counted.inside(outline.buffer(half, 2)).sum(axis=1) for outline in outlines])
-    telling = counts[:, 1] >= max(FEWEST_POSITIVES, TELLING_SHARE * counts[:, 1].sum())
-    cellular = np.flatnonzero((counts.sum(axis=1) >= FEWEST_CELLS) | telling)
+    many_positives = counts[:, 1] >= max(FEWEST_POSITIVES, LEAST_SHARE * counts[:, 1].sum())
+    cellular = np.flatnonzero((counts.sum(axis=1) >= FEWEST_CELLS) | many_positives)
     if len(cellular) < 2:
         return None
     counts, shapes = counts[cellular], shapely.convex_hull(outlines)[cellular]
     ranked = counts[np.argsort(-counts[:, 1] / counts.sum(axis=1), kind="stable")]
     if not _far_higher(ranked[:1], ranked[min(MOST_PIECES, len(ranked) - 1) :]):
-        return None  # This spares a microarray the distances between all its cores.
+        return None  # This avoids finding the distances between all cores of a microarray.
     sizes = np.array([pieces[index].area_mm2 for index in cellular.tolist()])
-    # Cutting a link of the shortest tree that joins the pieces parts them into two groups.
+    # Cutting a link of the minimum spanning tree splits the pieces into two groups.
     links = minimum_spanning_tree(shapely.distance(shapes[:, None], shapes) * mpp + 1).toarray()
     for flat in np.argsort(-links, axis=None, kind="stable")[: min(MOST_PIECES, len(sizes) - 1)]:
         others = links.copy()
@@ -62,9 +62,9 @@ def find_control(
         for hot in (side, ~side):
             if hot.sum() > MOST_PIECES or not _far_higher(counts[hot], counts[~hot]):
                 continue
-            if not _apart(gap, others.max(), shapes, sizes, hot):
+            if not _is_separate(gap, others.max(), shapes, sizes, hot):
                 continue
-            chosen = _with_crumbs(pieces, outlines, cellular[hot], cellular[~hot], gap / mpp / 2)
+            chosen = _with_fragments(pieces, outlines, cellular[hot], cellular[~hot], gap / mpp / 2)
             area = shapely.union_all([piece.outline for piece in chosen])
             ratio = sizes[hot].sum() / sizes[~hot].sum()
             follicles = counted.coarser(max(1, round(_FOLLICLE_UM / mpp / (2 * half))))
@@ -87,14 +87,14 @@ def _percent(counts: NDArray[np.floating]) -> float:
 def _far_higher(hot: NDArray[np.floating], rest: NDArray[np.floating]) -> bool:
     """Whether one group is far above every piece of the other, each as (pieces, 2) counts."""
     own, cells = _percent(hot) / 100, rest.sum(axis=1)
-    # A standard error off, so that no small piece stands in the way by chance.
+    # Subtract a standard error, so that a small piece that is high by chance hides no control.
     shares = rest[:, 1] / cells
     other = max((shares - np.sqrt(shares * (1 - shares) / cells)).max(), _percent(rest) / 100)
     odds_apart = own * (1 - other) >= LEAST_ODDS * other * (1 - own)
     return bool(own >= max(LEAST_INDEX, other + LEAST_LEAD) and odds_apart)
 
 
-def _apart(
+def _is_separate(
     gap_um: float,
     widest_other_um: float,
     shapes: NDArray[np.object_],
@@ -106,15 +106,17 @@ def _apart(
         return False
     # Length over width, and width, from the circles round and within each piece's hull.
     widths = shapely.length(shapely.maximum_inscribed_circle(shapes))
-    slim = shapely.minimum_bounding_radius(shapes) / widths > 3
+    elongated = shapely.minimum_bounding_radius(shapes) / widths > 3
     largest = np.flatnonzero(hot)[sizes[hot].argmax()]
-    alike = ~hot & (slim == slim[largest]) & (np.abs(np.log(widths / widths[largest])) < 0.4)
-    if slim[largest] and alike.any():  # cores from one needle
+    alike = (
+        ~hot & (elongated == elongated[largest]) & (np.abs(np.log(widths / widths[largest])) < 0.4)
+    )
+    if elongated[largest] and alike.any():  # cores from one needle
         return False
     return bool(gap_um >= 1.5 * widest_other_um or (gap_um >= FAR_UM and not alike.any()))
 
 
-def _with_crumbs(
+def _with_fragments(
     pieces: Sequence[TissuePiece],
     outlines: Sequence[shapely.Geometry],
     hot: NDArray[np.intp],

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-NUCLEUS_UM2 = 50.0  # stained pixels stand for cells at this rate
+NUCLEUS_UM2 = 50.0  # the stained area that counts as one cell
 
 
 @dataclass(frozen=True)
@@ -16,17 +16,19 @@ class CountGrid:
     counts: NDArray[np.floating]  # (2, rows, columns): negative, positive
     square_px: tuple[float, float]  # width and height, in the source's pixels
 
+    def _squares_at(
+        self, x: NDArray[np.floating], y: NDArray[np.floating]
+    ) -> list[NDArray[np.intp]]:
+        """The row of each `y`, and the column of each `x`."""
+        axes = zip((y, x), self.square_px[::-1], self.counts.shape[1:], strict=True)
+        return [(places // side).astype(int).clip(0, size - 1) for places, side, size in axes]
+
     def add(self, nuclei: NDArray[np.void]) -> None:
-        rows, columns = (
-            (nuclei[axis] // side).astype(int).clip(0, size - 1)
-            for axis, side, size in zip(
-                "yx", self.square_px[::-1], self.counts.shape[1:], strict=True
-            )
-        )
+        rows, columns = self._squares_at(nuclei["x"], nuclei["y"])
         np.add.at(self.counts, (nuclei["positive"].astype(int), rows, columns), 1)
 
     def inside(self, area: shapely.Geometry) -> NDArray[np.floating]:
-        """The (2, n) counts of the squares whose middles are in `area`."""
+        """The (2, n) counts of the squares whose centres are in `area`."""
         x0, y0, x1, y1 = (np.array(area.bounds) // (2 * self.square_px)).astype(int).clip(0)
         counts = self.counts[:, y0 : y1 + 1, x0 : x1 + 1]
         rows, columns = np.nonzero(counts.any(axis=0))
@@ -35,17 +37,9 @@ class CountGrid:
         return np.asarray(counts[:, rows, columns][:, shapely.intersects_xy(area, x, y)])
 
     def on_grid_of(self, other: CountGrid) -> CountGrid:
-        """Each square's counts go to the other's square that holds its middle."""
-        rows, columns = (
-            ((np.arange(size) + 0.5) * own // side).astype(int).clip(0, last - 1)
-            for size, own, side, last in zip(
-                self.counts.shape[1:],
-                self.square_px[::-1],
-                other.square_px[::-1],
-                other.counts.shape[1:],
-                strict=True,
-            )
-        )
+        """Each square's counts go to the other's square that holds its centre."""
+        y, x = (np.arange(size) + 0.5 for size in self.counts.shape[1:])
+        rows, columns = other._squares_at(x * self.square_px[0], y * self.square_px[1])
         counts = np.zeros(other.counts.shape)
         np.add.at(counts, (np.arange(2)[:, None, None], rows[:, None], columns), self.counts)
         return CountGrid(counts, other.square_px)

@@ -26,13 +26,14 @@ TITLES = {
     "cells": "The category depends on the cells counted",
 }
 # Shares of the tissue. Any scan has a speck of dust, which is left out without a flag.
-NOTABLE, NOTABLY_SOFT, TOO_SPOILT = 0.001, 0.01, 0.8
+NOTABLE, NOTABLY_SOFT, TOO_BLURRED = 0.001, 0.01, 0.8
 STRAY_FLAGGED, STRAY_REFUSED = 0.2, 0.5  # shares of the DAB
 STRAY_COVER, STRAY_MM2, FEW_STRAY_UM2 = 0.02, 0.25, 2000.0
 STRAY_PATCH_UM2 = 150.0
-CROWDED_UM2 = 200.0  # of DAB to a positive nucleus; with less, a sheet is made of nuclei
-LEAST_RATIO = 3.0  # percent; a blush that gives a lower pixel ratio has done no harm
-# Points beyond the count's interval; or, by the second, as many times higher as the third.
+CROWDED_UM2 = 200.0  # of DAB per positive nucleus; with less, a sheet is made of nuclei
+LEAST_RATIO = 3.0  # percent; faint background DAB that gives a lower pixel ratio is harmless
+# A pixel ratio disagrees if it is APART points outside the count's interval, or if it is
+# APART_WHEN_LOW points outside and one figure is TIMES the other.
 APART, APART_WHEN_LOW, TIMES = 25.0, 8.0, 4.0
 
 
@@ -49,11 +50,9 @@ class Flag:
 
 
 def area_text(mm2: float) -> str:
-    return (
-        f"{mm2:,.0f} mm²"
-        if mm2 >= 10
-        else f"{np.format_float_positional(mm2, 2, False, False, '-')} mm²"
-    )
+    if mm2 >= 10:
+        return f"{mm2:,.0f} mm²"
+    return f"{np.format_float_positional(mm2, 2, False, False, '-')} mm²"
 
 
 def _place(cells: Mask, found: Artefacts) -> shapely.Geometry:
@@ -63,20 +62,16 @@ def _place(cells: Mask, found: Artefacts) -> shapely.Geometry:
 def artefact_flags(found: Artefacts, inside: Mask) -> list[Flag]:
     """`inside` is the cells of the survey that the score is about."""
     kinds = found.kinds * inside
-    pen, pigment, lost, soft = (
-        kinds == Reason.PEN,
-        kinds == Reason.PIGMENT,
-        kinds == Reason.BLUR,
-        found.soft & inside,
-    )
-    # Ink may lie on glass, so it is no part of the tissue.
+    pen, pigment, lost = (kinds == reason for reason in (Reason.PEN, Reason.PIGMENT, Reason.BLUR))
+    soft = found.soft & inside
+    # Ink may lie on glass, so it is not counted as tissue.
     tissue = np.count_nonzero((found.clean.mask & inside) | pigment | lost)
 
     def area(mask: Mask) -> str:
         return area_text(np.count_nonzero(mask) * found.cell_mm2)
 
     flags = []
-    if lost.sum() > TOO_SPOILT * tissue:
+    if lost.sum() > TOO_BLURRED * tissue:
         message = (
             f"The tissue is out of focus ({area(lost)}), which hides pale nuclei; scan it again."
         )
@@ -97,7 +92,7 @@ def artefact_flags(found: Artefacts, inside: Mask) -> list[Flag]:
 def stray_dab_flags(
     found: Artefacts, inside: Mask, nuclei: CountGrid | None, pixel_percent: float | None
 ) -> list[Flag]:
-    """By the DAB's pattern. `nuclei`, if a plain network counted them, are in its squares."""
+    """Flags from the DAB's pattern. `nuclei` are a plain network's counts, on the same grid."""
     mpp, tissue = found.raster.mean_mpp, found.clean.mask & inside
     assert found.pattern is not None
     pattern = found.pattern * any_of(tissue, FIELD_CELLS)
@@ -107,7 +102,7 @@ def stray_dab_flags(
         fields = (cells[::FIELD_CELLS] // FIELD_CELLS for cells in (grid.rows, grid.columns))
         brown_um2 = summed(pattern[STAINED], WINDOW) * (FIELD_PX * mpp) ** 2
         crowded = summed(nuclei.counts[1][np.ix_(*fields)], WINDOW) * CROWDED_UM2 > brown_um2
-        # The network is not misled by a blush, but the pixel ratio is.
+        # The network is not misled by faint background DAB, but the pixel ratio is.
         stray = kinds.outlining | (kinds.sheets & ~crowded)
     else:
         harmful = (pixel_percent or 0) >= LEAST_RATIO
@@ -120,7 +115,7 @@ def stray_dab_flags(
 
 
 def seen_dab_flags(found: Artefacts, inside: Mask, nuclear_um2: float) -> list[Flag]:
-    """By the DAB that a typed network saw outside nuclei, against that of the positive ones."""
+    """Flags from the DAB that a typed network saw outside nuclei, against that inside them."""
     tissue = found.clean.mask & inside
     if found.stray_um2 is None or not (cells := (found.stray_um2 > 0) & tissue).any():
         return []
@@ -137,21 +132,23 @@ def _stray_flags(
     found: Artefacts, cells: Mask, share: float, cover: float, *, few: bool
 ) -> list[Flag]:
     mm2, place = cells.sum() * found.cell_mm2, _place(cells, found)
-    said = f"{share:.0%} of the DAB lies where it is not in the shape of nuclei ({area_text(mm2)})"
+    finding = (
+        f"{share:.0%} of the DAB lies where it is not in the shape of nuclei ({area_text(mm2)})"
+    )
     if share > STRAY_REFUSED and cover >= STRAY_COVER:
         remedy = (
             "check that this is the Ki67 slide, or draw a --roi round tissue with a nuclear stain"
         )
-        return [Flag("non_nuclear", f"{said}; {remedy}.", place, refuses=True)]
+        return [Flag("non_nuclear", f"{finding}; {remedy}.", place, refuses=True)]
     if (share > STRAY_FLAGGED and not few) or mm2 >= STRAY_MM2:
-        return [Flag("non_nuclear", f"{said}, and may be counted as positive.", place)]
+        return [Flag("non_nuclear", f"{finding}, and may be counted as positive.", place)]
     return []
 
 
 def size_flags(
     diameter_um: float | None, mpp: float, place: Callable[[], shapely.Geometry]
 ) -> list[Flag]:
-    """For the diameter of the larger nuclei, at the pixel size `mpp`."""
+    """Flag an unlikely diameter of the larger nuclei, which suggests that `mpp` is wrong."""
     if diameter_um is None or LIKELY_UM[0] <= diameter_um <= LIKELY_UM[1]:
         return []
     impossible = not POSSIBLE_UM[0] <= diameter_um <= POSSIBLE_UM[1]
@@ -165,7 +162,7 @@ def size_flags(
 
 
 def cells_flag(tumour: str, everything: str, place: shapely.Geometry) -> Flag:
-    """For the categories that the two choices of cells give."""
+    """Flag that tumour nuclei and all nuclei give these different categories."""
     message = (
         f"Tumour nuclei give {tumour}, and all nuclei give {everything}; check the cell types in "
         "the report or the viewer."
@@ -178,15 +175,15 @@ def control_flag(control: Control, place: shapely.Geometry, *, in_roi: bool) -> 
     numbers = ", ".join(map(str, control.pieces))
     name = f"piece {numbers}" if len(control.pieces) == 1 else f"pieces {numbers}"
     if in_roi:
-        fate = "It is counted, since the --roi takes it in."
+        outcome = "It is counted, since the --roi takes it in."
     elif not control.left_out:
-        fate = "It is counted, since it is most of the tissue; draw a --roi to settle that."
+        outcome = "It is counted, since it is most of the tissue; draw a --roi to settle that."
     else:
         size = ", though it is the larger part of the tissue" if control.larger else ""
-        fate = f"It is scored apart and left out{size}; draw a --roi to settle that."
+        outcome = f"It is scored apart and left out{size}; draw a --roi to settle that."
     message = (
         f"What looks like a control ({name}, {area_text(control.area_mm2)}) lies apart, and is "
-        f"about {own:.0f}% positive against {rest:.0f}% in the rest. {fate}"
+        f"about {own:.0f}% positive against {rest:.0f}% in the rest. {outcome}"
     )
     return Flag("control", message, place)
 
@@ -199,7 +196,7 @@ def disagree(low: float, high: float, pixel_percent: float) -> bool:
 
 
 def disagreement_flag(nuclei: CountGrid, pixels: CountGrid, counted: float, stained: float) -> Flag:
-    """For the two percentages. Its place is where they differ most, in the slide's direction."""
+    """Flag that the two percentages disagree, and outline the areas that add most to the gap."""
 
     def share(counts: NDArray[np.floating]) -> NDArray[np.floating]:
         return np.asarray(counts[1] / counts.sum(axis=0).clip(1e-9))

@@ -16,7 +16,7 @@ from ki67dask.slides.survey import cell_means
 # LOST, from where pale negatives vanish and the index rises.
 SOFT, LOST = 1.65, 1.33
 LEAST_EDGE = 0.7  # grey levels a pixel; mucin and shaded glass have no edge to judge by
-FEWEST_FIELDS = 12  # a smaller spot is a fold's crest or a mote, which any scan has
+FEWEST_FIELDS = 12  # a smaller spot is the top of a fold or a speck of dust, which any scan has
 
 
 def measure_edges(rgb: NDArray[np.uint8], tissue: Mask) -> NDArray[np.float32]:

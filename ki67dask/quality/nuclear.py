@@ -1,11 +1,11 @@
-"""What the nuclei themselves say of a slide: their size, and how dark each class is."""
+"""Statistics for checking a slide's nuclei: their size, and how dark each class is."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ki67dask.geometry import scattered_rank
 
-# The diameter of a slide's larger nuclei, in µm: what some tissue has, and what none has.
+# The diameter of a slide's larger nuclei, in µm: the usual range, and the possible range.
 LIKELY_UM, POSSIBLE_UM = (4.8, 11.2), (4.25, 16.5)
 _MOST = 20_000
 

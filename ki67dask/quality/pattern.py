@@ -7,10 +7,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ki67dask.geometry import ceil_div
 from ki67dask.optics import Rgb, optical_density, unmix
 from ki67dask.quality.areas import FIELD_PX, Mask, summed
 
-# Optical densities. DAB is measured from the first, and is faint until beyond it by the second.
+# Optical densities. DAB is measured above FLOOR, and is faint below FLOOR + DEFINITE.
 FLOOR, DEFINITE = 0.1, 0.11
 LEAST_AMOUNT = 0.006  # the mean over an area, below which there is too little to judge
 FINEST_MPP = 1.0
@@ -32,7 +33,7 @@ class StrayDab:
 def measure_pattern(rgb: NDArray[np.uint8], white: Rgb, *, mpp: float) -> NDArray[np.float32]:
     """The mean of each of the `MEASURES` in each field, as (7, y, x)."""
     side = FIELD_PX
-    found = np.zeros((len(MEASURES), *(-(-size // side) for size in rgb.shape[:2])), np.float32)
+    found = np.zeros((len(MEASURES), *(ceil_div(size, side) for size in rgb.shape[:2])), np.float32)
     if mpp > COARSEST_MPP:
         return found
     rows, columns = found.shape[1:]
@@ -42,11 +43,11 @@ def measure_pattern(rgb: NDArray[np.uint8], white: Rgb, *, mpp: float) -> NDArra
         side = round(side * mpp / FINEST_MPP)
         small = cv2.resize(rgb, (columns * side, rows * side), interpolation=cv2.INTER_AREA)
         rgb, mpp = np.asarray(small, np.uint8), FINEST_MPP
-    # A channel near black says nothing of hue.
+    # Near black, a channel gives no reliable hue.
     table = optical_density(np.arange(256).clip(12)[:, None, None], white).astype(np.float32)
     blue, brown, _ = cv2.split(cv2.transform(cv2.LUT(rgb, table), _UNMIX))
-    dab = _above(brown - 0.25 * _above(blue))
-    amount = cv2.convertScaleAbs(_above(dab - FLOOR), alpha=200)
+    dab = _positive_part(brown - 0.25 * _positive_part(blue))
+    amount = cv2.convertScaleAbs(_positive_part(dab - FLOOR), alpha=200)
     if not cv2.countNonZero(amount):
         return found
 
@@ -63,7 +64,7 @@ def measure_pattern(rgb: NDArray[np.uint8], white: Rgb, *, mpp: float) -> NDArra
     xx, yy, xy = (cv2.Sobel(soft, -1, *order, scale=0.5) for order in ((2, 0), (0, 2), (1, 1)))
     mean, spread = xx + yy, cv2.magnitude(xx - yy, xy + xy)
     size = np.abs(mean)
-    roundness = _above(size - spread) ** 2
+    roundness = _positive_part(size - spread) ** 2
     counterstain = smoothed(blue - 0.5 * brown, 1.5)
     around = cv2.blur(counterstain, (int(17 / mpp) | 1,) * 2)
     stained = soft > 1.2 * FLOOR
@@ -79,7 +80,7 @@ def measure_pattern(rgb: NDArray[np.uint8], white: Rgb, *, mpp: float) -> NDArra
     return found
 
 
-def _above(plane: NDArray[Any]) -> NDArray[Any]:
+def _positive_part(plane: NDArray[Any]) -> NDArray[Any]:
     return cv2.threshold(plane, 0, 0, cv2.THRESH_TOZERO)[1]
 
 

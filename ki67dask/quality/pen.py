@@ -1,7 +1,7 @@
 """Pen and marking ink, from a slide's survey.
 
-Stain leaves gaps between nuclei, and ink does not. So ink is sought in the ground: the clearest
-colour within 16 µm.
+Stain leaves gaps between nuclei, and ink does not. So ink is looked for in the background
+(`ground`): the lightest colour within 16 µm.
 """
 
 import math
@@ -43,15 +43,15 @@ def find_pen(survey: Survey, tissue: Tissue, *, mpp: float) -> Mask:
     clearest[outside] = 0
     clearest[black] = mean[black] = table.max().round()
     ground, pen = _ground(clearest), np.zeros_like(black)
-    for box, own in areas(_foreign(ground), longer_than=shortest / 2):
+    for box, own in areas(_not_a_stain(ground), longer_than=shortest / 2):
         pen[box.slices] |= own
 
-    # Every ink that is not foreign takes out red or green.
+    # The remaining inks, which have a stain's hue, all absorb red or green.
     depth, mean_depth = (np.maximum(one[..., 0], one[..., 1]) for one in (ground, mean))
     excess = depth.astype(np.int16) - int(np.quantile(depth[tissue.mask], 0.3))
     detail = mean_depth.astype(np.int16) - np.maximum(clearest[..., 0], clearest[..., 1])
     possible = ~_brown(ground, survey.clearest)
-    # Ink that runs on into dense tissue is parted from it at a higher level. So is the crest of a
+    # Ink that runs on into dense tissue is split from it at a higher level. So is the crest of a
     # fold from its slopes, and therefore a stroke must be longer there.
     for level, length in ((FAINT, shortest), (2 * FAINT, 3 * shortest), (STRONG, 3 * shortest)):
         tinted = ((excess > level) & possible | black) & ~pen
@@ -59,7 +59,7 @@ def find_pen(survey: Survey, tissue: Tissue, *, mpp: float) -> Mask:
             at = box.slices
             if _is_ink(own, ground[at], excess[at], detail[at], black[at]):
                 pen[at] |= own
-    # Brown ink is the colour of DAB, and only its form tells it.
+    # Brown ink is the colour of DAB, and only its shape identifies it.
     warmth = ground[..., 2].astype(np.int16) - int(np.quantile(ground[..., 2][tissue.mask], 0.3))
     for box, own in areas((warmth > 2 * FAINT) & ~possible, longer_than=2 * shortest, margin=4):
         if _is_brown_ink(own, warmth[box.slices], ground[box.slices]):
@@ -102,7 +102,7 @@ def _brown(ground: NDArray[np.uint8], clearest: NDArray[np.uint8]) -> Mask:
     return np.asarray(brown | (red > 70) & (clearest[..., 0] > clearest[..., 2].clip(0, 240) + 5))
 
 
-def _foreign(ground: NDArray[np.uint8]) -> Mask:
+def _not_a_stain(ground: NDArray[np.uint8]) -> Mask:
     """Colours that no mixture of haematoxylin and DAB has, nor eosin."""
     red, green, blue = (np.asarray(plane, np.int16) for plane in cv2.split(ground))
     greenish = (5 * np.minimum(red, blue) > 6 * green + 15) & (red > green + 8)
@@ -113,22 +113,24 @@ def _foreign(ground: NDArray[np.uint8]) -> Mask:
     return np.asarray((greenish | reddish | yellowish | purplish) & (ground.min(axis=2) < 65))
 
 
-def _form(own: Mask) -> tuple[float, float, float]:
+def _stroke_shape(own: Mask) -> tuple[float, float, float]:
     """An area's half width and length, in cells, and its evenness.
 
     That is 1 for a stroke of one width, a half for a dot, and less for anything ragged.
     """
     cells = np.pad(own, 1).astype(np.uint8)
     radius = float(cv2.distanceTransform(cells, cv2.DIST_L2, 3).max())
-    rims, _ = cv2.findContours(cells, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    length = sum(cv2.arcLength(cv2.approxPolyDP(rim, 1, True), True) for rim in rims) / 2
+    contours, _ = cv2.findContours(cells, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    length = (
+        sum(cv2.arcLength(cv2.approxPolyDP(contour, 1, True), True) for contour in contours) / 2
+    )
     return radius, length, float(own.sum() / max(2 * radius * length, 1))
 
 
 def _is_brown_ink(own: Mask, warmth: NDArray[np.int16], ground: NDArray[np.uint8]) -> bool:
     """Ink lies flat, in an even stroke or dot. Crowded positives and brown cytoplasm do not."""
     inner, beside = ~grown(~own), grown(own, 4) & ~grown(own, 1)
-    if not (inner.any() and beside.any()) or _form(own)[2] < 0.42:
+    if not (inner.any() and beside.any()) or _stroke_shape(own)[2] < 0.42:
         return False
     step = float(np.median(warmth[inner]) - np.median(warmth[beside]))
     low, high = np.quantile(ground[inner], [0.25, 0.75], axis=0)
@@ -143,7 +145,7 @@ def _is_ink(
     black: Mask,
 ) -> bool:
     """Whether a blue or grey area is ink, and not dense tissue, a fold or a heap of carbon."""
-    radius, length, evenness = _form(own)
+    radius, length, evenness = _stroke_shape(own)
     beside = grown(own, 4) & ~grown(own, 1)
     if not beside.any():
         return False
@@ -169,7 +171,7 @@ def _is_ink(
 
 
 def _never_scanned(whitened: NDArray[np.uint8]) -> Mask:
-    """Black that is no pen: missing tiles, a border, and the surround of an eyepiece."""
+    """Black that is not pen: missing tiles, a border, and the surround of an eyepiece."""
     found, corners = np.zeros(whitened.shape, bool), ([0, 0, -1, -1], [0, -1, 0, -1])
     if not whitened.any():
         return found
@@ -178,8 +180,10 @@ def _never_scanned(whitened: NDArray[np.uint8]) -> Mask:
     edge[1:-1, 1:-1] = False
     for box, own in areas(whitened > 0, longer_than=0):
         cells = np.pad(own, 1).astype(np.uint8)
-        rims, _ = cv2.findContours(cells, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-        sides = np.abs(np.concatenate([rim[:, 0] - np.roll(rim[:, 0], 1, 0) for rim in rims]))
+        contours, _ = cv2.findContours(cells, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+        sides = np.abs(
+            np.concatenate([contour[:, 0] - np.roll(contour[:, 0], 1, 0) for contour in contours])
+        )
         square = sides[(sides.min(axis=1) == 0) & (sides.max(axis=1) >= 4)].sum()
         pure = (whitened[box.slices][own] == Whitened.PURE_BLACK).mean() > 0.5
         wide = min(own.shape) >= _NARROWEST_TILE or edge[box.slices][own].sum() >= max(own.shape)

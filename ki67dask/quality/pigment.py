@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ki67dask.geometry import reaching
+from ki67dask.geometry import ceil_div, reaching
 from ki67dask.optics import Rgb
 from ki67dask.quality.areas import Mask, grown, summed
 from ki67dask.slides.cells import CELL_PX
@@ -16,8 +16,8 @@ COARSEST_MPP = 1.1  # beyond this, a nucleus is a grain
 DEPOSIT_UM2 = 30.0  # of grains within 40 µm; less is the dust that any slide has
 # In a deposit. A speckled nucleus is a few, and where DAB may be black there must be more.
 FEWEST_SPECKS, SURE_SPECKS = 8, 15
-GRAINS_UM2 = 70.0  # at most, to each speck; with fewer specks, the grains are thin nuclei
-STREWN = 0.0003  # of the tissue; with so much, lone grains are pigment too
+GRAINS_UM2 = 70.0  # at most, per speck; with fewer specks, the grains are thin nuclei
+SCATTERED = 0.0003  # of the tissue; with so much, lone grains are pigment too
 LUMPS_UM2 = 150.0  # on the whole slide
 SPECK_UM2 = 12.0  # no nucleus is so small, even a spindle cell's
 # The first three are colourless. An oval is a lump with the outline of a nucleus.
@@ -27,7 +27,7 @@ GRAINS, LUMPS, OVALS, ANY_BLACK, ANY_DARK, BROWN, SPECKS = KINDS = range(7)
 
 def measure_black(rgb: NDArray[np.uint8], white: Rgb, *, mpp: float) -> NDArray[np.uint8]:
     """How many pixels of each cell are of each of the `KINDS`, as (7, y, x)."""
-    rows, columns = (-(-size // CELL_PX) for size in rgb.shape[:2])
+    rows, columns = (ceil_div(size, CELL_PX) for size in rgb.shape[:2])
     counts = np.zeros((len(KINDS), rows, columns), np.uint8)
     gain = np.float32(245) / np.array(white, np.float32)
     reds, _, blues = cv2.split(rgb)
@@ -93,13 +93,13 @@ def measure_black(rgb: NDArray[np.uint8], white: Rgb, *, mpp: float) -> NDArray[
 
 
 def find_pigment(black: NDArray[np.uint8], masses: Mask, *, tissue_cells: int, mpp: float) -> Mask:
-    """The cells with pigment. `masses` are those that were whitened, and are no pen."""
+    """The cells with pigment. `masses` are those that were whitened, and are not pen."""
     grains, lumps, ovals = black[:ANY_BLACK] > 0
     totals, least = black.sum(axis=(1, 2)), LUMPS_UM2 / mpp**2
     colourless = float(max(totals[GRAINS], totals[LUMPS]) + totals[OVALS])
     specked = totals[SPECKS] * GRAINS_UM2 >= totals[GRAINS] * mpp**2
 
-    def telling(kind: int) -> bool:
+    def black_is_pigment(kind: int) -> bool:
         """Whether the slide's DAB is plainly brown, or little but grains is of this `kind`.
 
         If neither, its positive nuclei may be black or grey, and to drop them lowers the index.
@@ -111,12 +111,12 @@ def find_pigment(black: NDArray[np.uint8], masses: Mask, *, tissue_cells: int, m
     enough = np.maximum(DEPOSIT_UM2 / mpp**2, 0.2 * summed(black[ANY_DARK], 5))
     seeds = grains & (summed(black[GRAINS], 5) >= enough) & (summed(grains, 5) >= 4)
     specks = summed(black[SPECKS], 5)
-    fewest = FEWEST_SPECKS if telling(ANY_BLACK) else SURE_SPECKS
-    # One sure deposit lowers the bar for the others.
+    fewest = FEWEST_SPECKS if black_is_pigment(ANY_BLACK) else SURE_SPECKS
+    # One sure deposit lowers the threshold for the others.
     seeds &= specks >= (fewest / 2 if (specks[seeds] >= fewest).any() else fewest)
-    if telling(ANY_DARK):
-        strewn = STREWN * tissue_cells * CELL_PX**2
-        if specked and totals[GRAINS] >= max(least, strewn, 0.06 * totals[ANY_DARK]):
+    if black_is_pigment(ANY_DARK):
+        scattered = SCATTERED * tissue_cells * CELL_PX**2
+        if specked and totals[GRAINS] >= max(least, scattered, 0.06 * totals[ANY_DARK]):
             seeds |= grains
         # A few strong nuclei lack the brown edge even so. Lumps must be much of the slide's black.
         much = colourless >= 0.4 * totals[ANY_BLACK]
@@ -125,5 +125,5 @@ def find_pigment(black: NDArray[np.uint8], masses: Mask, *, tissue_cells: int, m
         if totals[LUMPS] + totals[OVALS] >= max(least, 0.75 * totals[ANY_BLACK]):
             seeds |= lumps | ovals
     found = ((grains | lumps | ovals) & grown(seeds, 2)) | reaching(masses, grown(seeds, 2))
-    # Paler grains lie round a deposit. The margin is blind to colour, so it favours neither class.
+    # Paler grains lie round a deposit. The margin ignores colour, so it favours neither class.
     return np.asarray(found | (summed(found) >= 2))

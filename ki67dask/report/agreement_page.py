@@ -1,4 +1,4 @@
-"""The page on how our scores agree with a pathologist's."""
+"""The page on how ki67dask's scores agree with a pathologist's."""
 
 from collections.abc import Callable
 from typing import Any
@@ -48,5 +48,5 @@ def _bland_altman(
     for key, style in (("bias", "-"), ("limit_low", "--"), ("limit_high", "--")):
         axes.axhline(figures[key], color=ORANGE, linestyle=style)
     axes.scatter((ours + manual) / 2, ours - manual, 22, BLUE, alpha=0.75, zorder=3)
-    axes.set(xlabel="Mean of the two (%)", ylabel="ki67dask less manual (points)")
+    axes.set(xlabel="Mean of the two (%)", ylabel="ki67dask minus manual (points)")
     return figure_url(figure)

@@ -17,10 +17,15 @@ from ki67dask.stains.patches import ENOUGH_COVER, PatchGrid
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#b8b8b8"
 
 
-def figure_url(figure: Figure) -> str:
+def figure_png(figure: Figure, **options: int) -> bytes:
+    """`options` are those of Pillow's PNG writer."""
     png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=110, pil_kwargs={"compress_level": 3})
-    return data_url(png.getvalue(), "png")
+    figure.savefig(png, format="png", dpi=110, pil_kwargs=options)
+    return png.getvalue()
+
+
+def figure_url(figure: Figure) -> str:
+    return data_url(figure_png(figure, compress_level=3), "png")
 
 
 def new_plot(width: float, height: float) -> tuple[Figure, Axes]:
@@ -34,14 +39,12 @@ def centroid_pie(clusters: Sequence[Cluster]) -> str:
     figure, sizes = Figure((3.6, 3.6)), [sum(cluster.pixels.values()) for cluster in clusters]
     figure.add_axes((0.03, 0.03, 0.94, 0.94)).pie(
         sizes,
-        # Slivers' numbers would run together; the table beside the chart has them all.
+        # Thin slices' labels would overlap; the table beside the chart has them all.
         labels=[
             str(c.number) if n > 0.015 * sum(sizes) else ""
             for c, n in zip(clusters, sizes, strict=True)
         ],
-        colors=[
-            (red / 255, green / 255, blue / 255) for red, green, blue in (c.rgb for c in clusters)
-        ],
+        colors=np.divide([cluster.rgb for cluster in clusters], 255).tolist(),
         startangle=90,
         counterclock=False,
         wedgeprops={"edgecolor": "#555555", "linewidth": 0.5},
@@ -53,14 +56,12 @@ def patch_map(grid: PatchGrid, mpp: float) -> str:
     """The heat map of one patch size, and its histogram."""
     percent, enough = grid.percent, grid.cover >= ENOUGH_COVER
     stained = ~np.isnan(percent)
-    # Thin patches give wild ratios, which must not set the scale.
+    # Patches with few cells give extreme ratios, which must not set the colour scale.
     judged = percent[enough & stained] if (enough & stained).any() else percent[stained]
     top = min(100, 5 * np.ceil(max(judged.max(initial=0), 5) / 5))
     figure = Figure((10, 3.9))
-    heat, bars = (
-        figure.add_axes((0.06, 0.14, 0.44, 0.82)),
-        figure.add_axes((0.62, 0.14, 0.36, 0.82)),
-    )
+    heat = figure.add_axes((0.06, 0.14, 0.44, 0.82))
+    bars = figure.add_axes((0.62, 0.14, 0.36, 0.82))
     side_mm = grid.patch_px * mpp / 1000
     extent = (0, percent.shape[1] * side_mm, percent.shape[0] * side_mm, 0)
     for shown, opacity in ((~enough, 0.25), (enough, 1.0)):

@@ -1,17 +1,15 @@
 """index.html: the cohort's slides and patients in sortable tables, and the spread of its scores."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from ki67dask.analysis.file_names import REPORT, THUMBNAIL
 from ki67dask.quality.flags import area_text
-from ki67dask.report.html import render, script_hash, source_of
+from ki67dask.report.html import render
 from ki67dask.scoring.grades import FEWEST_TO_GRADE, GUIDELINES, shown
+from ki67dask.scoring.patients import TableRow
 
 BIN_POINTS = 5
-
-TableRow = Mapping[str, Any]
 
 
 def cohort_page(
@@ -24,7 +22,6 @@ def cohort_page(
     figure = "ki67_percent" if any(s["positive"] is not None for s in scored) else "pixel_percent"
     values = [slide[figure] for slide in scored if slide[figure] is not None]
     bins = Counter(min(int(value), 99) // BIN_POINTS for value in values)
-    script = source_of("sort.js")
     return render(
         "cohort.html",
         slides=[{**slide, "flags": _flags(slide, usual)} for slide in slides],
@@ -41,8 +38,7 @@ def cohort_page(
         bin_points=BIN_POINTS,
         report=REPORT,
         thumbnail=THUMBNAIL,
-        script=script,
-        script_hash=script_hash(script),
+        scripts=["sort.js"],
     )
 
 

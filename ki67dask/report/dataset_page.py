@@ -11,6 +11,7 @@ from ki67dask.analysis.file_names import REPORT
 from ki67dask.geometry import ceil_div
 from ki67dask.he.dataset import CLASSES, SPLITS, Dataset
 from ki67dask.report.html import render
+from ki67dask.report.pictures import encode
 from ki67dask.storage.files import replace_bytes, replace_text
 
 CONTACT_SHEET = "contact_sheet.png"
@@ -18,7 +19,7 @@ TILE_PX = 176
 _ACROSS, _DOWN = 4, 8
 _MARGIN_PX, _CAPTION_PX = 8, 22
 
-Shown = Mapping[int, tuple[NDArray[np.uint8], NDArray[np.uint8]]]
+ExamplePictures = Mapping[int, tuple[NDArray[np.uint8], NDArray[np.uint8]]]
 
 
 def examples(table: pd.DataFrame) -> pd.DataFrame:
@@ -27,12 +28,13 @@ def examples(table: pd.DataFrame) -> pd.DataFrame:
     return table.sort_values("ki67_percent", kind="stable").iloc[ranks]
 
 
-def write_dataset_report(dataset: Dataset, shown: Shown, rules: Mapping[str, str]) -> None:
+def write_dataset_report(
+    dataset: Dataset, shown: ExamplePictures, rules: Mapping[str, str]
+) -> None:
     """`shown` has both pictures of each of the `examples`; `rules` are why patches were dropped."""
     table, rows = dataset.table, examples(dataset.table)
     if shown:
-        _, png = cv2.imencode(".png", _contact_sheet(rows, shown)[..., ::-1])
-        replace_bytes(dataset.path / CONTACT_SHEET, png.tobytes())
+        replace_bytes(dataset.path / CONTACT_SHEET, encode(_contact_sheet(rows, shown), "png"))
     page = render(
         "dataset.html",
         dataset=dataset,
@@ -54,7 +56,7 @@ def split_counts(table: pd.DataFrame) -> dict[str, dict[str, int]]:
     }
 
 
-def _contact_sheet(rows: pd.DataFrame, shown: Shown) -> NDArray[np.uint8]:
+def _contact_sheet(rows: pd.DataFrame, shown: ExamplePictures) -> NDArray[np.uint8]:
     width, height = 2 * (TILE_PX + 1 + _MARGIN_PX), TILE_PX + _CAPTION_PX + _MARGIN_PX
     down = ceil_div(len(rows), _ACROSS)
     sheet = np.full((_CAPTION_PX + down * height + _MARGIN_PX, _ACROSS * width, 3), 255, np.uint8)

@@ -1,6 +1,5 @@
 """The reports of `he train` and `he predict`, and the cautions that go with their figures."""
 
-import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from scipy.special import expit
 
 from ki67dask.he.calls import Calls
 from ki67dask.he.model_file import Card, Classifier
-from ki67dask.report.charts import BLUE, ORANGE
+from ki67dask.report.charts import BLUE, ORANGE, figure_png
 from ki67dask.report.html import render
 from ki67dask.report.pictures import data_url
 from ki67dask.slides.section import Section
@@ -57,13 +56,8 @@ def prediction_cautions(card: Card) -> list[str]:
         f"The model's balanced accuracy was {card.test_balanced_accuracy:.2f} (chance is 0.50), on "
         f"{_patients(card.test_patients)}. That says nothing of other tissues or labs."
     )
-    research = "A research method: these are calls of patches, and no Ki67 index."
+    research = "A research method: it classifies patches, and gives no Ki67 index."
     return [research, tested, *([_BY_REGION] if card.split_by != "patient" else [])]
-
-
-def _png(figure: Figure) -> bytes:
-    figure.savefig(content := io.BytesIO(), format="png", dpi=110)
-    return content.getvalue()
 
 
 def training_page(name: str, result: Mapping[str, Any]) -> str:
@@ -81,7 +75,7 @@ def training_page(name: str, result: Mapping[str, Any]) -> str:
         name=encodable(name),
         result=result,
         cautions=training_cautions(result),
-        curves=data_url(_png(figure), "png"),
+        curves=data_url(figure_png(figure), "png"),
     )
 
 
@@ -100,7 +94,7 @@ def heat_map(section: Section, calls: Calls) -> bytes:
     heat.imshow(rgb.mean(axis=2), "gray", vmin=-100, vmax=245, extent=extent)
     image = heat.imshow(
         expit(calls.logits),
-        # Not white in the middle, which would pass for no call.
+        # Not white in the middle, which would look like a patch with no call.
         LinearSegmentedColormap.from_list("calls", [BLUE, "#f0e442", ORANGE]),
         vmin=0,
         vmax=1,
@@ -111,7 +105,7 @@ def heat_map(section: Section, calls: Calls) -> bytes:
     heat.set(title="Patch calls; grey has none", xlabel="mm")
     bar = figure.colorbar(image, ax=heat, label="the classifier's call, not a Ki67 index")
     bar.set_ticks([0, 0.5, 1], labels=["low", "unsure", "high"])
-    return _png(figure)
+    return figure_png(figure)
 
 
 def prediction_page(

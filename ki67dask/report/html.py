@@ -1,28 +1,20 @@
-"""Pages from templates. Whatever goes into one is escaped."""
+"""Pages from templates. Every value is escaped."""
 
 import base64
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
 
+_FILES = jinja2.PackageLoader("ki67dask.report")
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("ki67dask.report"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
+    loader=_FILES, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
 )
 
 
-def render(template: str, **values: Any) -> str:
-    return _TEMPLATES.get_template(template).render(values)
-
-
-def source_of(name: str) -> str:
-    assert _TEMPLATES.loader
-    return _TEMPLATES.loader.get_source(_TEMPLATES, name)[0]
-
-
-def script_hash(script: str) -> str:
-    """What a page's Content-Security-Policy names to let this script, and no other, run."""
-    return base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+def render(template: str, *, scripts: Sequence[str] = (), **values: Any) -> str:
+    """The page's Content-Security-Policy lets these `scripts` run, and no others."""
+    script = "\n".join(_FILES.get_source(_TEMPLATES, name)[0] for name in scripts)
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return _TEMPLATES.get_template(template).render(values, script=script, script_hash=script_hash)

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from ki67dask.geometry import Box
+from ki67dask.report.pictures import encode
 from ki67dask.scoring.matching import Comparison
 from ki67dask.slides.working import WorkingImage
 
@@ -27,4 +28,4 @@ def overlay_jpeg(image: WorkingImage, box: Box, comparison: Comparison) -> bytes
     wider = max(0, 640 - view.shape[1])
     view = cv2.copyMakeBorder(view, 26, 0, 0, wider, cv2.BORDER_CONSTANT, value=(255,) * 3)
     cv2.putText(view, _LEGEND, (6, 18), cv2.FONT_HERSHEY_SIMPLEX, 0.45, (0,) * 3, 1, cv2.LINE_AA)
-    return cv2.imencode(".jpg", view[..., ::-1])[1].tobytes()
+    return encode(view, "jpeg")

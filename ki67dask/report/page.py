@@ -1,4 +1,4 @@
-"""One slide's report: a single HTML file that needs nothing else."""
+"""One slide's report: a self-contained HTML file."""
 
 from threading import Lock
 from typing import Any
@@ -18,14 +18,14 @@ from ki67dask.stains.patches import ENOUGH_COVER
 from ki67dask.storage.files import replace_bytes, replace_text
 from ki67dask.storage.locations import Location
 
-_drawing = Lock()  # Matplotlib is not safe for threads.
+_drawing = Lock()  # Matplotlib is not thread-safe.
 
 
 def write_report(folder: Location, record: dict[str, Any], summary: Summary) -> None:
     """`record` is what goes in the slide's record.json."""
     figures = {}
     if measured := summary.measured:
-        with pictures.source_of(summary.slide) as source, _drawing:
+        with pictures.open_source(summary.slide) as source, _drawing:
             figures = _figures(source, measured, summary)
         replace_bytes(folder / THUMBNAIL, pictures.thumbnail_jpeg(measured))
     page = render(

@@ -29,7 +29,7 @@ CROP_UM = 110
 CROPS = 6
 TISSUE_RGB = (0, 158, 115)
 TUMOUR_RGB = (200, 0, 0)
-MOST_LABELS = 24  # of pieces; the largest have them
+MOST_LABELS = 24  # only the pieces with the most nuclei are labelled
 HOT_SPOT_RGB = (230, 159, 0)
 REGION_RGB = (204, 0, 160)
 FLAG_RGB = (213, 94, 0)
@@ -50,9 +50,12 @@ def data_url(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def encoded(rgb: NDArray[Any], kind: str = "jpeg") -> str:
-    options = [cv2.IMWRITE_JPEG_QUALITY, 88] if kind == "jpeg" else [cv2.IMWRITE_PNG_COMPRESSION, 6]
-    return data_url(cv2.imencode(f".{kind}", rgb[..., ::-1], options)[1].tobytes(), kind)
+def encode(rgb: NDArray[Any], kind: str, *options: int) -> bytes:
+    return cv2.imencode(f".{kind}", rgb[..., ::-1], options)[1].tobytes()
+
+
+def image_url(rgb: NDArray[Any], *, quality: int = 88) -> str:
+    return data_url(encode(rgb, "jpeg", cv2.IMWRITE_JPEG_QUALITY, quality), "jpeg")
 
 
 @dataclass(frozen=True)
@@ -68,14 +71,14 @@ class Source:
         bands = []
         for y in range(box.y0, box.y1, _BAND_PX):
             band = Box(box.x0, y, box.x1, y + _BAND_PX).clipped(box)
-            top, foot = (round((edge - box.y0) * zoom) for edge in (band.y0, band.y1))
-            size = max(1, round(box.width * zoom)), max(1, foot - top)
+            top, bottom = (round((edge - box.y0) * zoom) for edge in (band.y0, band.y1))
+            size = max(1, round(box.width * zoom)), max(1, bottom - top)
             rgb = to_eight_bits(self.reader.read(band), self.white)
             bands.append(_resized(rgb, size))
         return np.concatenate(bands)
 
     def field(self, x: float, y: float, side_um: float) -> Box:
-        """The square round a point, moved on to the slide."""
+        """The square centred on a point, shifted if need be to lie inside the slide."""
         bounds = self.slide.bounds
         width, height = (min(round(side_um / mpp), 1024) for mpp in self.slide.require_mpp())
         x0 = max(0, min(round(x - width / 2), bounds.width - width))
@@ -84,7 +87,7 @@ class Source:
 
 
 @contextmanager
-def source_of(slide: Slide) -> Iterator[Source]:
+def open_source(slide: Slide) -> Iterator[Source]:
     white = full_scale(slide)
     with slide.reading() as reader:
         yield Source(slide, reader, white)
@@ -105,11 +108,18 @@ def _overview(measured: Measurements, side_px: int) -> tuple[NDArray[Any], NDArr
 
 
 def thumbnail_jpeg(measured: Measurements) -> bytes:
-    return cv2.imencode(".jpg", _overview(measured, THUMBNAIL_PX)[0][..., ::-1])[1].tobytes()
+    return encode(_overview(measured, THUMBNAIL_PX)[0], "jpeg")
 
 
 def _rings(area: shapely.Geometry) -> list[NDArray[np.float64]]:
     return list(map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(area))))
+
+
+def _draw(
+    view: NDArray[Any], rings: list[NDArray[Any]], colour: tuple[int, int, int], width: int = 2
+) -> None:
+    points = [np.rint(ring.clip(-1e6, 1e6)).astype(np.int32) for ring in rings]
+    cv2.polylines(view, points, True, colour, width, cv2.LINE_AA)
 
 
 def _label(view: NDArray[Any], text: str, at: NDArray[Any], colour: tuple[int, int, int]) -> None:
@@ -125,24 +135,21 @@ def outlined(measured: Measurements, summary: Summary, crops: list[Crop]) -> str
     view, from_source = _overview(measured, OVERVIEW_PX)
     size, region, assessment = view.shape[1::-1], summary.scope.region, summary.assessment
 
-    def draw(outlines: list[NDArray[Any]], colour: tuple[int, int, int], width: int = 2) -> None:
-        points = [np.rint(outline.clip(-1e6, 1e6)).astype(np.int32) for outline in outlines]
-        cv2.polylines(view, points, True, colour, width, cv2.LINE_AA)
-
     def readable(area: shapely.Geometry) -> list[NDArray[Any]]:
-        """Its rings on the view, without those that would be only a blot."""
+        """Its rings in the view's pixels, without those too small to see."""
         rings = (ring * from_source for ring in _rings(area))
         return [ring for ring in rings if np.ptp(ring, axis=0).max() > 10]
 
-    draw([ring for piece in measured.pieces for ring in readable(piece.outline)], TISSUE_RGB, 1)
+    tissue = [ring for piece in measured.pieces for ring in readable(piece.outline)]
+    _draw(view, tissue, TISSUE_RGB, 1)
     if assessment and summary.tumour_area:
-        draw(readable(summary.tumour_area), TUMOUR_RGB)
+        _draw(view, readable(summary.tumour_area), TUMOUR_RGB)
     if region:
-        draw([ring * from_source for ring in _rings(region.area)], REGION_RGB)
+        _draw(view, [ring * from_source for ring in _rings(region.area)], REGION_RGB)
     for number, crop in enumerate(crops, 1):
         x0, y0, x1, y1 = crop.box.x0, crop.box.y0, crop.box.x1, crop.box.y1
         corners = np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)]) * from_source
-        draw([corners], (0, 0, 0))
+        _draw(view, [corners], (0, 0, 0))
         x, y = np.minimum(corners[0], np.subtract(size, 26)).astype(int).tolist()
         cv2.rectangle(view, (x, y), (x + 22, y + 26), (0, 0, 0), cv2.FILLED)
         cv2.putText(view, str(number), (x + 4, y + 21), 0, 0.75, (255,) * 3, 2, cv2.LINE_AA)
@@ -155,10 +162,10 @@ def outlined(measured: Measurements, summary: Summary, crops: list[Crop]) -> str
                 at = corners[corners.sum(axis=1).argmin()] * from_source
                 _label(view, f"P{number}", at, (170, 230, 210))
         for rank, spot in enumerate(assessment.whole.hot_spots, 1):
-            draw([ring * from_source for ring in _rings(spot.outline)], HOT_SPOT_RGB)
+            _draw(view, [ring * from_source for ring in _rings(spot.outline)], HOT_SPOT_RGB)
             at = shapely.get_coordinates(spot.outline.centroid)[0] * from_source
             _label(view, f"H{rank}", at, HOT_SPOT_RGB)
-    return encoded(view)
+    return image_url(view)
 
 
 def hot_spot(source: Source, outline: shapely.Geometry, counted: NDArray[np.void]) -> str:
@@ -175,14 +182,14 @@ def hot_spot(source: Source, outline: shapely.Geometry, counted: NDArray[np.void
     radius = max(2, round(6 / mpp * zoom))
     for centre in placed(xy[shapely.intersects_xy(outline, xy)]).tolist():
         cv2.circle(view, centre, radius, (255, 225, 0), 2 if radius > 5 else 1, cv2.LINE_AA)
-    cv2.polylines(view, list(map(placed, _rings(outline))), True, HOT_SPOT_RGB, 4, cv2.LINE_AA)
-    return encoded(view)
+    _draw(view, list(map(placed, _rings(outline))), HOT_SPOT_RGB, 4)
+    return image_url(view)
 
 
 def flagged(
     source: Source, measured: Measurements, place: shapely.Geometry
 ) -> tuple[str, str, tuple[int, int]]:
-    """A flag's place on the slide; a field of the source in its largest part; and where that is."""
+    """An overview with the flagged area, a close-up of its largest part, and that one's centre."""
     view, from_source = _overview(measured, FLAG_PX)
     parts = [part for part in shapely.get_parts(place) if part.area]
     rings = [ring for part in parts for ring in _rings(part)]
@@ -190,17 +197,18 @@ def flagged(
     box = source.field(x, y, FLAG_UM)
     near = source.read(box, closer := FLAG_PX / max(box.shape))
     for picture, corner, factor in ((view, (0, 0), from_source), (near, (box.x0, box.y0), closer)):
-        lines = [np.rint((ring - corner) * factor).astype(np.int32) for ring in rings]
-        cv2.polylines(picture, lines, True, (255, 255, 255), 4, cv2.LINE_AA)
-        cv2.polylines(picture, lines, True, FLAG_RGB, 2, cv2.LINE_AA)
+        lines = [(ring - corner) * factor for ring in rings]
+        _draw(picture, lines, (255, 255, 255), 4)
+        _draw(picture, lines, FLAG_RGB)
     corners = np.array([(box.x0, box.y0), (box.x1, box.y1)]) * from_source
     first, last = corners.round().astype(int).tolist()
     cv2.rectangle(view, first, last, (0, 0, 0), 2)
-    return encoded(view), encoded(near), (x, y)
+    return image_url(view), image_url(near), (x, y)
 
 
 def recoloured(classes: Pyramid, level: int) -> str:
-    return encoded(np.array(CLASS_RGB, np.uint8)[open_level(classes.path, level, "r")[0]], "png")
+    rgb = np.array(CLASS_RGB, np.uint8)[open_level(classes.path, level, "r")[0]]
+    return data_url(encode(rgb, "png", cv2.IMWRITE_PNG_COMPRESSION, 6), "png")
 
 
 def crops(source: Source, counted: NDArray[np.void], nuclei: NDArray[np.void]) -> list[Crop]:
@@ -218,6 +226,6 @@ def crops(source: Source, counted: NDArray[np.void], nuclei: NDArray[np.void]) -
         inside["y"] -= box.y0
         own = to_table(inside[inside["reason"] == 0]).to_pylist()
         others = to_table(inside[inside["reason"] > 0], with_reason=True).to_pylist()
-        return Crop(box, encoded(source.read(box)), own, others)
+        return Crop(box, image_url(source.read(box)), own, others)
 
     return [crop(box) for box in sorted(boxes, key=lambda box: (box.y0, box.x0))]

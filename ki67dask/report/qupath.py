@@ -11,8 +11,8 @@ from ki67dask.scoring.assessment import Assessment
 from ki67dask.scoring.grades import stored
 from ki67dask.scoring.index import FEWEST_NUCLEI, Count
 from ki67dask.slides.region import OUR_CLASS
+from ki67dask.storage.stamped import FORMAT_VERSION
 
-FORMAT_VERSION = 1
 # For each kind of annotation, its class and colour.
 KINDS = {
     "hotspot": ("hot spot", (230, 159, 0)),
@@ -76,9 +76,10 @@ def annotation(
     }
 
 
-def tumour_region(outline: shapely.Geometry, name: str) -> Feature:
-    """An annotation that `--roi` accepts, unlike those that only show results."""
-    return annotation("tumour", name, outline) | {"properties": TUMOUR_PROPERTIES | {"name": name}}
+def tumour_geojson(outline: shapely.Geometry, name: str) -> str:
+    """A file that `--roi` accepts, unlike the annotations that only show results."""
+    properties = TUMOUR_PROPERTIES | {"name": name}
+    return "".join(collection([annotation("tumour", name, outline) | {"properties": properties}]))
 
 
 def annotations(assessment: Assessment, counted: shapely.Geometry | None) -> list[Feature]:
@@ -97,7 +98,7 @@ def annotations(assessment: Assessment, counted: shapely.Geometry | None) -> lis
 
 
 def collection(features: Iterable[Feature], nuclei: Iterable[pa.RecordBatch] = ()) -> Iterator[str]:
-    """A FeatureCollection bit by bit, so that millions of nuclei are never held at once."""
+    """A FeatureCollection in parts, so that millions of nuclei are never in memory at once."""
     yield f'{{"type":"FeatureCollection","ki67dask_format":{FORMAT_VERSION},"features":['
     separator = "\n"
     for feature in features:

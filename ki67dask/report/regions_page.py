@@ -1,17 +1,17 @@
 """The pages of `regions`: one to review and mark each slide, and the cohort's list."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from ki67dask.optics import Rgb
 from ki67dask.regions.finding import Regions
 from ki67dask.regions.segmentation import Mask
-from ki67dask.report.html import render, script_hash, source_of
-from ki67dask.report.pictures import data_url
+from ki67dask.report.html import render
+from ki67dask.report.pictures import image_url
 from ki67dask.report.qupath import TUMOUR_PROPERTIES
 
 DENSE_IS_NOT_TUMOUR = (
@@ -35,20 +35,18 @@ class Review:
 
 
 def review_page(row: dict[str, Any], review: Review | None) -> str:
-    """One file that needs nothing else. `row` is the slide's row of regions.csv."""
-    script = "\n".join(map(source_of, ("regions_outline.js", "regions.js")))
+    """A self-contained HTML file. `row` is the slide's row of regions.csv."""
     return render(
         "regions.html",
         row=row,
         caution=DENSE_IS_NOT_TUMOUR,
         data=review and _data(row, review),
         pictures=review and _pictures(review),
-        script=script,
-        script_hash=script_hash(script),
+        scripts=["regions_outline.js", "regions.js"],
     )
 
 
-def cohort_page(rows: list[dict[str, Any]]) -> str:
+def regions_index(rows: Sequence[dict[str, Any]]) -> str:
     return render("regions_cohort.html", rows=rows, verdicts=VERDICTS, caution=DENSE_IS_NOT_TUMOUR)
 
 
@@ -74,8 +72,4 @@ def _pictures(review: Review) -> list[str]:
     original = review.overview.copy()
     # Glass that was left out gets its colour back.
     original[original.min(axis=2) == 255] = np.minimum(review.white, 255)
-    options = [cv2.IMWRITE_JPEG_QUALITY, 85]
-    return [
-        data_url(cv2.imencode(".jpg", rgb[..., ::-1], options)[1].tobytes(), "jpeg")
-        for rgb in (original, review.segmented)
-    ]
+    return [image_url(rgb, quality=85) for rgb in (original, review.segmented)]

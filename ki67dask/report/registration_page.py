@@ -1,4 +1,4 @@
-"""One pair's report: a single HTML file that needs nothing else."""
+"""One pair's report: a self-contained HTML file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from ki67dask.geometry import Box
 from ki67dask.registration.transform import CONFIDENT, Transform
 from ki67dask.report import registration_pictures as pictures
 from ki67dask.report.html import render
-from ki67dask.report.pictures import encoded
-from ki67dask.report.registration_pictures import Rgb
+from ki67dask.report.pictures import image_url
+from ki67dask.report.registration_pictures import Picture
 from ki67dask.storage.files import replace_text
 from ki67dask.storage.locations import Location
 
@@ -24,15 +24,15 @@ _MAP_PX = 400  # The maps are smooth, and are enlarged to fit the picture.
 class Views:
     """What the report shows. Boxes are in the fixed slide's full-resolution pixels."""
 
-    fixed: Rgb  # the whole slide
-    moving: Rgb
+    fixed: Picture  # the whole slide
+    moving: Picture
     fixed_scale: tuple[float, float]  # the (x, y) size of those pixels, in the source's
     moving_scale: tuple[float, float]
-    fixed_section: Rgb | None = None  # `section_box`; None if nothing could be aligned
-    moving_warped: Rgb | None = None  # the moving slide on the same pixels
+    fixed_section: Picture | None = None  # `section_box`; None if nothing could be aligned
+    moving_warped: Picture | None = None  # the moving slide on the same pixels
     section_box: Box | None = None
-    details: Sequence[tuple[Box, Rgb, Rgb]] = ()  # close-ups: fixed, then warped
-    transform: Transform | None = None  # of a failed pair, the best attempt
+    details: Sequence[tuple[Box, Picture, Picture]] = ()  # close-ups: fixed, then warped
+    transform: Transform | None = None  # the best attempt, if the registration failed
 
 
 def write_registration_report(path: Location, record: dict[str, Any], views: Views) -> None:
@@ -54,7 +54,10 @@ def write_registration_report(path: Location, record: dict[str, Any], views: Vie
 
 
 def _slide(
-    rgb: Rgb, scale: tuple[float, float], sections: list[dict[str, Any]] | None, chosen: int | None
+    rgb: Picture,
+    scale: tuple[float, float],
+    sections: list[dict[str, Any]] | None,
+    chosen: int | None,
 ) -> dict[str, Any]:
     height, width = rgb.shape[:2]
     radius = max(width, height) / 36
@@ -65,10 +68,10 @@ def _slide(
         corner = outline[outline.sum(axis=1).argmin()]
         x, y = corner.clip(radius, (width - radius, height - radius)).round(1).tolist()
         place = {"points": _svg_points(outline), "x": x, "y": y}
-        used = section["number"] == chosen or section.get("registered")  # as fragments of one
+        used = section["number"] == chosen or section.get("registered")  # a fragment of it
         drawn.append(section | place | {"chosen": used})
     size = {"width": width, "height": height, "radius": round(radius, 1)}
-    return size | {"image": encoded(rgb), "sections": drawn}
+    return size | {"image": image_url(rgb), "sections": drawn}
 
 
 def _figures(views: Views) -> dict[str, Any]:
@@ -77,28 +80,28 @@ def _figures(views: Views) -> dict[str, Any]:
         return {}
     figures = {
         "box": box,
-        "overlay": encoded(pictures.overlay(fixed, warped)),
-        "checkerboard": encoded(pictures.checkerboard(fixed, warped)),
+        "overlay": image_url(pictures.overlay(fixed, warped)),
+        "checkerboard": image_url(pictures.checkerboard(fixed, warped)),
         "details": [
-            {"box": place, "images": [*map(encoded, (*pair, pictures.overlay(*pair)))]}
+            {"box": place, "images": [*map(image_url, (*pair, pictures.overlay(*pair)))]}
             for place, *pair in views.details
         ],
     }
     return figures | (_maps(views.transform, fixed, box) if views.transform else {})
 
 
-def _maps(transform: Transform, fixed: Rgb, box: Box) -> dict[str, Any]:
+def _maps(transform: Transform, fixed: Picture, box: Box) -> dict[str, Any]:
     shape = tuple(max(1, round(side * _MAP_PX / max(box.shape))) for side in box.shape)
     points = pictures.centres(box, shape)
     inside, mpp = transform.covers(points), transform.fixed.mpp
     if not inside.any():
         return {}
-    bend = np.linalg.norm(pictures.bends(transform, points), axis=-1) * (mpp or 1)
+    bend = np.linalg.norm(pictures.displacement(transform, points), axis=-1) * (mpp or 1)
     most, confidence = bend[inside].max(), transform.confidence_at(points)
     top = max(1.0, float(np.ceil(most)))
     return {
         "deformation": {
-            "image": encoded(pictures.tinted(fixed, bend / top, inside, cv2.COLORMAP_SUMMER)),
+            "image": image_url(pictures.tinted(fixed, bend / top, inside, cv2.COLORMAP_SUMMER)),
             "legend": pictures.legend(cv2.COLORMAP_SUMMER),
             "lines": [_svg_points(line) for line in pictures.bent_grid(transform, box)],
             "median": np.median(bend[inside]),
@@ -107,7 +110,7 @@ def _maps(transform: Transform, fixed: Rgb, box: Box) -> dict[str, Any]:
             "unit": "µm" if mpp else "px",
         },
         "confidence": {
-            "image": encoded(pictures.tinted(fixed, confidence, inside, cv2.COLORMAP_CIVIDIS)),
+            "image": image_url(pictures.tinted(fixed, confidence, inside, cv2.COLORMAP_CIVIDIS)),
             "legend": pictures.legend(cv2.COLORMAP_CIVIDIS),
         },
     }

@@ -9,18 +9,18 @@ from numpy.typing import NDArray
 from ki67dask.geometry import Box, ceil_div
 from ki67dask.registration.transform import Points, Transform
 
-Rgb = NDArray[np.uint8]
+Picture = NDArray[np.uint8]
 _SQUARES = 8
 _GRID_LINES = 24
 
 
-def overlay(fixed: Rgb, warped: Rgb) -> Rgb:
+def overlay(fixed: Picture, warped: Picture) -> Picture:
     """Fixed in orange and warped in blue, which colour-blind readers tell apart; both, in grey."""
     orange, blue = _darkness(fixed), _darkness(warped)
     return np.asarray(255 * (1 - np.dstack([blue, (orange + blue) / 2, orange])), np.uint8)
 
 
-def _darkness(rgb: Rgb) -> NDArray[Any]:
+def _darkness(rgb: Picture) -> NDArray[Any]:
     """From 0 on glass to 1, so that a pale stain weighs as much as a strong one."""
     grey = rgb.mean(axis=2, dtype=np.float32)
     scanned = grey[grey < 255]  # Pure white is where the warp had nothing to show.
@@ -30,7 +30,7 @@ def _darkness(rgb: Rgb) -> NDArray[Any]:
     return np.asarray(1 - 0.55 ** (dark / usual))
 
 
-def checkerboard(fixed: Rgb, warped: Rgb) -> Rgb:
+def checkerboard(fixed: Picture, warped: Picture) -> Picture:
     side = max(1, ceil_div(max(fixed.shape[:2]), _SQUARES))
     rows, columns = np.ogrid[: fixed.shape[0], : fixed.shape[1]]
     return np.where(((rows // side + columns // side) % 2 == 0)[..., None], fixed, warped)
@@ -43,7 +43,7 @@ def centres(box: Box, shape: tuple[int, ...]) -> Points:
     return np.stack(np.meshgrid(x, y), axis=-1)
 
 
-def bends(transform: Transform, points: Points) -> Points:
+def displacement(transform: Transform, points: Points) -> Points:
     """How far the deformation moves points of the fixed slide, in its pixels."""
     affine = transform.affine
     straight = (transform.to_moving(points) - affine[:, 2]) @ np.linalg.inv(affine[:, :2]).T
@@ -55,11 +55,11 @@ def bent_grid(transform: Transform, box: Box) -> list[Points]:
     step = max(box.shape) / _GRID_LINES
     x, y = (np.arange(a, b + step / 8, step / 4) for a, b in ((box.x0, box.x1), (box.y0, box.y1)))
     points = np.stack(np.meshgrid(x, y), axis=-1)
-    moved = points + bends(transform, points)
+    moved = points + displacement(transform, points)
     return [*moved[::4], *moved[:, ::4].swapaxes(0, 1)]
 
 
-def tinted(rgb: Rgb, values: NDArray[Any], shown: NDArray[np.bool_], colours: int) -> Rgb:
+def tinted(rgb: Picture, values: NDArray[Any], shown: NDArray[np.bool_], colours: int) -> Picture:
     """The picture in pale grey, under an OpenCV colour map of `values`, from 0 to 1."""
     size = rgb.shape[1::-1]
     levels = cv2.resize(np.rint(255 * values.clip(0, 1)).astype(np.uint8), size)

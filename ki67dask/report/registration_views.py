@@ -6,7 +6,7 @@ from ki67dask.geometry import Box
 from ki67dask.registration.density import Density, grid_points
 from ki67dask.registration.transform import Transform
 from ki67dask.report.registration_page import Views
-from ki67dask.report.registration_pictures import Rgb
+from ki67dask.report.registration_pictures import Picture
 
 _SLIDE_PX, _SECTION_PX, _DETAIL_PX = 900, 1200, 360
 _DETAILS = 3
@@ -19,7 +19,7 @@ def views_of(fixed: Density, moving: Density, transform: Transform | None) -> Vi
     here, there = np.array(fixed.pyramid.scale), np.array(moving.pyramid.scale)
     zoom = np.sqrt(abs(np.linalg.det(transform.affine[:, :2])) * here.prod() / there.prod())
 
-    def both(box: Box, side_px: int) -> tuple[Rgb, Rgb]:
+    def both(box: Box, side_px: int) -> tuple[Picture, Picture]:
         px = max(box.shape) / side_px
         size = Box(0, 0, max(1, round(box.width / px)), max(1, round(box.height / px)))
         points, apart = grid_points(np.array([box.x0, box.y0]), px, size), px / here.max()
@@ -29,13 +29,11 @@ def views_of(fixed: Density, moving: Density, transform: Transform | None) -> Vi
     def nodes(where: np.ndarray) -> np.ndarray:
         return np.asarray(transform.origin + transform.step_px * np.argwhere(where)[:, ::-1], int)
 
-    slide, inside = (
-        Box(0, 0, transform.fixed.width, transform.fixed.height),
-        nodes(transform.section),
-    )
+    slide = Box(0, 0, transform.fixed.width, transform.fixed.height)
+    inside = nodes(transform.section)
     section = Box(*inside.min(0).tolist(), *(inside.max(0) + 1).tolist()).clipped(slide)
     half = int(min(max(section.shape) / 10, _DETAIL_PX * here.max() / 2)) + 1
-    # Spread over the tissue, whatever the confidence there, so that they flatter nothing.
+    # Chosen at random, and not by confidence, so that the close-ups are a fair sample.
     tissue = nodes(transform.confidence > 0)
     places = tissue[np.random.default_rng(0).permutation(len(tissue))[:200]].tolist()
     boxes: list[Box] = []
@@ -49,7 +47,7 @@ def views_of(fixed: Density, moving: Density, transform: Transform | None) -> Vi
     )
 
 
-def _overview(density: Density) -> tuple[Rgb, tuple[float, float]]:
+def _overview(density: Density) -> tuple[Picture, tuple[float, float]]:
     bounds, (x, y) = density.pyramid.bounds, density.pyramid.scale
     px = max(bounds.shape) / _SLIDE_PX
     size = Box(0, 0, max(1, int(bounds.width / px)), max(1, int(bounds.height / px)))

@@ -23,8 +23,8 @@ def write_results(folder: Location, summary: Summary) -> None:
     if summary.assessment:
         replace_text(folder / PARTS, _parts_table(summary.assessment))
         if summary.tumour_area:
-            region = qupath.tumour_region(summary.tumour_area, "Tumour area (detected)")
-            replace_text(folder / TUMOUR_AREA, "".join(qupath.collection([region])))
+            geojson = qupath.tumour_geojson(summary.tumour_area, "Tumour area (detected)")
+            replace_text(folder / TUMOUR_AREA, geojson)
     if summary.assessment or summary.flags:
         replace_text(folder / ANNOTATIONS, "".join(qupath.collection(_annotations(summary))))
 
@@ -48,11 +48,11 @@ def _annotations(summary: Summary) -> list[qupath.Feature]:
         if summary.tumour_area:
             features.append(qupath.annotation("tumour", "Tumour area", summary.tumour_area))
         if scope.control and scope.control.left_out:
-            # The viewer needs these even where the region has overruled the suspicion.
+            # The viewer needs the suspected control, even if the user's region counts it.
             names = {f"Piece {number}" for number in scope.control.pieces}
-            for said in (feature["properties"] for feature in features):
-                if said["metadata"]["kind"] == "piece" and said["name"] in names:
-                    said["metadata"]["control"] = "suspected"
+            for properties in (feature["properties"] for feature in features):
+                if properties["metadata"]["kind"] == "piece" and properties["name"] in names:
+                    properties["metadata"]["control"] = "suspected"
     return features + [
         qupath.annotation(
             "flag",

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
-from sklearn.metrics import cohen_kappa_score
+from sklearn.metrics import cohen_kappa_score, confusion_matrix
 
 from ki67dask.scoring.grades import Guideline
 
@@ -14,7 +14,7 @@ FEWEST_SLIDES = 3
 
 
 def icc(ratings: ArrayLike) -> tuple[float, float, float] | None:
-    """ICC(2,1) of (subjects, raters) and its 95% interval; None if no rater tells them apart.
+    """ICC(2,1) of (subjects, raters) and its 95% interval; None if neither rater's scores vary.
 
     Shrout and Fleiss (1979): two-way random effects, absolute agreement, one rater.
     """
@@ -40,21 +40,11 @@ def icc(ratings: ArrayLike) -> tuple[float, float, float] | None:
     return value, low, high
 
 
-def weighted_kappa(table: ArrayLike, *, power: int) -> float | None:
-    """Cohen's, with weights linear (1) or quadratic (2); None if all are in one category."""
-    counts = np.asarray(table)
-    if np.diagonal(counts).max() == counts.sum():
-        return None
-    rows, columns = np.indices(counts.shape).reshape(2, -1)
-    weights = "linear" if power == 1 else "quadratic"
-    return float(cohen_kappa_score(rows, columns, weights=weights, sample_weight=counts.ravel()))
-
-
 def compare(ours: NDArray[np.float64], manual: NDArray[np.float64]) -> dict[str, Any]:
-    """Differences are ours less the manual one, in percentage points."""
+    """Differences are ki67dask's score minus the manual one, in percentage points."""
     differences, n = ours - manual, len(ours)
     bias, spread = float(differences.mean()), float(differences.std(ddof=1))
-    reach = float(stats.t.ppf(0.975, n - 1) * stats.sem(differences))
+    margin = float(stats.t.ppf(0.975, n - 1) * stats.sem(differences))
     value, low, high = icc(np.column_stack([ours, manual])) or (None, None, None)
     return {
         "n": n,
@@ -62,8 +52,8 @@ def compare(ours: NDArray[np.float64], manual: NDArray[np.float64]) -> dict[str,
         "icc_low": low,
         "icc_high": high,
         "bias": bias,
-        "bias_low": bias - reach,
-        "bias_high": bias + reach,
+        "bias_low": bias - margin,
+        "bias_high": bias + margin,
         "mean_absolute_error": float(np.abs(differences).mean()),
         "limit_low": bias - 1.96 * spread,
         "limit_high": bias + 1.96 * spread,
@@ -75,14 +65,19 @@ def compare_categories(
 ) -> dict[str, Any]:
     """`table` has a row for each manual category, and a column for each of ours."""
     names = guideline.names
-    table = np.zeros((len(names),) * 2, int)
-    for pair in zip(manual, ours, strict=True):
-        table[tuple(names.index(guideline.name_at(percent)) for percent in pair)] += 1
+    rated = [list(map(guideline.name_at, percents)) for percents in (manual, ours)]
+    table = confusion_matrix(*rated, labels=names)
+
+    def kappa(weights: str) -> float | None:
+        if np.diagonal(table).max() == table.sum():  # All are in one category.
+            return None
+        return float(cohen_kappa_score(*rated, labels=names, weights=weights))
+
     return {
         "rule": guideline.rule,
         "names": names,
         "table": table.tolist(),
         "same": int(np.trace(table)),
-        "kappa_quadratic": weighted_kappa(table, power=2),
-        "kappa_linear": weighted_kappa(table, power=1),
+        "kappa_quadratic": kappa("quadratic"),
+        "kappa_linear": kappa("linear"),
     }

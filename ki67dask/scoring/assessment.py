@@ -35,7 +35,7 @@ class Rules:
 class HotSpot:
     count: Count
     outline: shapely.Geometry  # in the source's pixels
-    pieces: tuple[int, ...]  # that its nuclei are on
+    pieces: tuple[int, ...]  # the numbers of the pieces that its nuclei are on
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Figures:
     grade: Grade | None
 
     def columns(self) -> dict[str, Any]:
-        """Under the names that the tables give them."""
+        """The figures, by their column names in the tables."""
         row: dict[str, Any] = dict.fromkeys(FIGURE_COLUMNS)
         row |= {"positive": self.count.positive, "negative": self.count.negative}
         if self.count.total >= FEWEST_NUCLEI:
@@ -100,23 +100,23 @@ def assess(
     """
     nuclei = _Nuclei.of(table, pieces)
     outlines = {piece.number: piece.outline for piece in pieces}
-    everything, in_pieces = _measure(nuclei, outlines, rules, HOT_SPOTS)
+    everything, in_pieces = _score(nuclei, outlines, rules, HOT_SPOTS)
     parts = []
     for piece in pieces:
         if piece.number in in_pieces:
             figures = in_pieces[piece.number]
         else:
-            near = nuclei.level_with(piece.outline)
-            figures = _measure(near.where(near.piece == piece.number), outlines, rules, 1)[0]
+            near = nuclei.in_y_range(piece.outline)
+            figures = _score(near.where(near.piece == piece.number), outlines, rules, 1)[0]
         name, is_apart = f"Piece {piece.number}", piece.number in apart
         parts.append(Part("piece", name, piece.outline, piece.area_mm2, figures, is_apart))
     whole = everything
     if apart:
         nuclei = nuclei.where(~np.isin(nuclei.piece, list(apart)))
-        whole = _measure(nuclei, outlines, rules, HOT_SPOTS)[0]
+        whole = _score(nuclei, outlines, rules, HOT_SPOTS)[0]
     for name, outline in regions.items():
-        near = nuclei.level_with(outline)
-        figures = _measure(near.where(near.inside(outline)), outlines, rules, 1)[0]
+        near = nuclei.in_y_range(outline)
+        figures = _score(near.where(near.inside(outline)), outlines, rules, 1)[0]
         area_mm2 = outline.area * rules.mpp[0] * rules.mpp[1] / 1e6
         parts.append(Part("region", name, outline, area_mm2, figures))
     return Assessment(whole, tuple(parts), everything)
@@ -127,7 +127,7 @@ def grade_of(table: NDArray[np.void], pieces: Sequence[TissuePiece], rules: Rule
     nuclei, guideline = _Nuclei.of(table, pieces), GUIDELINES[rules.guideline or ""]
     if not guideline.by_hot_spot:
         return guideline.grade(nuclei.count)
-    return _measure(nuclei, {piece.number: piece.outline for piece in pieces}, rules, 1)[0].grade
+    return _score(nuclei, {piece.number: piece.outline for piece in pieces}, rules, 1)[0].grade
 
 
 def grade_note(assessment: Assessment, guideline: str, where: str) -> str:
@@ -157,7 +157,7 @@ def grade_note(assessment: Assessment, guideline: str, where: str) -> str:
 
 @dataclass(frozen=True)
 class _Nuclei:
-    """From the top of the slide down."""
+    """Nuclei sorted by y, so that those near an outline are a slice."""
 
     x: NDArray[np.float64]
     y: NDArray[np.float64]
@@ -169,17 +169,17 @@ class _Nuclei:
         x, y, positive = table["x"], table["y"], table["positive"]
         nuclei = cls(x, y, positive, np.zeros(len(x), np.int32)).where(np.lexsort((positive, x, y)))
         for piece in pieces:
-            near = nuclei.level_with(piece.outline)
+            near = nuclei.in_y_range(piece.outline)
             near.piece[near.inside(piece.outline)] = piece.number
         return nuclei
 
     def where(self, rows: NDArray[np.bool_] | NDArray[np.intp] | slice) -> _Nuclei:
         return _Nuclei(self.x[rows], self.y[rows], self.positive[rows], self.piece[rows])
 
-    def level_with(self, outline: shapely.Geometry) -> _Nuclei:
-        """A view of those from its top to its foot."""
-        _, top, _, foot = outline.bounds
-        return self.where(slice(self.y.searchsorted(top), self.y.searchsorted(foot, "right")))
+    def in_y_range(self, outline: shapely.Geometry) -> _Nuclei:
+        """A view of the nuclei between the outline's top and bottom."""
+        _, top, _, bottom = outline.bounds
+        return self.where(slice(self.y.searchsorted(top), self.y.searchsorted(bottom, "right")))
 
     def inside(self, outline: shapely.Geometry) -> NDArray[np.bool_]:
         left, _, right, _ = outline.bounds
@@ -195,10 +195,10 @@ class _Nuclei:
         return Count(positive, len(self.x) - positive)
 
 
-def _measure(
+def _score(
     nuclei: _Nuclei, outlines: Mapping[int, shapely.Geometry], rules: Rules, top: int
 ) -> tuple[Figures, dict[int, Figures]]:
-    """Their figures, and those of each piece that was searched for hot spots on the way."""
+    """The figures of all `nuclei`, and of each piece in which the search found a hot spot."""
 
     def hot_spot(members: _Nuclei, piece: int = 0) -> HotSpot:
         hull = shapely.linestrings(members.x, members.y).convex_hull
@@ -217,7 +217,7 @@ def _measure(
             grade = guideline.grade(hot_spots[0].count if guideline.by_hot_spot else count)
         return Figures(count, tuple(hot_spots), grade)
 
-    def described(spot: Spot) -> HotSpot:
+    def to_hot_spot(spot: Spot) -> HotSpot:
         return hot_spot(nuclei.where(spot.members), spot.piece)
 
     count, cells = nuclei.count, rules.hotspot_cells
@@ -227,7 +227,7 @@ def _measure(
         return figures(count, []), {}
     if count.total <= cells and shapely.minimum_bounding_radius(shapely.linestrings(xy)) <= widest:
         return figures(count, [hot_spot(nuclei)]), {}
-    # A sparse tumour has no compact field of so many nuclei, and may have one of fewer.
+    # A sparse tumour may have no compact field of `cells` nuclei, so try again with fewer.
     spots: list[Spot] = []
     in_pieces: dict[int, Spot] = {}
     while True:
@@ -240,7 +240,7 @@ def _measure(
         cells = max(cells // 2, FEWEST_TO_GRADE)
     totals = np.bincount(nuclei.piece)
     positives = np.bincount(nuclei.piece[nuclei.positive], minlength=len(totals))
-    return figures(count, list(map(described, spots))), {
-        n: figures(Count(int(positives[n]), int(totals[n] - positives[n])), [described(spot)])
+    return figures(count, list(map(to_hot_spot, spots))), {
+        n: figures(Count(int(positives[n]), int(totals[n] - positives[n])), [to_hot_spot(spot)])
         for n, spot in in_pieces.items()
     }

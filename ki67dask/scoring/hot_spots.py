@@ -17,16 +17,16 @@ CENTRES_TRIED = 20_000  # for each hot spot; on a slide with no more nuclei, tha
 _FEWEST_TRIED = 1_000  # in each piece
 _CLUMPS = 32  # in a hot spot, or up to twice as many
 
-Rows = NDArray[np.intp]
+Indices = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
 class Spot:
     centre: int  # this and `members` are rows of the nuclei
-    members: Rows
+    members: Indices
     positive: int
     radius: float
-    piece: int  # that it keeps to; 0 if its centre's own has too few nuclei
+    piece: int  # that it lies within; 0 if its centre's piece has too few nuclei
 
 
 def find_spots(
@@ -43,9 +43,9 @@ def find_spots(
     Parameters
     ----------
     xy : (n, 2) centres, in one unit of length. Ties go to the smaller spot, then the earlier row.
-    piece : Each nucleus's tissue piece, from 1; 0 for none. A spot keeps to its centre's piece,
-        unless that has under `cells` nuclei: to pass those over would hide a hot fragment.
-    cells : In a spot; at most n.
+    piece : Each nucleus's tissue piece, from 1; 0 for none. A spot stays in its centre's piece,
+        unless that has under `cells` nuclei. Skipping such pieces would hide a hot fragment.
+    cells : The number of nuclei in a spot; at most n.
     widest : The largest radius of a spot. Where nuclei are too sparse for that, there is none.
     """
     sizes = np.bincount(piece)
@@ -75,13 +75,13 @@ def find_spots(
 
 
 class _Search:
-    """Among the nuclei in `rows`, for spots round those of them that `may_centre`."""
+    """A search among the nuclei in `rows`. Only those marked in `may_centre` can be centres."""
 
     def __init__(
         self,
         xy: NDArray[np.float64],
         positive: NDArray[np.bool_],
-        rows: Rows,
+        rows: Indices,
         may_centre: NDArray[np.bool_],
         piece: int,
         cells: int,
@@ -91,7 +91,7 @@ class _Search:
         self._xy, self._positive = (xy, positive) if not piece else (xy[rows], positive[rows])
         self._budget = max(_FEWEST_TRIED, CENTRES_TRIED * int(may_centre.sum()) // len(xy))
         self._tree = cKDTree(self._xy, leafsize=max(1, cells // _CLUMPS), compact_nodes=False)
-        self._tried: dict[int, tuple[Rows, NDArray[np.intp], NDArray[np.float64]]] = {}
+        self._tried: dict[int, tuple[Indices, NDArray[np.intp], NDArray[np.float64]]] = {}
 
         order, edges = self._tree.indices, _leaf_edges(self._tree)
         sizes, starts = np.diff(edges), edges[:-1]
@@ -112,13 +112,13 @@ class _Search:
         return spot.piece == self.piece or 0 in (spot.piece, self.piece)
 
     def best(self, discs: list[tuple[NDArray[np.float64], float]]) -> Spot | None:
-        """The best spot that is clear of these discs."""
+        """The best spot that overlaps none of these discs."""
         # A clump's reach is only an estimate, so one that is nearly clear is tried, on top
         # of the budget.
-        hopeful = _clear(self._middles, 0.6 * self._reach, discs)
+        promising = _clear(self._middles, 0.6 * self._reach, discs)
         budget = self._budget + 2 * self._cells * len(discs)
-        enough = np.searchsorted(np.cumsum(self._sizes[hopeful]), budget) + 1
-        for clump in self._clumps[hopeful][:enough].tolist():
+        enough = np.searchsorted(np.cumsum(self._sizes[promising]), budget) + 1
+        for clump in self._clumps[promising][:enough].tolist():
             if clump not in self._tried:
                 centres = self._tree.indices[self._edges[clump] : self._edges[clump + 1]]
                 centres = centres[self._may_centre[centres]]
@@ -134,17 +134,17 @@ class _Search:
         positive = int(positives[order[0]])
         return Spot(int(self._rows[centre]), self._rows[members], positive, radius, self.piece)
 
-    def _within(self, point: NDArray[np.float64], radius: float) -> Rows:
+    def _within(self, point: NDArray[np.float64], radius: float) -> Indices:
         return np.sort(self._tree.query_ball_point(point, radius * (1 + 1e-9), return_sorted=False))
 
-    def _count(self, centres: Rows) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    def _count(self, centres: Indices) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
         """The positives and the radius of the spot round each of some centres."""
         middle = self._xy[centres].mean(axis=0)
         spread = np.linalg.norm(self._xy[centres] - middle, axis=1).max()
         # By the triangle inequality, no spot of theirs reaches further from the middle.
         reach = self._tree.query(middle, [self._cells])[0][0] + 2 * spread
-        crowd = self._tree.query_ball_point(middle, reach, return_length=True)
-        if len(centres) > 1 and crowd > 8 * self._cells:
+        neighbours = self._tree.query_ball_point(middle, reach, return_length=True)
+        if len(centres) > 1 and neighbours > 8 * self._cells:
             bounds = pairwise((0, len(centres) // 2, len(centres)))
             positives, radii = zip(*(self._count(centres[a:b]) for a, b in bounds), strict=True)
             return np.concatenate(positives), np.concatenate(radii)
@@ -152,7 +152,9 @@ class _Search:
         inside, radius = self._nearest(centres, near)
         return np.count_nonzero(inside & self._positive[near], axis=1), radius
 
-    def _nearest(self, centres: Rows, near: Rows) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
+    def _nearest(
+        self, centres: Indices, near: Indices
+    ) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
         """For each centre, which of `near` are in its spot, and the spot's radius."""
         squares = cdist(self._xy[centres], self._xy[near], "sqeuclidean")
         limit = np.partition(squares, self._cells - 1)[:, self._cells - 1]
@@ -174,7 +176,7 @@ def _clear(
     return clear
 
 
-def _leaf_edges(tree: cKDTree) -> Rows:
+def _leaf_edges(tree: cKDTree) -> Indices:
     """Where each leaf starts in `tree.indices`, and where the last ends."""
     starts, nodes = [], [tree.tree]
     while nodes:

@@ -4,13 +4,16 @@ import math
 from dataclasses import dataclass
 
 _Z_95 = 1.959964
-FEWEST_NUCLEI = 10  # dust on bare glass can pass for fewer
+FEWEST_NUCLEI = 10  # fewer detections could be dust on bare glass
 
 
 @dataclass(frozen=True)
 class Count:
     positive: int = 0
     negative: int = 0
+
+    def __add__(self, other: "Count") -> "Count":
+        return Count(self.positive + other.positive, self.negative + other.negative)
 
     @property
     def total(self) -> int:

@@ -25,7 +25,7 @@ _STAINS = {
     **dict.fromkeys(["positive", "pos", "+", "1+", "2+", "3+"], 1.0),
     **dict.fromkeys(["negative", "neg", "-"], 0.0),
 }
-# A mark with no type is of no nucleus, and is left out.
+# Type 0 is for marks that are not nuclei, which are left out.
 _TYPES = {
     **dict.fromkeys(["tumour", "tumor"], TUMOUR),
     **dict.fromkeys(["immune", "immune cells", "immune cell", "lymphocyte"], IMMUNE),
@@ -49,7 +49,7 @@ class Marks:
     def compared(
         self, detected: Points, cells: Cells, mpp: float | tuple[float, float]
     ) -> Comparison:
-        """With the detections of these `cells`. Both are in pixels of `mpp`."""
+        """Compare with the detections of these `cells`. Both are in pixels of `mpp`."""
         points = self.points.scaled(mpp)
         if cells == "all":
             return Comparison(detected.scaled(mpp), points)
@@ -58,7 +58,7 @@ class Marks:
 
 
 def read_marks(path: Location, slides: Sequence[str]) -> dict[str, Marks]:
-    """The marks of each of `slides`, in its full-resolution pixels. Others' are passed over.
+    """The marks of each of `slides`, in its full-resolution pixels. Other slides are ignored.
 
     `path` is a table, one slide's GeoJSON, or a folder of GeoJSON files named after the slides.
     """
@@ -80,10 +80,10 @@ def read_marks(path: Location, slides: Sequence[str]) -> dict[str, Marks]:
             f"{path} has no mark for {', '.join(unmarked[:5])}; use the manifest's slide names, "
             "and give a field with no tumour nuclei one mark labelled other."
         )
-    return {name: _gathered(found[name]) for name in slides}
+    return {name: _to_marks(found[name]) for name in slides}
 
 
-def _gathered(marks: list[_Mark]) -> Marks:
+def _to_marks(marks: list[_Mark]) -> Marks:
     kept = np.array([mark for mark in marks if mark[3]], float).reshape(-1, 4)
     return Marks(Points(kept[:, :2], kept[:, 2]), kept[:, 3].astype(np.uint8))
 
@@ -97,8 +97,8 @@ def _label(text: str) -> tuple[float, int]:
         return math.nan, 0
     if len(types) > 1:  # such as `Tumor: Immune cells`
         types = {min(types - {TUMOUR, ANY_TYPE}, default=TUMOUR)}
-    strange = parts - _STAINS.keys() - _TYPES.keys()
-    if len(stains) > 1 or (strange and types <= {TUMOUR, ANY_TYPE}):
+    unknown = parts - _STAINS.keys() - _TYPES.keys()
+    if len(stains) > 1 or (unknown and types <= {TUMOUR, ANY_TYPE}):
         raise ValueError(
             f"label {text!r} is not positive, negative, tumour, immune, stromal, other or unknown"
         )
@@ -108,19 +108,19 @@ def _label(text: str) -> tuple[float, int]:
 def _table_marks(path: Location, slides: set[str]) -> dict[str, list[_Mark]]:
     marks: dict[str, list[_Mark]] = {}
     problems = []
-    loosely = {unicodedata.normalize("NFC", name).casefold(): name for name in slides}
+    by_folded_name = {unicodedata.normalize("NFC", name).casefold(): name for name in slides}
     rows = tables.read_table(path, ["slide", "x", "y", "label"], ["cell_type"], pixels=("x", "y"))
     decimal = tables.decimal_marks(row.text(axis) for row in rows for axis in "xy")
     for row in rows:
         name = row.name("slide")
-        if name not in slides and len(loosely) == len(slides):
-            name = loosely.get(slide_name(Path(name)).casefold(), name)
+        if name not in slides and len(by_folded_name) == len(slides):
+            name = by_folded_name.get(slide_name(Path(name)).casefold(), name)
         try:
             if not name:
                 raise ValueError("the slide is empty")
             x, y = (row.decimal(axis, unit="px", marks=decimal) for axis in "xy")
             words = [word for word in (row.text("label"), row.text("cell_type")) if word]
-            for word in words:  # Beside a type, a misspelt stain would pass for a subclass.
+            for word in words:  # Checked alone, or a misspelt stain would be read as a subclass.
                 _label(word)
             marks.setdefault(name, []).append((x, y, *_label(":".join(words))))
         except ValueError as error:
@@ -130,7 +130,7 @@ def _table_marks(path: Location, slides: set[str]) -> dict[str, list[_Mark]]:
 
 
 def _geojson_marks(path: Location) -> list[_Mark]:
-    """Points, and the centres of detections. Outlines of regions are no marks."""
+    """Points, and the centres of detections. Outlines of regions are ignored."""
     marks: list[_Mark] = []
     for feature in read_features(path)[0]:
         try:

@@ -46,7 +46,7 @@ class Matches:
         )
 
     def figures(self) -> dict[str, Any]:
-        """A share of nothing is None."""
+        """A ratio with a denominator of 0 is None."""
         total = self.detected + self.marked
         return {
             "precision": self.matched / self.detected if self.detected else None,
@@ -75,8 +75,8 @@ def pair_up(
 class Comparison:
     """One image's detections and marks, in µm.
 
-    A mark that may or may not be of the class in question need not be found, and excuses a
-    detection on it: one of unknown stain, and those that are `optional`.
+    A mark of unknown stain, or an `optional` one, may or may not be of the class in question. It
+    need not be found, and a detection on it is not a false positive.
     """
 
     detected: Points
@@ -85,17 +85,20 @@ class Comparison:
 
     def matches(self, positive: bool | None) -> Matches:
         """Within one class, or with None, whatever the class."""
-        ours, theirs, excuses = self.detected.xy, self.marked.xy, self.optional
+        found, truth, neutral = self.detected.xy, self.marked.xy, self.optional
         if positive is not None:
             unsure = np.isnan(self.marked.positive)
-            ours, excuses = ours[self.detected.positive == positive], np.r_[excuses, theirs[unsure]]
-            theirs = theirs[self.marked.positive == positive]
-        if len(excuses) == len(self.marked.xy) + len(self.optional) > 0:
-            return Matches()  # No mark speaks of this class.
-        matched = either = int((pair_up(ours, theirs, within=MATCH_UM) >= 0).sum())
-        if len(excuses):
-            either = int((pair_up(ours, np.r_[theirs, excuses], within=MATCH_UM) >= 0).sum())
-        return Matches(matched, len(ours) - (either - matched), len(theirs))
+            found, neutral = (
+                found[self.detected.positive == positive],
+                np.r_[neutral, truth[unsure]],
+            )
+            truth = truth[self.marked.positive == positive]
+        if len(neutral) == len(self.marked.xy) + len(self.optional) > 0:
+            return Matches()  # No mark says whether it is of this class.
+        matched = either = int((pair_up(found, truth, within=MATCH_UM) >= 0).sum())
+        if len(neutral):
+            either = int((pair_up(found, np.r_[truth, neutral], within=MATCH_UM) >= 0).sum())
+        return Matches(matched, len(found) - (either - matched), len(truth))
 
     def mistakes(self) -> tuple[Points, Points]:
         """The detections that match no mark of their class, and the marks that were missed."""
@@ -105,9 +108,9 @@ class Comparison:
             *((self.detected.positive == value, stain == value) for value in (0, 1)),
             (True, np.isnan(stain)),
         ):
-            ours, theirs = np.flatnonzero(extra & candidates), np.flatnonzero(marks)
-            pairs = pair_up(self.detected.xy[ours], self.marked.xy[theirs], within=MATCH_UM)
-            extra[ours[pairs >= 0]] = missed[theirs[pairs[pairs >= 0]]] = False
+            found, truth = np.flatnonzero(extra & candidates), np.flatnonzero(marks)
+            pairs = pair_up(self.detected.xy[found], self.marked.xy[truth], within=MATCH_UM)
+            extra[found[pairs >= 0]] = missed[truth[pairs[pairs >= 0]]] = False
         extra[extra] = pair_up(self.detected.xy[extra], self.optional, within=MATCH_UM) < 0
         return self.detected.where(extra), self.marked.where(missed)
 
@@ -121,16 +124,16 @@ def pooled(comparisons: Sequence[Comparison]) -> dict[str, Any]:
     }
     indices = [(one.detected.percent, one.marked.percent) for one in comparisons]
     figures["index_error"], figures["index_bias"] = error_and_bias(indices)
-    # An image with no detections has no index, and must not pass for one with no error.
-    figures["no_index"] = sum(ours is None and theirs is not None for ours, theirs in indices)
+    # An image with no detections has no index, and must not count as having no error.
+    figures["no_index"] = sum(found is None and truth is not None for found, truth in indices)
     return figures
 
 
 def error_and_bias(
     pairs: Sequence[tuple[float | None, float | None]],
 ) -> tuple[float | None, float | None]:
-    """The mean absolute and the mean difference of (ours, theirs), where both are known."""
-    errors = [ours - theirs for ours, theirs in pairs if ours is not None and theirs is not None]
+    """The mean absolute and the mean difference of (found, truth), where both are known."""
+    errors = [found - truth for found, truth in pairs if found is not None and truth is not None]
     if not errors:
         return None, None
     return float(np.abs(errors).mean()), float(np.mean(errors))

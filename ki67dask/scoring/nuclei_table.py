@@ -32,7 +32,7 @@ SCHEMA = pa.schema(
     {"ki67dask.format_version": str(FORMAT_VERSION)},
 )
 NOT_TUMOUR = Reason.NOT_TUMOUR.name.lower()
-# What is kept of each nucleus. Its `reason` is first that of the artefact it lies in, if any.
+# What is stored for each nucleus. At first, `reason` only says which artefact it lies in, if any.
 MEASURED = np.dtype(
     [(field.name, field.type.to_pandas_dtype()) for field in SCHEMA if field.type != pa.string()]
     + [("positive", np.bool_), ("cell_type", np.uint8), ("reason", np.uint8)]
@@ -60,8 +60,7 @@ class Tally:
 
     @property
     def all_cells(self) -> Count:
-        counts = self.by_type.values()
-        return Count(sum(c.positive for c in counts), sum(c.negative for c in counts))
+        return sum(self.by_type.values(), Count())
 
 
 def write_nuclei(nuclei: NDArray[np.void], folder: Location) -> None:

@@ -13,7 +13,7 @@ COLUMNS = (
     *("positive", "negative", "pooled_ki67_percent", "mean_pixel_percent", "message"),
     *("highest_hotspot_percent", "highest_grade"),
 )
-# Slides with one of these for a patient are not one person's.
+# These mean that the patient is unknown, so such slides are not grouped.
 NOBODY = {*MISSING, "unknown", "?"}
 
 TableRow = Mapping[str, Any]
@@ -44,7 +44,7 @@ def _figures(slides: Sequence[TableRow]) -> dict[str, Any]:
         return row | {"message": "The slides' settings or models differ; score them alike."}
     row |= {"slides_counted": len(counts)}
     if counts:
-        pooled = Count(sum(c.positive for c in counts), sum(c.negative for c in counts))
+        pooled = sum(counts, Count())
         row |= {
             "mean_ki67_percent": stored(fmean(100 * c.positive / c.total for c in counts)),
             "positive": pooled.positive,

@@ -1,4 +1,4 @@
-"""Our table of scores and a pathologist's, read as typed and joined by the slides' names."""
+"""Read scores.csv and a pathologist's table, and join them by slide name."""
 
 import re
 from collections import defaultdict
@@ -56,9 +56,9 @@ def read_manual(path: Location, *, hotspot: bool) -> tuple[list[Rating], str]:
     )
     ratings = _ratings(path, rows, PERCENT)
     if any("%" in rating.row.text(PERCENT) for rating in ratings):
-        doubt = "could be a fraction, since other rows have a % sign; add one"
+        message = "could be a fraction, since other rows have a % sign; add one"
         small = [(r.row.number, r.row.text(PERCENT)) for r in ratings if 0 < (r.percent or 0) < 1]
-        refuse_rows(path, [(n, f"{text!r} {doubt}") for n, text in small if "%" not in text])
+        refuse_rows(path, [(n, f"{text!r} {message}") for n, text in small if "%" not in text])
     return ratings, rows[0].header[at]
 
 
@@ -66,7 +66,7 @@ def _ratings(path: Location, rows: list[Row], column: str) -> list[Rating]:
     ratings, problems = [], []
     seen: dict[str, int] = {}
     for row in rows:
-        # Our tables put a quote before a name that a spreadsheet would run.
+        # Our tables put a quote before a name that a spreadsheet would read as a formula.
         name = re.sub(r"^'(?=[-+=@])", "", row.name("slide"))
         try:
             percent = _percent(row, column)
@@ -101,29 +101,29 @@ def _percent(row: Row, column: str) -> float | None:
 def check_not_fractions(path: Location, pairs: list[tuple[Rating, Rating]]) -> None:
     """Numbers up to 1 are percentages in a low-grade cohort, and fractions in any other."""
     values = [(ours.percent or 0, manual.percent or 0) for ours, manual in pairs]
-    bare = not any("%" in manual.row.text(PERCENT) for _, manual in pairs)
+    no_sign = not any("%" in manual.row.text(PERCENT) for _, manual in pairs)
     as_typed, scaled = (sum(abs(a - factor * b) for a, b in values) for factor in (1, 100))
     unlikely = scaled < as_typed or as_typed > 3 * len(values)
-    if bare and 0 < max(b for _, b in values) <= 1 and unlikely:
+    if no_sign and 0 < max(b for _, b in values) <= 1 and unlikely:
         raise UsageError(
             f"No score in {path} is above 1, so they may be fractions; write 12 or 12% for twelve "
             "percent, and 0.5% for half a percent."
         )
-    doubt = "could be a fraction, since our score is near a hundred times that; add a % sign"
+    message = "could be a fraction, since our score is near a hundred times that; add a % sign"
     refuse_rows(
         path,
         [
-            (manual.row.number, f"{manual.row.text(PERCENT)!r} {doubt}")
+            (manual.row.number, f"{manual.row.text(PERCENT)!r} {message}")
             for (a, b), (_, manual) in zip(values, pairs, strict=True)
-            if bare and b < 1 and a > 5 and abs(a - 100 * b) < a / 2
+            if no_sign and b < 1 and a > 5 and abs(a - 100 * b) < a / 2
         ],
     )
 
 
 def join(ours: list[Rating], manual: list[Rating], path: Location) -> Joined:
-    """By name; failing that, but for letter case, a file's suffix, or a number's leading zeros."""
+    """Match exact names first, then ignore letter case, then file suffixes and leading zeros."""
     pairs: list[tuple[Rating, Rating]] = []
-    keys: list[Callable[[str], str]] = [str, str.casefold, _loosely]
+    keys: list[Callable[[str], str]] = [str, str.casefold, _normalised]
     for key in keys:
         groups: dict[str, tuple[list[Rating], list[Rating]]] = defaultdict(lambda: ([], []))
         for side, ratings in enumerate((ours, manual)):
@@ -145,6 +145,6 @@ def join(ours: list[Rating], manual: list[Rating], path: Location) -> Joined:
     return Joined(sorted(pairs, key=lambda pair: pair[0].row.number), ours, manual)
 
 
-def _loosely(name: str) -> str:
+def _normalised(name: str) -> str:
     stem = slide_name(Path(name.replace("/", "_"))).casefold()
     return stem.lstrip("0") if stem.isdecimal() else stem

@@ -1,4 +1,4 @@
-"""The outline of a slide's tumour: the ground that its tumour nuclei stand on."""
+"""The outline of a slide's tumour: the area that its tumour nuclei cover."""
 
 import cv2
 import numpy as np
@@ -15,7 +15,7 @@ SMALLEST_HOLE_UM2 = 5000.0
 def tumour_area(
     x: NDArray[np.floating], y: NDArray[np.floating], bounds: Box, mpp: tuple[float, float]
 ) -> shapely.Geometry:
-    """In the source's pixels, as the nuclei are. It passes half a square or more from each."""
+    """In the source's pixels, as the nuclei are. It clears each by half a square or more."""
     square_px = SQUARE_UM / np.array(mpp)
     places = (np.column_stack([x, y]) // square_px).astype(int)
     if not len(places):
@@ -28,15 +28,15 @@ def tumour_area(
     _, numbered = cv2.connectedComponents(covered)
     nests, held = np.asarray(numbered, np.int32), counts > 0
     large = np.bincount(nests[held], counts[held], nests.max() + 1) >= FEWEST_IN_NEST
-    rims, family = cv2.findContours(
+    contours, hierarchy = cv2.findContours(
         large[nests].view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE
     )
-    rings = [(rim[:, 0] + first + 0.5) * square_px for rim in rims]
+    rings = [(contour[:, 0] + first + 0.5) * square_px for contour in contours]
     holes: dict[int, list[NDArray[np.float64]]] = {}
-    for index, rim in enumerate(rims):
-        if (parent := int(family[0, index, 3])) < 0:
+    for index, contour in enumerate(contours):
+        if (parent := int(hierarchy[0, index, 3])) < 0:
             holes.setdefault(index, [])
-        elif cv2.contourArea(rim) * SQUARE_UM**2 >= SMALLEST_HOLE_UM2:
+        elif cv2.contourArea(contour) * SQUARE_UM**2 >= SMALLEST_HOLE_UM2:
             holes.setdefault(parent, []).append(rings[index])
     polygons = [shapely.Polygon(rings[index], own) for index, own in holes.items()]
     whole = shapely.make_valid(

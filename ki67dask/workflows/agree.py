@@ -37,7 +37,7 @@ def agree(
     scores : A scores.csv, or the folder that holds it.
     manual : A CSV or xlsx table with the columns `slide` and `ki67_percent`, or for the hot spot,
         `hotspot_percent` if it has one.
-    hotspot : Compare our hot spot, and not our global index.
+    hotspot : Compare the hot spot, instead of the global index.
     guideline : The categories for kappa; by default, each guideline's.
 
     Examples
@@ -57,7 +57,7 @@ def agree(
     joined = join(rated, by_hand, manual)
     pairs = [pair for pair in joined.pairs if all(one.percent is not None for one in pair)]
     if len(pairs) < FEWEST_SLIDES:
-        raise UsageError(_too_few(joined, len(pairs), scores, manual, column))
+        raise UsageError(_too_few_message(joined, len(pairs), scores, manual, column))
     check_not_fractions(manual, pairs)
 
     ours, theirs = np.array([[one.percent for one in pair] for pair in pairs], float).T
@@ -71,7 +71,7 @@ def agree(
         "only_in_scores": [rating.slide for rating in joined.only_ours],
         "only_in_manual": [rating.slide for rating in joined.only_manual],
         "without_a_score": [
-            {"slide": own.slide, "reason": _why_none(own)}
+            {"slide": own.slide, "reason": _why_no_score(own)}
             for own, other in joined.pairs
             if None in (own.percent, other.percent)
         ],
@@ -104,7 +104,9 @@ def _check_files(scores: Location, manual: Location, out: Location) -> None:
             raise UsageError(f"{path} would be replaced; choose another output folder.")
 
 
-def _too_few(joined: Joined, count: int, scores: Location, manual: Location, column: str) -> str:
+def _too_few_message(
+    joined: Joined, count: int, scores: Location, manual: Location, column: str
+) -> str:
     lines = [f"{count} slides have a score in both tables, and agreement needs {FEWEST_SLIDES}."]
     for path, ratings in ((scores, joined.only_ours), (manual, joined.only_manual)):
         if ratings:
@@ -117,10 +119,10 @@ def _too_few(joined: Joined, count: int, scores: Location, manual: Location, col
     return "\n".join(lines)
 
 
-def _why_none(ours: Rating) -> str:
+def _why_no_score(ours: Rating) -> str:
     if ours.percent is not None:
         return "The manual table gives no score."
-    return ours.row.text("message") or "Our table gives no such figure."
+    return ours.row.text("message") or "scores.csv has no value for it."
 
 
 def _cautions(ours: list[Rating]) -> list[str]:

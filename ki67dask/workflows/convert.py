@@ -61,7 +61,7 @@ def convert(
         if is_disk_full(error):
             raise Ki67Error(
                 f"The disk that holds {out} is full; free some room and run the same command "
-                "again, which goes on from here."
+                "again, which resumes."
             ) from error
         raise
     return open_pyramid(out)

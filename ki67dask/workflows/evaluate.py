@@ -57,7 +57,7 @@ def evaluate(
     """Compare detections with marks, image by image and pooled. The arguments are as for `score`.
 
     With `out`, the result is also written there, with a picture of each field's mistakes, and an
-    interrupted call goes on where it stopped. Workers on other machines need one.
+    interrupted call resumes. Workers on other machines need `out`.
 
     Returns
     -------
@@ -109,9 +109,8 @@ def evaluate(
             if row.status == "failed":
                 failed[row.slide] = row.message
                 continue
-            comparisons.append(
-                one := _compare(marked[row.slide], store.folder(row.slide), settings.cells)
-            )
+            one = _compare(marked[row.slide], store.folder(row.slide), settings.cells)
+            comparisons.append(one)
             percents = {"marked_percent": one.marked.percent, "ki67_percent": one.detected.percent}
             image = {"slide": row.slide, "message": row.message, **percents}
             images.append(image | {"pixel_percent": row.pixel_percent} | pooled([one]))
@@ -122,13 +121,13 @@ def evaluate(
                     replace_bytes(folder / OVERLAYS / name, picture.read_bytes())
         if not images:
             raise UsageError("\n".join(failed.values()))
-        result: dict[str, Any] = {
+        result = {
             "model_sha256": model.sha256,
             "cells": settings.cells,
             "failed": failed,
+            "pooled": pooled(comparisons) | _pixel_errors(images),
+            "images": [image | _pixel_errors([image]) for image in images],
         }
-        result |= {"pooled": pooled(comparisons) | _pixel_errors(images)}
-        result |= {"images": [image | _pixel_errors([image]) for image in images]}
         write_stamped(folder / EVALUATION, result)
     return {"ki67dask_format": FORMAT_VERSION} | result
 
@@ -145,21 +144,18 @@ def _evaluate_slide(
     if summary.nuclei is not None:
         write_nuclei(summary.nuclei, folder)
     if with_pictures:
-        image, comparison = (
-            WorkingImage.of(marked.slide),
-            _compare(marked, folder, request.settings.cells),
-        )
+        image = WorkingImage.of(marked.slide)
+        comparison = _compare(marked, folder, request.settings.cells)
         make_folder(folder / OVERLAYS)
         for number, box in enumerate(marked.boxes(image), 1):
             replace_bytes(folder / OVERLAYS / f"{number}.jpg", overlay_jpeg(image, box, comparison))
-    return {"score": asdict(summary.row(marked.name, request.settings_id))} | request.record(
-        summary
-    )
+    row = summary.row(marked.name, request.settings_id)
+    return {"score": asdict(row)} | request.record(summary)
 
 
 def _compare(marked: MarkedSlide, folder: Location, cells: Cells) -> Comparison:
     detected = Points(np.zeros((0, 2)), np.zeros(0, bool))
-    if (folder / COUNTED).exists():  # Else the slide was refused, so all of its marks are missed.
+    if (folder / COUNTED).exists():  # If not, the slide got no score, and every mark is missed.
         nuclei = pd.read_parquet(io.BytesIO((folder / COUNTED).read_bytes()))
         detected = Points(
             nuclei[["x", "y"]].to_numpy(), (nuclei.label == "positive").to_numpy(bool)

@@ -42,13 +42,13 @@ def export(results: AnyPath, slides: str | Sequence[str] = ()) -> pd.DataFrame:
     ['exported']
     """
     out, names = locate(results), [slides] if isinstance(slides, str) else list(slides)
-    _chosen(open_scores(out), names)
+    _slides_to_export(open_scores(out), names)  # Refuse bad input before anything is written.
     make_writable_folder(out)
     rows = []
     row: dict[str, object]
     with output_lock(out):
         store = open_scores(out)
-        for name, counted in _chosen(store, names).items():
+        for name, counted in _slides_to_export(store, names).items():
             row = {"status": "skipped", "message": "It has no count of nuclei; see scores.csv."}
             try:
                 row = _export_slide(store.folder(name)) if counted else row
@@ -59,7 +59,7 @@ def export(results: AnyPath, slides: str | Sequence[str] = ()) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns).astype({"nuclei": "Int64", "annotations": "Int64"})
 
 
-def _chosen(store: ResultStore[Any], names: list[str]) -> dict[str, bool]:
+def _slides_to_export(store: ResultStore[Any], names: list[str]) -> dict[str, bool]:
     """Each slide to export, and whether it has a current count of nuclei."""
     counted = {row["slide"]: row.get("ki67_percent") is not None for row in store.rows()}
     if not counted:

@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 
 SUMMARY = "summary.csv"
 TABLE_CSV = "patches.csv"
-_REMADE = (stored.TABLE, TABLE_CSV, SUMMARY, REPORT, CONTACT_SHEET)
+_REWRITTEN = (stored.TABLE, TABLE_CSV, SUMMARY, REPORT, CONTACT_SHEET)
 
 
 def he_dataset(
@@ -71,11 +71,11 @@ def he_dataset(
     pairs : A table with the columns `he`, `ki67` and `patient`, and perhaps `pair`, `mpp`,
         `he_mpp`, `ki67_mpp`, `section` and `landmarks`.
     out : The output folder. Registrations and measurements in it that are current are reused.
-    mpp : The pixel size in µm, in place of the files' own. The table's comes first.
+    mpp : The pixel size in µm, in place of the files' own. The table's value overrides it.
     patch_px : A patch's side, at 0.5 µm/px or the coarsest H&E slide's pixel size.
-    min_cover : The least cellular share of a patch, on both slides, from 0 to 1.
+    min_cover : The minimum cell cover of a patch, on both slides, from 0 to 1.
     low, high : A patch is "low" below the one ratio and "high" above the other, in percent.
-    split_by : "region" puts parts of each slide in each split, so it tests on no new patient.
+    split_by : "region" divides each slide among the splits, so test patients are trained on too.
     workers, client : As for `score`.
 
     Returns
@@ -92,33 +92,32 @@ def he_dataset(
         out, pd.DataFrame(), patch_px, ANALYSIS_MPP, float(low), float(high), min_cover, split_by
     )
     _check(wanted, seed)
-    cluster, requests, works = Workers(workers, client, watcher), {}, {}
+    cluster, requests, measured = Workers(workers, client, watcher), {}, {}
     listed = read_pairs(pairs if isinstance(pairs, pd.DataFrame) else locate(pairs), mpp=mpp)
     for pair in listed:
         try:
             requests[pair] = _request(pair)
         except Ki67Error as error:
             message = str(error).replace("manifest's mpp", "table's mpp")
-            works[pair] = MeasuredPair(PairRow(pair.name, pair.patient, "failed", message))
+            measured[pair] = MeasuredPair(PairRow(pair.name, pair.patient, "failed", message))
     if not requests:
-        raise UsageError("\n".join(dict.fromkeys(work.row.message for work in works.values())))
+        raise UsageError("\n".join(dict.fromkeys(one.row.message for one in measured.values())))
     make_writable_folder(out)
     with output_lock(out, watcher.note), cluster:
         stored.mark_unfinished(out)
-        for name in _REMADE:
+        for name in _REWRITTEN:
             remove(out / name)
         # The patches' pixel size is that of the coarsest H&E slide whose pair does not fail.
         sizes = {p: max(ANALYSIS_MPP, min(r.fixed.require_mpp())) for p, r in requests.items()}
-        while left := [pair for pair in requests if pair not in works]:
-            if not sources_of(list(works.values())):
+        while left := [pair for pair in requests if pair not in measured]:
+            if not sources_of(list(measured.values())):
                 wanted = replace(wanted, mpp=max(sizes[pair] for pair in left))
                 left = [pair for pair in left if sizes[pair] == wanted.mpp]
-            works |= _measure({pair: requests[pair] for pair in left}, wanted, cluster)
-        sources = sources_of(ordered := [works[pair] for pair in listed])
+            measured |= _measure({pair: requests[pair] for pair in left}, wanted, cluster)
+        sources = sources_of(ordered := [measured[pair] for pair in listed])
         dataset = assemble(ordered, wanted if sources else replace(wanted, mpp=ANALYSIS_MPP), seed)
-        with cluster.computing(
-            pixels=sum(math.prod(one.he.bounds.shape) for one in sources.values())
-        ):
+        pixels = sum(math.prod(one.he.bounds.shape) for one in sources.values())
+        with cluster.computing(pixels=pixels):
             _write(dataset, sources)
     return dataset
 
@@ -153,10 +152,8 @@ def _measure(
     entries = [SlideEntry(pair.he, pair.name, pair.patient, pair.he_mpp) for pair in requests]
     store = run_cohort(method, entries, wanted.path / PAIRS, cluster)
     for pair, request in requests.items():
-        row, folder = (
-            replace(store.row_of(pair.name), patient=pair.patient),
-            store.folder(pair.name),
-        )
+        row = replace(store.row_of(pair.name), patient=pair.patient)
+        folder = store.folder(pair.name)
         measured[pair] = MeasuredPair(row)
         if row.status == "ok":
             slides = PairSlides(
@@ -168,34 +165,30 @@ def _measure(
 
 
 def _check(wanted: Dataset, seed: int) -> None:
-    faults = {
-        "--patch-px must be from 32 to 1024": not 32 <= wanted.patch_px <= 1024,
-        "--min-cover must be a share from 0 to 1, such as 0.6": not 0 <= wanted.min_cover <= 1,
-        "--low and --high must be between 0 and 100, with --low no higher than --high": not (
+    valid = {
+        "--patch-px must be from 32 to 1024": 32 <= wanted.patch_px <= 1024,
+        "--min-cover must be a share from 0 to 1, such as 0.6": 0 <= wanted.min_cover <= 1,
+        "--low and --high must be between 0 and 100, with --low no higher than --high": (
             0 < wanted.low <= wanted.high < 100
         ),
-        "--split-by must be patient or region": wanted.split_by not in ("patient", "region"),
-        "--seed must be 0 or more": seed < 0,
+        "--split-by must be patient or region": wanted.split_by in ("patient", "region"),
+        "--seed must be 0 or more": seed >= 0,
     }
-    if broken := [fault for fault, holds in faults.items() if holds]:
+    if broken := [rule for rule, holds in valid.items() if not holds]:
         raise UsageError("; ".join(broken) + ".")
-    out, ours = wanted.path, (stored.STAMP, stored.PATCHES, PAIRS, *_REMADE)
-    if not stored.read_stamp(out) and (taken := [name for name in ours if (out / name).exists()]):
+    out, names = wanted.path, (stored.STAMP, stored.PATCHES, PAIRS, *_REWRITTEN)
+    if not stored.read_stamp(out) and (taken := [name for name in names if (out / name).exists()]):
         raise UsageError(
-            f"{out} holds no data set, but has {', '.join(taken)}, which one would overwrite; "
+            f"{out} holds no data set, but has {', '.join(taken)}, which would be overwritten; "
             "choose another output folder."
         )
 
 
 def _write(dataset: Dataset, sources: dict[str, PairSlides]) -> None:
     out, table = dataset.path, dataset.table
-    contents = fingerprint_of(
-        dataset.patch_px,
-        [
-            (sources[n].fingerprint, [*rows.x, *rows.y])
-            for n, rows in table.groupby("pair", sort=False)
-        ],
-    )
+    by_pair = table.groupby("pair", sort=False)
+    places = [(sources[name].fingerprint, [*rows.x, *rows.y]) for name, rows in by_pair]
+    contents = fingerprint_of(dataset.patch_px, places)
     if not stored.holds_patches(out, contents):
         store_patches(out, table, sources, patch_px=dataset.patch_px)
         stored.seal_patches(out, contents)

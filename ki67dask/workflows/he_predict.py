@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from ki67dask.inference.device import Precision
 
 HEAT_MAP = "heat_map.png"
-# Nuclear size is what the network goes by, so pixels are never off its own by more than this.
+# The network depends on nuclear size, so a slide's pixels may be only this much coarser.
 SCALE_TOLERANCE = 0.04
 
 
@@ -95,9 +95,8 @@ def he_predict(
 
     def check(store: ResultStore[PredictionRow]) -> None:
         records = (_record_in(out / row["folder"]) for row in store.rows())
-        if (record := next(filter(None, records), None)) and record["model"][
-            "sha256"
-        ] != classifier.sha256:
+        record = next(filter(None, records), None)
+        if record and record["model"]["sha256"] != classifier.sha256:
             raise UsageError(f"{out} holds another model's results; choose another output folder.")
 
     method = Method(
@@ -140,9 +139,8 @@ def _predict_slide(
         section = make_section(
             slide, "he", folder / PYRAMID, mpp=card.mpp, block_px=settings.block_px
         )
-        calls = call_patches(
-            section, model, read_region(entry.roi) if entry.roi else None, settings
-        )
+        region = read_region(entry.roi) if entry.roi else None
+        calls = call_patches(section, model, region, settings)
     except Unscorable as refusal:
         row = replace(row, status="no_prediction", message=refusal.message)
     else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -27,7 +27,7 @@ from ki67dask.regions.segmentation import NucleiMethod
 from ki67dask.regions.truth import read_truth
 from ki67dask.regions.windows import LAYERS, SMALLEST_WINDOW_PX, Grid
 from ki67dask.report import qupath
-from ki67dask.report.regions_page import Review, cohort_page, review_page
+from ki67dask.report.regions_page import Review, regions_index, review_page
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.region import Region, read_region
 from ki67dask.storage.files import replace_text
@@ -65,7 +65,7 @@ def compare_regions(
     window_px : A window's side in the slide's own pixels: by default 64 µm, or with no pixel
         size, 32.
     truth : GeoJSON of one slide's tumour, to evaluate against. A manifest may have such a column.
-    threshold : The difference in optical density of DAB up to which the regions count as alike.
+    threshold : The difference in optical density of DAB that still counts as no difference.
     nuclei : Find them by stain absorbance, or by the paper's YIQ method.
     roi : GeoJSON outside which windows are left out. The other arguments are those of `score`.
 
@@ -78,7 +78,7 @@ def compare_regions(
     >>> ki67dask.compare_regions("liver.svs", "regions").status.tolist()
     ['scored']
     """
-    Settings(block_px=block_px)
+    Settings(block_px=block_px)  # Checks its range.
     _check(window_px, threshold, nuclei)
     cluster, entries = Workers(workers, client, watcher), gather(inputs, mpp=mpp, roi=roi)
     truths = _truth_files(entries, locate(truth) if truth else None)
@@ -93,8 +93,8 @@ def compare_regions(
             )
         drawn = [one and one.sha256 for one in (region, marks)]
         facts = slide.fingerprint, slide.mpp, drawn, grid.window_px, nuclei, float(threshold)
-        task = _SlideRequest(entry.name, slide, entry.roi, file, grid, nuclei, threshold, block_px)
-        return Job(fingerprint_of(*facts), task.run, (slide,), (entry.roi, file))
+        run = partial(_compare_slide, entry, slide, file, grid, nuclei, threshold, block_px)
+        return Job(fingerprint_of(*facts), run, (slide,), (entry.roi, file))
 
     method = Method(
         command="regions",
@@ -104,7 +104,7 @@ def compare_regions(
         guarded_files=(WINDOWS, OUTLINE),
         tables={
             "regions.csv": partial(slides_table, SlideRegions),
-            "index.html": lambda rows, _: cohort_page(list(rows)),
+            "index.html": lambda rows, _: regions_index(rows),
         },
         block_px=block_px,
         announce=cluster.watcher.regions_done,
@@ -114,50 +114,43 @@ def compare_regions(
     return rows_as_frame(store, [entry.name for entry in entries])
 
 
-@dataclass(frozen=True)
-class _SlideRequest:
-    name: str
-    slide: Slide
-    roi: Location | None
-    truth: Location | None
-    grid: Grid
-    nuclei: NucleiMethod
-    threshold: float
-    block_px: int
-
-    def run(self, folder: Location, stored: Location | None) -> dict[str, Any]:
-        slide, grid, review, segmenter = self.slide, self.grid, None, None
-        row = SlideRegions(self.name, "", "scored", mpp=slide.tabled_mpp, window_px=grid.window_px)
-        inside = (
-            read_region(self.roi).holds(*grid.centres) if self.roi else np.ones(grid.shape, bool)
-        )
-        try:
-            measured = measure_windows(
-                slide, grid, self.nuclei, folder / PYRAMID, block_px=self.block_px
-            )
-        except Unscorable as refusal:
-            row = replace(row, status="no_score", message=refusal.message)
-            if refusal.code == "glass":
-                glass = find_regions(np.zeros((LAYERS, *grid.shape), np.int64), grid, inside)
-                replace_text(folder / WINDOWS, window_table(glass, None))
-        else:
-            segmenter = measured.segmenter
-            marked = read_truth(self.truth).holds(*grid.centres) if self.truth else None
-            found = find_regions(measured.counted.counts, grid, inside, measured.typed)
-            if segmenter.nuclear_dab:
-                found = replace(found, comparison=None)
-            row = regions_row(row, found, marked, self.threshold, segmenter)
-            replace_text(folder / WINDOWS, window_table(found, marked))
-            if found.tumour.any():
-                feature = qupath.tumour_region(
-                    outline(found.tumour, grid), "Dense region (detected)"
-                )
-                replace_text(folder / OUTLINE, "".join(qupath.collection([feature])))
-            pictures = measured.overview.rgb, measured.counted.picture
-            review = Review(found, marked, *pictures, segmenter.white)
-        replace_text(folder / REPORT, review_page(asdict(row), review))
-        facts = {"slide": slide.describe(), "segmentation": segmenter and asdict(segmenter)}
-        return {"score": asdict(row)} | facts
+def _compare_slide(
+    entry: SlideEntry,
+    slide: Slide,
+    truth: Location | None,
+    grid: Grid,
+    nuclei: NucleiMethod,
+    threshold: float,
+    block_px: int,
+    folder: Location,
+    stored: Location | None,
+) -> dict[str, Any]:
+    review, segmenter = None, None
+    row = SlideRegions(entry.name, "", "scored", mpp=slide.tabled_mpp, window_px=grid.window_px)
+    inside = read_region(entry.roi).holds(*grid.centres) if entry.roi else np.ones(grid.shape, bool)
+    try:
+        measured = measure_windows(slide, grid, nuclei, folder / PYRAMID, block_px=block_px)
+    except Unscorable as refusal:
+        row = replace(row, status="no_score", message=refusal.message)
+        if refusal.code == "glass":
+            glass = find_regions(np.zeros((LAYERS, *grid.shape), np.int64), grid, inside)
+            replace_text(folder / WINDOWS, window_table(glass, None))
+    else:
+        segmenter = measured.segmenter
+        marked = read_truth(truth).holds(*grid.centres) if truth else None
+        found = find_regions(measured.counted.counts, grid, inside, measured.typed)
+        if segmenter.nuclear_dab:
+            found = replace(found, comparison=None)
+        row = regions_row(row, found, marked, threshold, segmenter)
+        replace_text(folder / WINDOWS, window_table(found, marked))
+        if found.tumour.any():
+            area = outline(found.tumour, grid)
+            replace_text(folder / OUTLINE, qupath.tumour_geojson(area, "Dense region (detected)"))
+        pictures = measured.overview.rgb, measured.counted.picture
+        review = Review(found, marked, *pictures, segmenter.white)
+    replace_text(folder / REPORT, review_page(asdict(row), review))
+    facts = {"slide": slide.describe(), "segmentation": segmenter and asdict(segmenter)}
+    return {"score": asdict(row)} | facts
 
 
 def _check(window_px: int | None, threshold: float, nuclei: str) -> None:

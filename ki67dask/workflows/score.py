@@ -60,8 +60,8 @@ def score(
     inputs : Slides, folders of slides, or manifests: paths, URLs, `Slide`s or DataFrames.
     out : The output folder. Results in it that are still current are not made again, and a new
         region, cut-off, guideline, hot-spot size or choice of cells needs no new measurement.
-    mpp : The pixel size in µm, in place of the files' own. A manifest's comes first.
-    roi : QuPath GeoJSON of the region to count in. A manifest's comes first.
+    mpp : The pixel size in µm, in place of the files' own. A manifest's value overrides it.
+    roi : QuPath GeoJSON of the region to count in. A manifest's value overrides it.
     detector : As for `detect_nuclei`. Its results are reused only if it has a `version` attribute.
     workers : Processes of the local cluster; by default, as many as cores and memory allow.
     client : A `distributed` client to use instead, or a `Remote` cluster to join or start.
@@ -108,7 +108,7 @@ def plan(
     """
     settings, entries = settings or Settings(), gather(inputs, mpp=mpp, roi=roi)
     method, store = _method(settings, detector), open_scores(locate(out))
-    Tables(method, store, entries)
+    Tables(method, store, entries)  # Refuses the same output folders as `score`.
     return replace(make_plan(method, entries, store), keeps_pyramids=settings.keep_pyramids)
 
 

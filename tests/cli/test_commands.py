@@ -3,6 +3,7 @@ import re
 import signal
 import subprocess
 import sys
+from inspect import signature
 
 import pytest
 
@@ -113,6 +114,34 @@ def test_options_come_from_a_file_unless_they_are_typed(command, monkeypatch, tm
     code, _, errors = command("score a.png --out out --config study/s.toml")
     assert code == 2
     assert re.search(r"did you mean dab_cutoff\?\n  mpp takes one value", errors)
+
+
+@pytest.mark.parametrize(
+    ("line", "workflow", "expected"),
+    [
+        ("score a --out o --performance-report p", "score", {"performance_report": "p"}),
+        ("evaluate m p --mpp 0,25", "evaluate", {"mpp": 0.25, "client": None}),
+        ("train m p --out o --from-scratch", "train", {"start": ki67dask.Shape()}),
+        ("convert a b --zarr-format 2", "convert", {"slide": "a", "out": "b", "zarr_format": 2}),
+        ("warp d a b --to FIXED", "warp", {"to": "fixed"}),
+        ("register a b --out o --section 2", "register", {"section": 2, "moving_section": None}),
+        ("regions a --out o --nuclei YIQ", "compare_regions", {"nuclei": "yiq"}),
+        ("he dataset p --out o --low 20", "he_dataset", {"low": 20, "high": 60}),
+        ("he train d --out o --shuffle-labels", "he_train", {"shuffle_labels": True}),
+        ("he predict a --model m --out o --device CPU", "he_predict", {"device": "cpu"}),
+    ],
+)
+def test_a_command_passes_its_options_to_the_function(
+    line, workflow, expected, command, monkeypatch
+):
+    def spy(**given):
+        seen.update(parameters.bind(**given).arguments)
+        sys.exit(0)
+
+    seen, parameters = {}, signature(getattr(ki67dask, workflow))
+    monkeypatch.setattr(ki67dask, workflow, spy)
+    command(line)
+    assert expected.items() <= seen.items()
 
 
 def test_a_dry_run_lists_the_work_and_writes_nothing(command, scene, tmp_path):
