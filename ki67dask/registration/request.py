@@ -18,7 +18,7 @@ from ki67dask.registration.pieces import find_pieces
 from ki67dask.registration.points import read_landmarks
 from ki67dask.registration.result import describe_fit, describe_pieces, to_transform
 from ki67dask.registration.transform import Frame, Transform
-from ki67dask.slides.glass import judge_glass, lighting_fault
+from ki67dask.slides.glass import estimate_glass, lighting_fault
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.resampling import Resampling
@@ -117,7 +117,7 @@ def _side(slide: Slide, chosen: int | None, path: Location) -> Side:
     assert isinstance(pyramid, Pyramid)
     if lighting_fault(survey) == "fluorescence":
         raise SlideError(f"{slide.path} is dark, as in fluorescence; give a brightfield scan.")
-    density, pieces = find_pieces(Density(pyramid, judge_glass(survey)))
+    density, pieces = find_pieces(Density(pyramid, estimate_glass(survey)))
     if pieces and (chosen or 0) > len(pieces):
         raise UsageError(
             f"{slide.path} has no section {chosen}, only {len(pieces)}; register with no section "

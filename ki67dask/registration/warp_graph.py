@@ -106,7 +106,7 @@ class Warping:
         )
         unit = chunk * factor
         needed = self._section_box(self.crossing.start).coarser(unit).finer(unit)
-        tasks = ([box.clipped(needed) for box in task] for task in slide.pieces((unit, unit)))
+        tasks = ([box.clipped(needed) for box in task] for task in slide.partitions((unit, unit)))
         pieces = [own for task in tasks if (own := [box for box in task if not box.empty])]
         store.write("Reading the slide", partial(_copy, slide, copy), pieces)
         return copy

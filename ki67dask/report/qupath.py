@@ -10,7 +10,7 @@ import shapely
 from ki67dask.scoring.assessment import Assessment
 from ki67dask.scoring.grades import stored
 from ki67dask.scoring.index import FEWEST_NUCLEI, Count
-from ki67dask.slides.region import OUR_CLASS
+from ki67dask.slides.region import CLASS_PREFIX
 
 FORMAT_VERSION = 1
 # For each kind of annotation, its class and colour.
@@ -68,7 +68,7 @@ def annotation(
         "properties": {
             "objectType": "annotation",
             "name": name,
-            "classification": {"name": f"{OUR_CLASS} {title}", "color": colour},
+            "classification": {"name": f"{CLASS_PREFIX} {title}", "color": colour},
             "isLocked": True,
             "measurements": measurements,
             "metadata": {"kind": kind, **metadata},

@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 from ki67dask.geometry import Box
 
 CELL_PX = 16  # in pixels at the analysis resolution
-_MARGIN_PX = 1024  # further than any filter of a mask reaches
+_MARGIN_PX = 1024  # larger than the radius of any filter of a mask
 
 
 @dataclass(frozen=True, eq=False)
 class CellGrid:
     """The cells of `box`. On a huge slide, rows and columns of nothing but glass are left out.
 
-    So memory follows the tissue, and a mask is still one array, which any filter can take.
+    Memory then grows with the tissue, and a mask is still one array that any filter accepts.
     """
 
     box: Box
@@ -46,7 +46,7 @@ class CellGrid:
         return len(self.rows), len(self.columns)
 
     def within(self, box: Box) -> Box:
-        """Where, in an array on this grid, the cells that `box` touches are."""
+        """The position, in an array on this grid, of the cells that `box` touches."""
         cells = box.coarser(CELL_PX)
         y0, y1 = self.rows.searchsorted((cells.y0, cells.y1)).tolist()
         x0, x1 = self.columns.searchsorted((cells.x0, cells.x1)).tolist()
@@ -69,7 +69,7 @@ class CellGrid:
         )
 
     def unbroken(self) -> Iterator[tuple[Box, tuple[slice, slice]]]:
-        """The boxes of the slide's cells that this grid is made of, and where each is."""
+        """Each contiguous box of the slide's cells in this grid, and its index in an array."""
         rows, columns = (
             np.split(kept, np.flatnonzero(np.diff(kept) > 1) + 1)
             for kept in (self.rows, self.columns)
@@ -79,7 +79,7 @@ class CellGrid:
             yield cells, self.within(cells.finer(CELL_PX)).slices
 
     def placed(self, shape: shapely.Geometry, cell: tuple[float, float]) -> shapely.Geometry:
-        """A shape that was traced on an array, on the slide, where a cell is this wide and high."""
+        """Map a shape from array indices to the slide, where a `cell` is (width, height)."""
 
         def on_slide(points: NDArray[np.float64]) -> NDArray[np.float64]:
             for axis, kept in enumerate((self.columns, self.rows)):

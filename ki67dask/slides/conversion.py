@@ -11,7 +11,7 @@ from ki67dask.errors import UsageError
 from ki67dask.geometry import Box
 from ki67dask.slides import ome_zarr
 from ki67dask.slides.ome_zarr import ZarrFormat
-from ki67dask.slides.opener import PIECE_PX, Slide
+from ki67dask.slides.opener import PARTITION_PX, Slide
 from ki67dask.slides.raster import CHUNK_PX, level_bounds
 from ki67dask.slides.resumable import SHARD_PX, ResumableStore
 from ki67dask.storage.files import free_bytes
@@ -26,7 +26,7 @@ class Conversion:
     zarr_format: ZarrFormat = 3
 
     @property
-    def _store(self) -> ResumableStore:
+    def store(self) -> ResumableStore:
         slide, header = self.slide, self.slide.header
         return ResumableStore(
             self.out,
@@ -42,12 +42,8 @@ class Conversion:
             fill=int(np.iinfo(header.dtype).max),
         )
 
-    def finished(self) -> bool:
-        """Whether `out` already is this conversion. Raises if it is not ours to write."""
-        return self._store.finished()
-
     def check_room(self) -> int:
-        """The bytes that the store may take. Raises if the disk has less."""
+        """The most bytes that the store needs. Raises if the disk has less free space."""
         header, bounds = self.slide.header, self.slide.bounds
         pixels = sum(box.width * box.height for box in level_bounds(bounds))
         needed = pixels * header.channels * np.dtype(header.dtype).itemsize
@@ -55,23 +51,22 @@ class Conversion:
         if free is None:
             return int(needed)
         free += sum(size for size, _ in files_below(self.out).values())
-        if needed > free and max(header.segment) <= PIECE_PX:
+        if needed > free and max(header.segment) <= PARTITION_PX:
             needed = round(needed * min(1, 1.25 * self._compressed_share()))
         if needed > free:
             raise UsageError(
                 f"{self.out} needs about {needed / 1e9:.3g} GB, but {free / 1e9:.3g} GB is free "
-                "there; free some room, or choose another disk."
+                "there; free some space, or choose another disk."
             )
         return int(needed)
 
     def _compressed_share(self) -> float:
-        """Of a sample of the slide. Glass takes little room, and most slides are mostly glass."""
+        """Compressed over raw size, in a sample. Most of a slide is glass, which shrinks a lot."""
         bounds, codec = self.slide.bounds, numcodecs.Blosc("zstd", **ome_zarr.BLOSC)
+        corners = np.random.default_rng(0).integers(bounds.shape[::-1], size=(200, 2))
         raw = packed = 0
         with self.slide.reading() as reader:
-            for x, y in (
-                np.random.default_rng(0).integers(bounds.shape[::-1], size=(200, 2)).tolist()
-            ):
+            for x, y in corners.tolist():
                 box = Box(x, y, x + CHUNK_PX // 2, y + CHUNK_PX // 2).clipped(bounds)
                 planes = ome_zarr.planes_of(reader.read(box))
                 raw, packed = raw + planes.nbytes, packed + len(codec.encode(planes))
@@ -79,32 +74,29 @@ class Conversion:
 
     def run(self, note: Callable[[str], None] = lambda _: None) -> None:
         """Write what is still missing. Each shard, or chunk, has one writer."""
-        slide, store = self.slide, self._store
+        slide, store = self.slide, self.store
         if not store.finished():
-            # By its source's content hash, the copy can stand in for the slide of a registration.
+            # With the source's content hash, a registration accepts the copy in its place.
             with store.writing(note, copy_of=slide.content_hash):
-                pieces = slide.pieces((SHARD_PX, SHARD_PX))
-                # A task that has all the pixels of a shard of level 1 need not leave them to be
-                # read back.
+                boxes = slide.partitions((SHARD_PX, SHARD_PX))
+                # A task that covers a whole shard of level 1 writes that too, which saves reading
+                # level 0 again.
                 squares = [[box] for box in slide.bounds.tiles(2 * SHARD_PX)]
-                both = pieces == squares and len(pieces) > 1
+                both = boxes == squares and len(boxes) > 1
                 copy = partial(_copy, slide, self.out, both)
-                store.write(0, copy, pieces, also=[1] if both else [])
+                store.write(0, copy, boxes, also=[1] if both else [])
                 store.write_lower_levels(slide.bounds, sparse=False)
         store.tidy()
 
-    def tidy(self) -> None:
-        self._store.tidy()
 
-
-def _copy(slide: Slide, out: Location, halved_too: bool, pieces: list[Box]) -> None:
+def _copy(slide: Slide, out: Location, halved_too: bool, boxes: list[Box]) -> None:
     array = ome_zarr.open_level(out, 0, sparse=False)
     with slide.reading() as reader:
-        for piece in pieces:
-            shards = list(piece.tiles(SHARD_PX))
-            above = piece.coarser(2)
+        for box in boxes:
+            shards = list(box.tiles(SHARD_PX))
+            above = box.coarser(2)
             halved = np.empty((array.shape[0], *above.shape), array.dtype)
-            for shard, pixels in zip(shards, reader.read_parts(piece, shards), strict=True):
+            for shard, pixels in zip(shards, reader.read_parts(box, shards), strict=True):
                 array[:, *shard.slices] = planes = ome_zarr.planes_of(pixels)
                 if halved_too:
                     halved[:, *shard.coarser(2).within(above)] = ome_zarr.halve(planes)

@@ -8,8 +8,8 @@ from ki67dask.slides.opener import ZARR_FILES
 from ki67dask.storage.listing import walk
 from ki67dask.storage.locations import Location
 
-# A file with one of these is taken for a slide: if it cannot be read, it fails, and is not passed
-# over in silence. Which reader it gets is decided by its content.
+# A file with one of these suffixes counts as a slide, so it fails if it cannot be read, and is not
+# silently skipped. Its content decides which reader opens it.
 SLIDE_SUFFIXES = {
     *(".svs", ".tif", ".tiff", ".btf", ".tf8", ".qptiff", ".dcm", ".zarr"),
     *(".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi", ".vsi", ".isyntax"),
@@ -32,7 +32,7 @@ def slide_name(path: Location) -> str:
 
 
 def find_slides(folder: Location, *, skip: Callable[[Location], bool]) -> Iterator[Location]:
-    """The slides in `folder` and below it, in order of name. `skip` says which folders to leave.
+    """The slides in `folder` and below it, in order of name. `skip` leaves out folders.
 
     A DICOM series is given as its folder if it is alone there, and else as its largest file.
     """

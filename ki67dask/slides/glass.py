@@ -9,7 +9,7 @@ PURE_WHITE: Rgb = (255.0, 255.0, 255.0)
 
 
 def brightest_colour(survey: Survey, *, up_to: float = 255) -> Rgb:
-    """The mean colour of the brightest hundredth of the slide, short of pure white."""
+    """The mean colour of the brightest 1% of the slide, excluding pure white."""
     brightest_first = survey.greys[:, int(min(up_to, 255)) :: -1].cumsum(axis=1)
     total = brightest_first[0, -1]
     count, *sums = brightest_first[:, np.searchsorted(brightest_first[0], total / 100)]
@@ -19,7 +19,7 @@ def brightest_colour(survey: Survey, *, up_to: float = 255) -> Rgb:
     return red, green, blue
 
 
-def judge_glass(survey: Survey) -> Rgb:
+def estimate_glass(survey: Survey) -> Rgb:
     """The slide's brightest colour, unless the gaps in its tissue show that it is not glass."""
     brightest, gaps = brightest_colour(survey), _grey_of_gaps(survey)
     if gaps is None:
@@ -27,14 +27,14 @@ def judge_glass(survey: Survey) -> Rgb:
         return PURE_WHITE if beside_pure_white else brightest
     if gaps >= 254:
         return PURE_WHITE
-    # A scale bar or padding is near white, however dim or tinted the glass. Blue tells them from
-    # glass beside dense tissue, since haematoxylin lets it through.
+    # A scale bar or padding is near white, however dim or tinted the glass. The blue channel
+    # separates that case from glass beside dense tissue, since haematoxylin transmits blue.
     own = brightest_colour(survey, up_to=1.08 * gaps)
     return own if min(brightest) > 243 and own[2] < 0.92 * brightest[2] else brightest
 
 
 def _grey_of_gaps(survey: Survey) -> float | None:
-    """The brightest grey that is usual in a 64 px square of tissue; None if there are too few."""
+    """The typical brightest grey of a 64 px square of tissue; None if there are too few."""
     rows, columns = (size // 4 for size in survey.textured.shape)
     textured, brightest = (
         cells[: 4 * rows, : 4 * columns].reshape(rows, 4, columns, 4)
@@ -50,5 +50,5 @@ def lighting_fault(survey: Survey) -> str | None:
         return "fluorescence"
     if survey.greys[0].any() and not survey.coloured and survey.textured.mean() > 0.02:
         return "greyscale"
-    white = judge_glass(survey)
+    white = estimate_glass(survey)
     return "tinted" if max(white) < 110 or min(white) < 0.5 * max(white) else None

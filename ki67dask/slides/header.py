@@ -1,14 +1,16 @@
-"""What every reader tells of a slide, and the limits on it."""
+"""The interface of the readers, the header that they return, and the limits on a slide."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ki67dask.errors import SlideError
-from ki67dask.geometry import Box
+from ki67dask.geometry import Box, ceil_div
 from ki67dask.slides.pixel_size import StatedSize
+from ki67dask.storage.listing import FileVersion, file_version
 from ki67dask.storage.locations import Location
 
 Pixels = NDArray[np.uint8] | NDArray[np.uint16]  # (y, x, channel)
@@ -26,30 +28,53 @@ MAX_STRIPED_WIDTH_PX = 200_000
 
 @dataclass(frozen=True)
 class Header:
-    """Sizes are (width, height) in pixels."""
+    """Sizes are (width, height) in pixels.
+
+    Its `repr`, with that of `StatedSize`, goes into the content hash that results store. Renaming
+    a field, or rewording a value such as `caution`, would make slides look changed.
+    """
 
     reader: str
     format: str
     levels: tuple[tuple[int, int], ...]  # full resolution first
-    segment: tuple[int, int]  # the least that can be decoded: a tile, a strip or the whole image
+    segment: tuple[int, int]  # the smallest unit to decode: a tile, a strip or the whole image
     stated: StatedSize | None
     colour: Colour = "rgb"
     channels: int = 3
     dtype: str = "uint8"
-    caution: str = ""  # for the user to know, beside any figure from this slide
-
-
-class Reader(Protocol):
-    header: Header
+    caution: str = ""  # a warning to show with any figure from this slide
 
     @property
-    def files(self) -> list[Location]:
-        """Those that hold the pixels."""
+    def bounds(self) -> Box:
+        return Box(0, 0, *self.levels[0])
+
+
+class Reader:
+    header: Header
+    files: list[Location]  # that hold the pixels
+
+    @property
+    def file_versions(self) -> dict[Location, FileVersion]:
+        return {file: file_version(file) for file in self.files}
+
+    def check_complete(self) -> None:
+        """Raise if data is missing, as far as that can be told without decoding pixels."""
 
     def read(self, box: Box) -> Pixels:
         """The pixels of a box inside the level that was opened: by default, the finest."""
+        raise NotImplementedError
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release files and memory."""
+
+
+def segments(box: Box, size: tuple[int, int]) -> Iterator[tuple[int, int, Box]]:
+    """The column, row and full extent of each (width, height) tile that `box` touches."""
+    width, height = size
+    for row in range(box.y0 // height, ceil_div(box.y1, height)):
+        for column in range(box.x0 // width, ceil_div(box.x1, width)):
+            x, y = column * width, row * height
+            yield column, row, Box(x, y, x + width, y + height)
 
 
 def check_limits(path: Location, header: Header) -> None:
@@ -57,7 +82,7 @@ def check_limits(path: Location, header: Header) -> None:
     (width, height), (segment_width, segment_height) = header.levels[0], header.segment
     size = f"{path} is {width:,} × {height:,} px"
     if min(width, height, segment_width, segment_height) < 1:
-        raise damaged(path, "its header gives it no pixels")
+        raise damaged(path, "its header gives a size of zero")
     if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE_PX:
         raise SlideError(
             f"{size}, past the limit of {MAX_PIXELS // 10**9} gigapixels and {MAX_SIDE_PX:,} px "
@@ -87,7 +112,7 @@ def only_local(path: Location, what: str) -> SlideError:
     )
 
 
-def place(box: Box) -> str:
+def describe_box(box: Box) -> str:
     return f"x {box.x0}–{box.x1}, y {box.y0}–{box.y1}"
 
 

@@ -1,4 +1,4 @@
-"""Writing OME-Zarr: its arrays, its metadata, its lower levels, and our stamp on it.
+"""Writing OME-Zarr: its arrays, its metadata, its lower levels, and ki67dask's stamp.
 
 Arrays are (channel, y, x). Each level halves the one before, rounding up, so no edge is lost.
 """
@@ -13,7 +13,6 @@ import numcodecs
 import numpy as np
 import zarr
 from numpy.typing import NDArray
-from zarr.abc.store import Store
 from zarr.codecs import BloscCodec
 
 from ki67dask.cluster.tasks import run_tasks
@@ -23,7 +22,7 @@ from ki67dask.slides.raster import CHUNK_PX, level_bounds
 from ki67dask.storage.locations import Location
 
 FORMAT_VERSION = 1
-# On scanned tissue, zstd's next level saves 4% of the room, and takes over three times as long.
+# On scanned tissue, zstd's next level saves 4% of the space, and takes over three times as long.
 BLOSC: dict[str, Any] = {"clevel": 1, "blocksize": 2**17}
 ZarrFormat = Literal[2, 3]
 RGB_CHANNELS = (("Red", "FF0000"), ("Green", "00FF00"), ("Blue", "0000FF"))
@@ -35,41 +34,35 @@ def check_zarr_format(zarr_format: int) -> None:
 
 
 def stamp(kind: str, *, complete: bool, **facts: Any) -> dict[str, Any]:
-    """The attributes that mark a store as ours. A store is stamped complete last of all."""
-    ours = {"format_version": FORMAT_VERSION, "kind": kind, "complete": complete}
-    return {"ki67dask": ours | facts}
+    """The attributes that mark a store as written by ki67dask. `complete` is set last of all."""
+    entry = {"format_version": FORMAT_VERSION, "kind": kind, "complete": complete}
+    return {"ki67dask": entry | facts}
 
 
 def check_stamp(path: Location, attributes: dict[str, Any]) -> dict[str, Any]:
-    """Our stamp in a store's attributes, if it may be read; empty for another tool's store."""
-    ours: dict[str, Any] = attributes.get("ki67dask", {})
-    if ours and ours["format_version"] > FORMAT_VERSION:
+    """The stamp, or {} for another tool's store. Raises if the store is too new or unfinished."""
+    entry: dict[str, Any] = attributes.get("ki67dask", {})
+    if entry and entry["format_version"] > FORMAT_VERSION:
         raise SlideError(f"{path} is from a newer ki67dask; upgrade ki67dask.")
-    if ours and not ours["complete"]:
-        raise SlideError(
-            f"{path} is half-written; run the command that began it again, to finish it."
-        )
-    return ours
+    if entry and not entry["complete"]:
+        raise SlideError(f"{path} is half-written; run the same command again to finish it.")
+    return entry
 
 
-def _store(path: Location, mode: str) -> Store:
-    if isinstance(path, Path):
-        return zarr.storage.LocalStore(path, read_only=mode == "r")
-    from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
-
-    fs = AsyncFileSystemWrapper(path.fs, asynchronous=True)
-    return zarr.storage.FsspecStore(fs, read_only=mode == "r", path=path.path.rstrip("/"))
+def _store(path: Location) -> Any:
+    """Given a URL, Zarr would make a file system of its own, without the checks of `path.fs`."""
+    return path if isinstance(path, Path) else path.fs.get_mapper(path.path)
 
 
 def open_group(
     path: Location, mode: Any = "r+", zarr_format: ZarrFormat | None = None
 ) -> zarr.Group:
-    return zarr.open_group(_store(path, mode), mode=mode, zarr_format=zarr_format)
+    return zarr.open_group(_store(path), mode=mode, zarr_format=zarr_format)
 
 
 def open_level(path: Location, level: int, mode: Any = "r+", *, sparse: bool = True) -> Any:
     """A level's array. If `sparse`, a chunk that is all fill value is not written."""
-    store = _store(path / str(level), mode)
+    store = _store(path / str(level))
     return zarr.open_array(store, mode=mode).with_config({"write_empty_chunks": not sparse})
 
 
@@ -118,7 +111,7 @@ def planes_of(pixels: NDArray[Any]) -> NDArray[Any]:
 
 def write_box(array: Any, box: Box, samples: NDArray[Any]) -> None:
     """Fill a box that starts on the grid of chunks."""
-    # Zarr's search for empty chunks costs more than the writing, and their corners rule most out.
+    # Zarr's check for empty chunks is slower than writing, so skip it if no chunk starts empty.
     if not (samples[:, ::CHUNK_PX, ::CHUNK_PX] == array.fill_value).all(axis=0).any():
         array = array.with_config({"write_empty_chunks": True})
     array[:, *box.slices] = samples
@@ -150,16 +143,10 @@ def write_lower_levels(path: Location, bounds: Box, written: Sequence[Box]) -> N
         run_tasks("Writing lower levels", partial(write_halved, path, level), boxes)
 
 
-def ome_attributes(zarr_format: ZarrFormat, **entries: Any) -> dict[str, Any]:
-    """OME-Zarr 0.5 on Zarr 3 and 0.4 on Zarr 2 differ in where the entries and version go."""
-    if zarr_format == 3:
-        return {"ome": {"version": "0.5", **entries}}
-    entries["multiscales"] = [{"version": "0.4", **scales} for scales in entries["multiscales"]]
-    return entries
-
-
-def multiscales(bounds: Box, mpp: tuple[float, float] | None, name: str) -> list[dict[str, Any]]:
-    """Without a pixel size, the axes have no unit and the scale is in pixels."""
+def ome_attributes(
+    zarr_format: ZarrFormat, name: str, bounds: Box, mpp: tuple[float, float] | None, **more: Any
+) -> dict[str, Any]:
+    """`multiscales`, and `more` entries. Without a pixel size, the scale is in pixels."""
     x, y = mpp or (1.0, 1.0)
     unit = {"unit": "micrometer"} if mpp else {}
     datasets = []
@@ -173,11 +160,14 @@ def multiscales(bounds: Box, mpp: tuple[float, float] | None, name: str) -> list
         datasets.append({"path": str(level), "coordinateTransformations": steps})
     space = [{"name": axis, "type": "space", **unit} for axis in "yx"]
     axes = [{"name": "c", "type": "channel"}, *space]
-    return [{"name": name, "axes": axes, "datasets": datasets}]
+    scales = {"name": name, "axes": axes, "datasets": datasets}
+    if zarr_format == 3:
+        return {"ome": {"version": "0.5", "multiscales": [scales], **more}}
+    return {"multiscales": [{"version": "0.4", **scales}], **more}
 
 
 def omero(channels: Sequence[tuple[str, str]], dtype: str) -> dict[str, Any]:
-    """How viewers are to show (name, hex colour) channels."""
+    """Display settings for viewers, for (name, hex colour) channels."""
     full = int(np.iinfo(dtype).max)
     window = {"min": 0, "max": full, "start": 0, "end": full}
     return {

@@ -1,4 +1,4 @@
-"""The one opener: it picks a reader by a file's content, and gives a handle that pickles."""
+"""Opening a slide: choose a reader by the file's content, and return a picklable handle."""
 
 import hashlib
 import math
@@ -12,18 +12,27 @@ from typing import TYPE_CHECKING, Any
 
 from ki67dask.errors import Ki67Error, PixelSizeError, SlideError, UsageError, no_hidden_failure
 from ki67dask.geometry import Box, ceil_div
-from ki67dask.slides.header import Header, Pixels, Reader, check_limits, damaged, only_local, place
+from ki67dask.slides.header import (
+    Header,
+    Pixels,
+    Reader,
+    check_limits,
+    damaged,
+    describe_box,
+    only_local,
+    segments,
+)
 from ki67dask.slides.pixel_size import check_given_mpp
-from ki67dask.storage.listing import first_bytes, stamp_of
+from ki67dask.storage.listing import first_bytes
 from ki67dask.storage.locations import AnyPath, Location, locate
 
 if TYPE_CHECKING:
     import xarray
 
-PIECE_PX = 4096
+PARTITION_PX = 4096
 ZARR_FILES = ("zarr.json", ".zgroup", ".zarray")
 _OPENSLIDE_ONLY = (".mrxs", ".ndpi", ".vms", ".vmu", ".svslide", ".czi")
-# Files that pass for a small JPEG or TIFF, but are only the preview of a scan stored beside them.
+# Files that look like a small JPEG or TIFF, but are only the preview of a scan stored beside them.
 _PREVIEWS = {
     ".mrxs": "its folder of the same name, with Slidedat.ini, is missing or incomplete; "
     "keep the two together",
@@ -43,11 +52,11 @@ class Slide:
 
     @property
     def bounds(self) -> Box:
-        return Box(0, 0, *self.header.levels[0])
+        return self.header.bounds
 
     @property
     def mpp(self) -> tuple[float, float] | None:
-        """A pixel's width and height in µm; None if that is unknown or false."""
+        """A pixel's width and height in µm; None if that is unknown or implausible."""
         if self.given_mpp:
             return self.given_mpp, self.given_mpp
         stated = self.header.stated
@@ -110,29 +119,32 @@ class Slide:
         >>> image.sel(x=slice(0, 100), y=slice(0, 50)).compute().shape
         (3, 25, 50)
         """
-        from ki67dask.slides.resampling import Resampling, to_xarray
+        from ki67dask.slides.resampling import Resampling
 
         if mpp is None:
-            return to_xarray(self, Resampling())
-        if not 0 < mpp <= 64 * min(own := self.require_mpp()):
+            resampling = Resampling()
+        elif 0 < mpp <= 64 * min(own := self.require_mpp()):
+            resampling = Resampling.for_pixel_size(own, mpp)
+        else:
             raise UsageError(
                 "mpp must be above 0, and at most 64 times the slide's; for less detail, call "
                 "coarsen on the array."
             )
-        return to_xarray(self, Resampling.for_pixel_size(own, mpp))
+        block = Box.around(self.partitions(resampling.source_px)[0])
+        return resampling.to_xarray(self.reading, self.header, self.mpp, block)
 
     @contextmanager
     def reading(self) -> Iterator["_CheckedReader"]:
-        """Open the slide for one task. A large tiled one stays open for this thread's next."""
+        """Open the slide for one task. A large tiled one stays open for the thread's next task."""
         key, reader = _kept.__dict__.pop("slide", (None, None))
         if reader and key != (self.path, self.fingerprint):
             reader.close()
             reader = None
-        reader = reader or _open_reader(self.path)
+        reader = reader or self.open_level(0)
         keep = False
         try:
-            yield _CheckedReader(self.path, reader)
-            keep = max(self.header.segment) <= PIECE_PX < min(self.bounds.shape) // 2
+            yield reader
+            keep = max(self.header.segment) <= PARTITION_PX < min(self.bounds.shape) // 2
         finally:
             if keep:
                 _kept.slide = (self.path, self.fingerprint), reader
@@ -142,28 +154,24 @@ class Slide:
     def open_level(self, level: int) -> "_CheckedReader":
         """A reader of one of `header.levels`, in that level's pixels, for the caller to close.
 
-        The scanner made the lower levels, so they are for looking at, and never for measuring.
+        The scanner made the lower levels, so they are for display, and never for measuring.
         """
-        return _CheckedReader(self.path, _open_reader(self.path, level))
+        return _CheckedReader(self.path, level)
 
-    def pieces(self, unit: tuple[int, int]) -> list[list[Box]]:
+    def partitions(self, unit: tuple[int, int]) -> list[list[Box]]:
         """Cut the slide, at multiples of (width, height) `unit`, into the boxes each task reads.
 
-        The cut follows the file, so that little is decoded twice: squares of a tiled image, bands
-        of a striped one, and one task for an image that is stored in one piece.
+        They follow the file's layout, so that little is decoded twice: squares of a tiled image,
+        bands of a striped one, and one task for an image that is stored in one piece.
         """
         bounds, (segment_width, segment_height) = self.bounds, self.header.segment
-        width, height = (side * max(1, round(PIECE_PX / side)) for side in unit)
-        if segment_width > PIECE_PX:
+        width, height = (side * max(1, round(PARTITION_PX / side)) for side in unit)
+        if segment_width > PARTITION_PX:
             width = bounds.width
-            height = unit[1] * max(1, PIECE_PX**2 // (width * unit[1]))
-        boxes = [
-            Box(x, y, x + width, y + height).clipped(bounds)
-            for y in range(0, bounds.height, height)
-            for x in range(0, bounds.width, width)
-        ]
+            height = unit[1] * max(1, PARTITION_PX**2 // (width * unit[1]))
+        boxes = [box.clipped(bounds) for _, _, box in segments(bounds, (width, height))]
         together = 1
-        if segment_width * segment_height > PIECE_PX**2:
+        if segment_width * segment_height > PARTITION_PX**2:
             together = ceil_div(segment_height, height) * ceil_div(bounds.width, width)
         return [boxes[start : start + together] for start in range(0, len(boxes), together)]
 
@@ -171,29 +179,26 @@ class Slide:
 _kept = threading.local()
 
 
-@dataclass(frozen=True)
 class _CheckedReader:
-    path: Location
-    reader: Reader
+    def __init__(self, path: Location, level: int) -> None:
+        self._path, self._reader = path, _open_reader(path, level)
+        self.header, self.close = self._reader.header, self._reader.close
 
     def read(self, box: Box) -> Pixels:
-        with _failing_as_damage(self.path, f"{place(box)} cannot be decoded"):
-            return self.reader.read(box)
+        with _as_slide_error(self._path, f"{describe_box(box)} cannot be decoded"):
+            return self._reader.read(box)
 
     def read_parts(self, whole: Box, parts: Sequence[Box]) -> Iterator[Pixels]:
         """The `parts` of a box, row by row. If rows share no tile, one at a time is in memory."""
-        apart = not any(part.y0 % self.reader.header.segment[1] for part in parts)
+        apart = not any(part.y0 % self.header.segment[1] for part in parts)
         rows = groupby(parts, lambda p: replace(whole, y0=p.y0, y1=p.y1) if apart else whole)
         for row, own in rows:
             pixels = self.read(row)
             yield from (pixels[part.within(row)] for part in own)
 
-    def close(self) -> None:
-        self.reader.close()
-
 
 def open_slide(path: AnyPath | Slide, *, mpp: float | None = None) -> Slide:
-    """Read a slide's header, and check that its file is whole. No pixel is decoded.
+    """Read a slide's header, and check that its file is complete. No pixel is decoded.
 
     Parameters
     ----------
@@ -213,26 +218,27 @@ def open_slide(path: AnyPath | Slide, *, mpp: float | None = None) -> Slide:
         raise UsageError(f"There is no file or folder at {path}; check the path.")
     if mpp is not None:
         check_given_mpp(mpp)
-    with closing(_open_reader(path)) as reader, _failing_as_damage(path, "it cannot be read"):
+    with closing(_open_reader(path)) as reader, _as_slide_error(path, "it cannot be read"):
         check_limits(path, reader.header)
-        if check_whole := getattr(reader, "check_whole", None):
-            check_whole()
+        reader.check_complete()
         return Slide(path, reader.header, *_digests(reader), mpp)
 
 
 def _digests(reader: Reader) -> tuple[str, str]:
-    stamps = getattr(reader, "stamps", None) or {file: stamp_of(file) for file in reader.files}
-    timeless = [stamp[0] if isinstance(file, Path) else stamp for file, stamp in stamps.items()]
-    digest = hashlib.sha256(repr((reader.header, timeless)).encode())
-    # Archives give files one time, and uncompressed fields have one size.
-    for path in list(stamps)[:: max(1, len(stamps) // 8)]:
+    versions = reader.file_versions
+    without_times = [
+        version[0] if isinstance(file, Path) else version for file, version in versions.items()
+    ]
+    digest = hashlib.sha256(repr((reader.header, without_times)).encode())
+    # Sample the bytes too: files from an archive share a time, and uncompressed ones a size.
+    for path in list(versions)[:: max(1, len(versions) // 8)]:
         if isinstance(path, Path):
             with path.open("rb") as file:
                 for eighth in range(8):
-                    file.seek(stamps[path][0] * eighth // 8)
+                    file.seek(versions[path][0] * eighth // 8)
                     digest.update(file.read(4096))
     content_hash = digest.hexdigest()
-    digest.update(repr(list(stamps.values())).encode())
+    digest.update(repr(list(versions.values())).encode())
     return content_hash, digest.hexdigest()
 
 
@@ -242,7 +248,7 @@ def is_zarr(path: Location) -> bool:
 
 def _open_reader(path: Location, level: int = 0) -> Reader:
     # Back ends are imported as they are needed: wsidicom alone takes most of a second.
-    with _failing_as_damage(path, "its header cannot be read"):
+    with _as_slide_error(path, "its header cannot be read"):
         is_file = path.is_file()
         is_dir = not is_file and path.is_dir()
         if is_dir and is_zarr(path):
@@ -270,7 +276,7 @@ def _open_file(path: Location, start: bytes, level: int) -> Reader:
     if not isinstance(path, Path):
         if path.suffix.lower() in _OPENSLIDE_ONLY:
             raise only_local(path, f"in the {path.suffix[1:].upper()} format")
-    elif vendor.vendor_of(path) not in (None, "aperio", "generic-tiff"):
+    elif vendor.needs_openslide(path):
         return vendor.VendorReader(path, level)
     if preview := _PREVIEWS.get(path.suffix.lower()):
         raise SlideError(f"{path} is only a preview: {preview}.")
@@ -279,7 +285,7 @@ def _open_file(path: Location, start: bytes, level: int) -> Reader:
         if not reader.aperio_ycbcr:
             return reader
         with closing(reader):  # These tiles do not say that they are YCbCr; OpenSlide knows.
-            reader.check_whole()
+            reader.check_complete()
         if not isinstance(path, Path):
             raise only_local(path, "in Aperio's YCbCr JPEG 2000")
         return vendor.VendorReader(path, level)
@@ -292,8 +298,8 @@ def _open_file(path: Location, start: bytes, level: int) -> Reader:
 
 
 @contextmanager
-def _failing_as_damage(path: Location, what: str) -> Iterator[None]:
-    """Decoders fail in every way on a broken file, and their messages may quote its metadata."""
+def _as_slide_error(path: Location, what: str) -> Iterator[None]:
+    """Decoders raise any kind of error on a broken file, and may quote its private metadata."""
     try:
         with no_hidden_failure():
             yield

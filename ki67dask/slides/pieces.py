@@ -15,7 +15,7 @@ from ki67dask.slides.cells import CELL_PX
 from ki67dask.slides.raster import Raster
 from ki67dask.slides.tissue import Tissue
 
-GAP_UM = 50  # Tissue that is nearer than this is one piece, unless it is round cores.
+GAP_UM = 50  # Tissue that is closer than this is one piece, unless it is circular cores.
 SMALLEST_MM2 = 0.01  # about 50 cells
 IN_FAT_MM2 = 0.1  # Anything smaller that lies in fat is one of its vessels or septa.
 _AROUND_UM, _LEAST_FAT = 300, 0.015
@@ -32,7 +32,7 @@ class TissuePiece:
 
 
 def tissue_pieces(tissue: Tissue, raster: Raster) -> list[TissuePiece]:
-    """Fat, and crumbs under `SMALLEST_MM2`, are in no piece, unless there is nothing else."""
+    """Fat, and fragments under `SMALLEST_MM2`, are in no piece, unless there is nothing else."""
     cell_um = CELL_PX * raster.mean_mpp
     cell_mm2, reach = (cell_um / 1000) ** 2, round(GAP_UM / 2 / cell_um)
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * reach + 1,) * 2)
@@ -88,7 +88,7 @@ def _cores(whole: Mask, tissue: Mask, cell_um: float) -> Iterator[tuple[tuple[in
 
 
 def _core_middles(solid: Mask, cell_um: float) -> NDArray[np.int32] | None:
-    """A label in each core, if discs of like size explain both the area and the outer edge."""
+    """A seed label in each core, if discs of similar size fit both the area and the outer edge."""
     depth = cv2.distanceTransform(solid.view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
     radius = float(depth.max())
     middles, count = ndimage.label(depth > 0.6 * radius)
@@ -106,7 +106,7 @@ def _core_middles(solid: Mask, cell_um: float) -> NDArray[np.int32] | None:
     x, y = np.concatenate(edges)[:, 0].T
     if count < 2 or min(discs[solid].mean(), discs[y, x].mean()) < 0.78:
         return None
-    # A torn core has no deep middle, and must not be shared out among its neighbours.
+    # A torn core has no deep middle, and must not be divided among its neighbours.
     rest, _ = ndimage.label(solid & (discs == 0))
     for label in np.flatnonzero(np.bincount(rest.ravel())[1:] > 0.5 * radius**2) + 1:
         count += 1
@@ -115,7 +115,7 @@ def _core_middles(solid: Mask, cell_um: float) -> NDArray[np.int32] | None:
 
 
 def _without_lumens(tissue: Mask) -> Mask:
-    """Holes filled, but for the star-shaped ones that are left between touching discs."""
+    """Fill holes, except the star-shaped ones between touching discs."""
     solid = tissue.astype(np.uint8)
     edges, family = cv2.findContours(solid, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
     holes = [edge for index, edge in enumerate(edges) if family[0, index, 3] >= 0]
@@ -127,7 +127,7 @@ def _without_lumens(tissue: Mask) -> Mask:
 
 
 def _outline(mask: Mask, corner: NDArray[np.floating], least: float) -> shapely.Geometry:
-    """Along the cells' own edges, in cells. Holes too small for a piece are left in."""
+    """The outline along the cells' edges, in cells. Holes smaller than `least` are filled."""
     rows, starts, ends = runs_of(mask)
     area = shapely.union_all(shapely.box(starts, rows, ends, rows + 1)).simplify(0)
     parts = [
@@ -140,7 +140,7 @@ def _outline(mask: Mask, corner: NDArray[np.floating], least: float) -> shapely.
 
 
 def _reading_order(outlines: list[shapely.Geometry]) -> list[int]:
-    """A row is the pieces whose middles are above the foot of the highest."""
+    """Row by row. A row holds the pieces whose centres are above the bottom of its first piece."""
     boxes = [outline.bounds for outline in outlines]
     keys, foot = {}, -math.inf
     for index in sorted(range(len(boxes)), key=lambda i: boxes[i][1] + boxes[i][3]):

@@ -26,11 +26,11 @@ class StatedSize:
     x: float
     y: float
     source: str
-    vouched: bool = False  # checked or given by the user when ki67dask wrote the file
+    vouched: bool = False  # ki67dask wrote the file, so the size was checked or given by the user
 
     @property
     def fault(self) -> str | None:
-        """Why it cannot be believed, to follow "gives its pixel size as"; None if it can."""
+        """Why it is implausible, to follow "gives its pixel size as"; None if it can."""
         for mpp in (self.x, self.y):
             if not self.vouched and mpp > 0:
                 if dpi := _default_dpi(mpp):

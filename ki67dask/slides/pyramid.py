@@ -58,8 +58,8 @@ def open_pyramid(path: AnyPath) -> Pyramid:
     (0.5, 0.5)
     """
     path = locate(path)
-    ours = check_stamp(path, dict(open_group(path, "r").attrs)) if is_zarr(path) else {}
-    if not ours:
+    stamp = check_stamp(path, dict(open_group(path, "r").attrs)) if is_zarr(path) else {}
+    if not stamp:
         raise SlideError(f"{path} is not a pyramid that ki67dask wrote; convert it first.")
     bounds = Box.of_shape(open_level(path, 0, "r").shape[1:])
-    return Pyramid(bounds, ours["mpp"] and tuple(ours["mpp"]), tuple(ours["scale"]), path)
+    return Pyramid(bounds, stamp["mpp"] and tuple(stamp["mpp"]), tuple(stamp["scale"]), path)

@@ -13,7 +13,7 @@ from ki67dask.geometry import Box
 if TYPE_CHECKING:
     import xarray
 
-CHUNK_PX = 512  # of a store, and of the pieces that a slide is resampled in
+CHUNK_PX = 512  # of a store, and of the squares that a slide is resampled in
 _THINNEST_BLOCK_PX = 64  # A block must hold its neighbour's halo.
 
 

@@ -20,7 +20,7 @@ from ki67dask.storage.locations import Location
 MAX_VERTICES = 2_000_000
 MAX_BYTES = 200 * 10**6
 MALFORMED = (ValueError, LookupError, AttributeError, TypeError, shapely.errors.ShapelyError)
-OUR_CLASS = "ki67dask"  # starts the class of each annotation that we write
+CLASS_PREFIX = "ki67dask"  # starts the class of each annotation that ki67dask writes
 _EVERYWHERE = shapely.box(-1e8, -1e8, 1e8, 1e8)
 
 
@@ -28,8 +28,8 @@ _EVERYWHERE = shapely.box(-1e8, -1e8, 1e8, 1e8)
 class Region:
     area: shapely.Geometry
     sha256: str
-    classes: tuple[str, ...]  # of the annotations that it takes in
-    # Those annotations' areas by name, or else by class, less what is ignored.
+    classes: tuple[str, ...]  # of the annotations that it includes
+    # Those annotations' areas by name, or else by class, minus the ignored areas.
     named: tuple[tuple[str, shapely.Geometry], ...] = ()
 
     def in_pixels_of(self, scale: tuple[float, float]) -> Region:
@@ -98,13 +98,13 @@ def is_detection(feature: dict[str, Any]) -> bool:
 def valid_shape(geometry: dict[str, Any]) -> shapely.Geometry:
     drawn = shape(geometry)
     if not np.isfinite(shapely.get_coordinates(drawn)).all():
-        raise ValueError("a coordinate is no number")
+        raise ValueError("a coordinate is NaN or infinite")
     # Hand-drawn outlines touch and cross themselves.
     return shapely.make_valid(drawn, method="structure", keep_collapsed=False)
 
 
 def read_region(path: Location) -> Region:
-    """All annotations' areas, less those classed `Ignore*`; with those alone, all but them."""
+    """The annotations' areas minus those classed `Ignore*`. With only those, everything else."""
     return region_of(*read_features(path), path)
 
 
@@ -116,7 +116,7 @@ def region_of(features: list[dict[str, Any]], sha256: str, path: Location) -> Re
         for feature in features:
             if is_detection(feature) or not feature["geometry"]:
                 continue
-            if class_of(feature).startswith(f"{OUR_CLASS} "):
+            if class_of(feature).startswith(f"{CLASS_PREFIX} "):
                 raise UsageError(
                     f"{path} holds results of ki67dask (classed '{class_of(feature)}'), which are "
                     "not a region to count in. In QuPath, give those that you want counted "

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
@@ -20,23 +20,6 @@ if TYPE_CHECKING:
     import xarray
 
 ANALYSIS_MPP = 0.5
-
-
-class Readable(Protocol):
-    """What is needed of a `Slide`, whose module imports this one."""
-
-    @property
-    def header(self) -> Header: ...
-
-    @property
-    def bounds(self) -> Box: ...
-
-    @property
-    def mpp(self) -> tuple[float, float] | None: ...
-
-    def reading(self) -> Any: ...
-
-    def pieces(self, unit: tuple[int, int]) -> list[list[Box]]: ...
 
 
 @dataclass(frozen=True)
@@ -61,10 +44,9 @@ class Resampling:
 
         return cls((side(mpp[0]), side(mpp[1])))
 
-    def raster_of(self, slide: Readable) -> Raster:
+    def raster_of(self, header: Header, mpp: tuple[float, float] | None) -> Raster:
         x, y = self.source_px[0] / CHUNK_PX, self.source_px[1] / CHUNK_PX
-        mpp = slide.mpp and (slide.mpp[0] * x, slide.mpp[1] * y)
-        return Raster(self.to_working(slide.bounds), mpp, (x, y))
+        return Raster(self.to_working(header.bounds), mpp and (mpp[0] * x, mpp[1] * y), (x, y))
 
     def to_working(self, box: Box) -> Box:
         """For a box that starts on the chunk grid."""
@@ -82,18 +64,38 @@ class Resampling:
         return Box(x, y, x + width, y + height)
 
     def read(
-        self, slide: Readable, reader: Any, chunks: Sequence[Box], white: int | None = None
+        self, reader: Any, chunks: Sequence[Box], white: int | None = None
     ) -> Iterator[NDArray[Any]]:
         """The (y, x, channel) pixels of `chunks`, which come row by row.
 
         With the file's level of `white`, they are 8-bit RGB.
         """
-        sources = [self.to_source(chunk).clipped(slide.bounds) for chunk in chunks]
+        sources = [self.to_source(chunk).clipped(reader.header.bounds) for chunk in chunks]
         parts = reader.read_parts(Box.around(sources), sources)
         for chunk, pixels in zip(chunks, parts, strict=True):
             source = to_eight_bits(pixels, white) if white else pixels
             small = cv2.resize(source, chunk.shape[::-1], interpolation=cv2.INTER_AREA)
             yield cv2.merge([small] * 3) if white and small.ndim == 2 else np.atleast_3d(small)
+
+    def to_xarray(
+        self,
+        reading: Callable[[], Any],
+        header: Header,
+        mpp: tuple[float, float] | None,
+        block: Box,
+    ) -> xarray.DataArray:
+        """A slide as a lazy array. Each task opens it with `reading`, and reads one `block`."""
+        import dask.array
+
+        raster, first = self.raster_of(header, mpp), self.to_working(block)
+        shape = (header.channels, *raster.bounds.shape)
+        data = dask.array.map_blocks(
+            partial(_read_block, reading, self, first, raster.bounds),
+            name=task_name(_read_block),
+            chunks=dask.array.core.normalize_chunks((-1, *first.shape), shape),
+            meta=np.empty((0, 0, 0), header.dtype),
+        )
+        return raster.labelled(data, "image")
 
 
 def to_eight_bits(pixels: Pixels, white: int) -> NDArray[np.uint8]:
@@ -101,30 +103,14 @@ def to_eight_bits(pixels: Pixels, white: int) -> NDArray[np.uint8]:
     return np.asarray(scaled, np.uint8)
 
 
-def to_xarray(slide: Readable, resampling: Resampling) -> xarray.DataArray:
-    """In chunks that follow the file, so that little is decoded twice."""
-    import dask.array
-
-    raster, header = resampling.raster_of(slide), slide.header
-    block = resampling.to_working(Box.around(slide.pieces(resampling.source_px)[0]))
-    shape = (header.channels, *raster.bounds.shape)
-    data = dask.array.map_blocks(
-        partial(_read_block, slide, resampling, block, raster.bounds),
-        name=task_name(_read_block),
-        chunks=dask.array.core.normalize_chunks((-1, *block.shape), shape),
-        meta=np.empty((0, 0, 0), header.dtype),
-    )
-    return raster.labelled(data, "image")
-
-
 def _read_block(
-    slide: Readable, resampling: Resampling, first: Box, bounds: Box, block_id: tuple[int, ...]
+    reading: Callable[[], Any], grid: Resampling, first: Box, bounds: Box, block_id: tuple[int, ...]
 ) -> NDArray[Any]:
     x, y = block_id[2] * first.width, block_id[1] * first.height
     box = Box(x, y, x + first.width, y + first.height).clipped(bounds)
-    planes = np.empty((slide.header.channels, *box.shape), slide.header.dtype)
     chunks = list(box.tiles(CHUNK_PX))
-    with slide.reading() as reader:
-        for chunk, pixels in zip(chunks, resampling.read(slide, reader, chunks), strict=True):
+    with reading() as reader:
+        planes = np.empty((reader.header.channels, *box.shape), reader.header.dtype)
+        for chunk, pixels in zip(chunks, grid.read(reader, chunks), strict=True):
             planes[:, *chunk.within(box)] = pixels.transpose(2, 0, 1)
     return planes

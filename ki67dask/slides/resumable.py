@@ -1,4 +1,4 @@
-"""An OME-Zarr pyramid that a user asked for: written task by task, resumable, over nothing else."""
+"""An OME-Zarr pyramid that is written task by task, can be resumed, and overwrites nothing."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -49,17 +49,17 @@ class ResumableStore:
 
     def _stored(self) -> dict[str, Any]:
         try:
-            ours: Any = ome_zarr.open_group(self.out, "r").attrs.get("ki67dask", {})
+            stamp: Any = ome_zarr.open_group(self.out, "r").attrs.get("ki67dask", {})
         except (OSError, ValueError):
             return {}
-        return dict(ours)
+        return dict(stamp)
 
-    def _is_ours(self, stored: dict[str, Any]) -> bool:
+    def _matches(self, stored: dict[str, Any]) -> bool:
         wanted = self._stamp(complete=stored.get("complete", False))
         return bool(wanted["ki67dask"].items() <= stored.items())
 
     def finished(self) -> bool:
-        """Whether `out` already is this store. Raises if it is not ours to write."""
+        """Whether `out` already is this store. Raises if something else is there."""
         out = self.out
         if self.source.resolve() in out.resolve().parents and is_zarr(self.source):
             raise UsageError(f"{out} lies inside the slide's own store; choose a place outside it.")
@@ -67,13 +67,13 @@ class ResumableStore:
             return False
         stored = self._stored()
         if stored.get("complete"):
-            if self._is_ours(stored):
+            if self._matches(stored):
                 return True
         elif (out / _PROGRESS).is_dir():
             return False
         raise UsageError(
             f"{out} exists, and was not made from this image with these settings; "
-            "choose another name, or move it away."
+            "move it or choose another name."
         )
 
     @contextmanager
@@ -83,7 +83,7 @@ class ResumableStore:
         make_writable_folder(out / _PROGRESS)
         with output_lock(out / _PROGRESS, note):
             replace_bytes(out / _PROGRESS / "begun", b"")  # Object stores have no empty folder.
-            if not self._is_ours(self._stored()):
+            if not self._matches(self._stored()):
                 self._begin()
             for file in files_below(out):
                 if file.suffix == ".partial":  # of a write that was killed
@@ -105,7 +105,7 @@ class ResumableStore:
     ) -> None:
         """Run the tasks of a level, or of a named step, that are not yet done.
 
-        Each also does the task with its number in the levels `also`.
+        A finished task also marks the task with the same index as done in the levels `also`.
         """
         jobs = [
             (item, [self.out / _PROGRESS / f"{one}-{index}.done" for one in (level, *also)])
@@ -117,14 +117,14 @@ class ResumableStore:
         run_tasks(step, partial(_write_and_mark, task), left)
 
     def write_lower_levels(self, written: Box, *, sparse: bool) -> None:
-        """Above the box of level 0 that is `written`."""
+        """Write the parts of the lower levels that cover the `written` box of level 0."""
         labels = self.legend is not None
         for level, extent in list(enumerate(level_bounds(self.bounds)))[1:]:
             halve = partial(ome_zarr.write_halved, self.out, level, labels=labels, sparse=sparse)
             self.write(level, halve, shards(written.coarser(2**level), extent))
 
     def _begin(self) -> None:
-        """Clear what an unfinished store of something else left, and make empty levels."""
+        """Delete any unfinished store that had other inputs, and create empty levels."""
         out = self.out
         for file in files_in(out / _PROGRESS):
             if file.suffix == ".done":
@@ -154,11 +154,8 @@ class ResumableStore:
             ome_zarr.open_group(self.out / "OME", "a", 2)
             (self.out / "OME" / "METADATA.ome.xml").write_bytes(_ome_xml(self, channels))
         shown = {"omero": ome_zarr.omero(channels, self.dtype)}
-        ome = ome_zarr.ome_attributes(
-            self.zarr_format,
-            multiscales=ome_zarr.multiscales(self.bounds, self.mpp, self.kind),
-            **(shown if self.legend is None else {"image-label": self.legend}),
-        )
+        more = shown if self.legend is None else {"image-label": self.legend}
+        ome = ome_zarr.ome_attributes(self.zarr_format, self.kind, self.bounds, self.mpp, **more)
         stamp = self._stamp(complete=True, colour=self.colour, scale=[1.0, 1.0], **facts)
         ome_zarr.open_group(self.out, "r+", self.zarr_format).update_attributes(ome | stamp)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -35,7 +35,7 @@ class Artefacts:
     kinds: NDArray[np.uint8]  # for each of its cells, a `Reason`
     soft: NDArray[np.bool_]  # its cells that are blurred, but can be counted
     pattern: NDArray[np.float32] | None = None  # of the DAB in each field, if it was measured
-    stray_um2: NDArray[np.float32] | None = None  # of DAB in each cell, if a typed network looked
+    stray_um2: NDArray[np.float32] | None = None  # of DAB in each cell, if a typed network ran
 
     @classmethod
     def none(cls, raster: Raster, tissue: Tissue) -> Artefacts:
@@ -68,7 +68,7 @@ class Section:
     tissue : (y, x) lazy mask on the same grid, without pen, pigment and severe blur.
     glass : The colour of the glass.
     stains : The slide's own haematoxylin and DAB.
-    slide : The `Slide` that it is of.
+    slide : The `Slide` that it comes from.
     """
 
     slide: Slide
@@ -79,7 +79,7 @@ class Section:
     stains: Stains
     all_tissue: Tissue  # with the artefacts that lie on it
     artefacts: Artefacts
-    colours: NDArray[np.int64] | None = field(default=None)  # their histogram, if it was counted
+    colours: NDArray[np.int64] | None = None  # their histogram, if it was counted
 
     def __repr__(self) -> str:
         height, width = self.pixels.bounds.shape

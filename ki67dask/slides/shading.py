@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from ki67dask.geometry import Box
 from ki67dask.slides.cells import CELL_PX
-from ki67dask.slides.glass import judge_glass
+from ki67dask.slides.glass import estimate_glass
 from ki67dask.slides.survey import Survey
 
-LARGEST_PX = 8192  # A scanner levels each of its tiles, so a larger image has no such shading.
+LARGEST_PX = 8192  # A larger image is from a scanner, which corrects the shading of each tile.
 LEAST_LOSS = 0.08  # in the log of the brightness; less changes no figure
 _MOST_TINT = 0.35  # how much more one channel may lose than another, as a share of the loss
 _DEGREE, _BLOCKS, _FEWEST_BLOCKS = 4, 20, 7
@@ -46,7 +46,7 @@ def find_shading(survey: Survey) -> Shading | None:
         return squares.swapaxes(1, 2).reshape(rows * columns, side**2, -1)
 
     # Pure white is padding, and what is far brighter than the glass is a scale bar or a label.
-    glass = np.asarray(judge_glass(survey))
+    glass = np.asarray(estimate_glass(survey))
     foreign = (survey.darkest.min(axis=2) >= 254) | (survey.mean > 1.06 * glass).any(axis=2)
     usable = ~blocks(foreign | (survey.whitened > 0)).any(axis=(1, 2))
     if usable.mean() < 0.5:
@@ -56,7 +56,7 @@ def find_shading(survey: Survey) -> Shading | None:
         2 * y / survey.grid.box.height - 1, 2 * x / survey.grid.box.width - 1, [_DEGREE] * 2
     )
     low = np.add.outer(*[np.arange(_DEGREE + 1)] * 2).ravel() <= _DEGREE
-    # Glass shows in a block's brightest gap. Solid tissue has none, but its usual gap is as steady.
+    # Glass shows in a block's brightest gap. Solid tissue has none, so its median gap is used.
     for gaps in np.quantile(blocks(survey.clearest)[usable].astype(float), [1, 0.5], axis=1):
         lost = np.log(glass / gaps.clip(1))
         if fit := _fit(basis * low, lost):

@@ -1,8 +1,7 @@
-"""What one pass over a slide's pixels tells of it, at 1/16 scale."""
+"""Statistics of a slide at 1/16 scale, from one pass over its pixels."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
@@ -29,32 +28,20 @@ class Whitened(IntEnum):
     PURE_BLACK = 2
 
 
-@dataclass
 class Survey:
-    """What one pass over the pixels tells of a box. Sums are integers, so order does not matter."""
+    """Statistics of each cell of a box. Sums are integers, so their order does not matter."""
 
-    grid: CellGrid
-    mean: NDArray[np.uint8] = field(init=False)  # (y, x, 3), for each cell
-    textured: NDArray[np.bool_] = field(init=False)
-    grainy: NDArray[np.bool_] = field(init=False)
-    brightest: NDArray[np.uint8] = field(init=False)  # the grey level of its brightest grain
-    clearest: NDArray[np.uint8] = field(init=False)  # (y, x, 3): the most of each channel
-    darkest: NDArray[np.uint8] = field(init=False)  # and the least
-    whitened: NDArray[np.uint8] = field(init=False)  # a `Whitened`
-    # For each grey level: how many grains have it, and their summed red, green and blue.
-    greys: NDArray[np.int64] = field(init=False)
-    dim: int = 0  # counts of grains
-    lit: int = 0
-    coloured: int = 0
-
-    def __post_init__(self) -> None:
-        shape = self.grid.shape
+    def __init__(self, grid: CellGrid) -> None:
+        self.grid, shape = grid, grid.shape
         self.mean = np.full((*shape, 3), 255, np.uint8)
         self.textured, self.grainy = np.zeros((2, *shape), bool)
-        self.brightest = np.full(shape, 255, np.uint8)
+        self.brightest = np.full(shape, 255, np.uint8)  # the grey level of its brightest grain
+        # The maximum and the minimum of each channel.
         self.clearest, self.darkest = self.mean.copy(), self.mean.copy()
-        self.whitened = np.zeros(shape, np.uint8)
+        self.whitened = np.zeros(shape, np.uint8)  # a `Whitened`
+        # For each grey level: how many grains have it, and their summed red, green and blue.
         self.greys = np.zeros((4, 256), np.int64)
+        self.dim = self.lit = self.coloured = 0  # counts of grains
 
     def on_grid(self, grid: CellGrid, glass: Rgb, parts: list[Survey]) -> Survey:
         """These totals, with the cells of `parts`, and even `glass` between them."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ki67dask.geometry import Box, reaching
 from ki67dask.optics import Rgb, optical_density
 from ki67dask.slides.cells import CELL_PX, CellGrid
-from ki67dask.slides.glass import judge_glass
+from ki67dask.slides.glass import estimate_glass
 from ki67dask.slides.survey import Survey
 
 # Optical densities. Shading across bare glass stays below these.
@@ -34,7 +34,7 @@ class Tissue:
         return _unpacked, (masks, self.grid, self.white)
 
     def part(self, box: Box) -> Tissue:
-        """The mask round `box` alone, small enough to go in a task."""
+        """Only the mask around `box`, small enough to go in a task."""
         own = box.coarser(CELL_PX).finer(CELL_PX).clipped(self.grid.box)
         return Tissue(self.grid.part(self.mask, own), CellGrid.of(own), self.white)
 
@@ -65,8 +65,8 @@ def _unpacked(masks: NDArray[np.uint8], grid: CellGrid, white: Rgb) -> Tissue:
 
 
 def find_tissue(survey: Survey) -> Tissue:
-    """Tissue is what is dark, tinted or textured against this slide's glass, and no lone speck."""
-    white = judge_glass(survey)
+    """Find what is dark, tinted or textured against this slide's glass, except isolated specks."""
+    white = estimate_glass(survey)
     hundredths = 100 * optical_density(np.arange(256)[:, None, None], white)
     red, green, blue = cv2.split(cv2.LUT(survey.mean, hundredths.clip(0).round().astype(np.uint8)))
     most, least = cv2.max(cv2.max(red, green), blue), cv2.min(cv2.min(red, green), blue)
@@ -75,13 +75,13 @@ def find_tissue(survey: Survey) -> Tissue:
     mask = marked.astype(np.uint8)
     crowding = cv2.blur(mask * 255, (31, 31), borderType=cv2.BORDER_REFLECT)
     mask[crowding < 0.03 * 255] = 0
-    # Pale tissue is only grainy, but is so nearly all over, and adjoins plainer tissue.
+    # Pale tissue is only grainy, but almost everywhere, and it touches more obvious tissue.
     pale = (survey.grainy & (most > 0)).view(np.uint8) | mask
     pale &= cv2.blur(pale * 255, (5, 5), borderType=cv2.BORDER_REFLECT) > 0.45 * 255
     mask = reaching((pale | mask) > 0, mask > 0).view(np.uint8)
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (5, 5))
     closed = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, disc)
-    # Tissue proper fills most of any patch of it, or else is well stained.
+    # Tissue other than fat fills most of any patch of it, or else is well stained.
     filled = cv2.blur((mask & (survey.grainy | marked)) * 255, (9, 9)) > 0.85 * 255
     solid = (filled | (cv2.blur(most, (5, 5)) > 100 * SOLID)).view(np.uint8)
     near = cv2.dilate(solid, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (13, 13)))

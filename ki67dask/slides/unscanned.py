@@ -6,8 +6,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ki67dask.geometry import reaching
+
 BLACK = 8  # JPEG does not keep black at 0
-RUN_PX = 65  # 32 µm of unbroken black, at 0.5 µm/px, is no nucleus
+RUN_PX = 65  # 32 µm of unbroken black, at 0.5 µm/px, is too long for a nucleus
 # Strong DAB can be as dark as pen, but is not so evenly grey over a wide square or a long line.
 DARK, DARK_CHROMA = 70, 14
 DARK_SQUARE_PX, DARK_RUN_PX = 49, 129
@@ -34,7 +36,7 @@ def unscanned(rgb: NDArray[np.uint8]) -> NDArray[np.bool_] | None:
     squares |= _eroded(dark, 1, DARK_RUN_PX, beyond=0) | _eroded(dark, DARK_RUN_PX, 1, beyond=0)
     if not (runs.any() or squares.any()):
         return None
-    found = _areas_at(black, runs) | _areas_at(dark, squares)
+    found = reaching(black.view(bool), runs) | reaching(dark.view(bool), squares)
     found &= ~_rimmed_with_brown(found, red, blue, most)
     if not found.any():
         return None
@@ -50,9 +52,8 @@ def _rimmed_with_brown(
     near = cv2.dilate(labels.astype(np.float32), np.ones((5, 5), np.uint8)).astype(int)
     rim = (near > 0) & (most > 2 * BLACK) & ~areas
     brown = red[rim] > 1.3 * blue[rim] + 2
-    share = np.bincount(near[rim], brown, count) / np.maximum(
-        np.bincount(near[rim], None, count), 1
-    )
+    rim_px = np.bincount(near[rim], None, count)
+    share = np.bincount(near[rim], brown, count) / np.maximum(rim_px, 1)
     return np.asarray((share > BROWN_RIM)[labels.astype(int)], bool)
 
 
@@ -61,8 +62,3 @@ def _eroded(mask: NDArray[np.uint8], height: int, width: int, *, beyond: int) ->
     return np.asarray(
         cv2.erode(mask, shape, borderType=cv2.BORDER_CONSTANT, borderValue=beyond), np.bool_
     )
-
-
-def _areas_at(mask: NDArray[np.uint8], seeds: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    areas = np.asarray(cv2.connectedComponents(mask)[1], np.int32)
-    return np.isin(areas, np.unique(areas[seeds]))

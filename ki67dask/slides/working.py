@@ -29,7 +29,7 @@ from ki67dask.slides.unscanned import unscanned
 from ki67dask.storage.locations import Location
 
 OVERVIEW_PX = 1400
-# Of a survey, at some 40 bytes each while it is filtered. A larger one leaves out the glass.
+# A survey takes about 40 bytes a cell while it is filtered. A larger one leaves out the glass.
 MOST_CELLS = 2**23
 _FILES_BYTES = 2**15  # for each chunk and level: padding, metadata, folders and part-filled blocks
 
@@ -40,15 +40,15 @@ class WorkingImage(Raster):
 
     slide: Slide
     resampling: Resampling
-    white: int  # the file's
+    white: int  # the sample value of white in the file
     shading: Shading | None = None
     marked: NDArray[np.bool_] | None = None  # the chunks that are not bare glass, once known
 
     @classmethod
     def of(cls, slide: Slide, resampling: Resampling | None = None) -> "WorkingImage":
-        """Of an RGB or greyscale slide. With a `resampling`, it needs no pixel size."""
+        """For an RGB or greyscale slide. With a `resampling`, no pixel size is needed."""
         resampling = resampling or Resampling.for_pixel_size(slide.require_mpp())
-        raster = resampling.raster_of(slide)
+        raster = resampling.raster_of(slide.header, slide.mpp)
         return cls(raster.bounds, raster.mpp, raster.scale, slide, resampling, full_scale(slide))
 
     def read(self, box: Box) -> NDArray[np.uint8]:
@@ -72,7 +72,7 @@ class WorkingImage(Raster):
         self, reader: Any, chunks: Sequence[Box]
     ) -> Iterator[tuple[Box, NDArray[np.uint8], NDArray[np.bool_] | None]]:
         """Each chunk, its pixels, and which of them were never scanned."""
-        parts = self.resampling.read(self.slide, reader, chunks, self.white)
+        parts = self.resampling.read(reader, chunks, self.white)
         for chunk, rgb in zip(chunks, parts, strict=True):
             yield chunk, self.shading.corrected(rgb, chunk) if self.shading else rgb, unscanned(rgb)
 
@@ -113,8 +113,8 @@ def survey_slide(
     overview = Overview(np.full((*bounds.coarser(2**level).shape, 3), 255, np.uint8), level)
     marked, chunks, kept = np.zeros(bounds.coarser(CHUNK_PX).shape, bool), list[Box](), []
     task = partial(_read_slide, image, store, level, huge)
-    pieces = image.slide.pieces(image.resampling.source_px)
-    for whole, parts, pictures in map_tasks("Reading the slide", task, pieces):
+    sources = image.slide.partitions(image.resampling.source_px)
+    for whole, parts, pictures in map_tasks("Reading the slide", task, sources):
         survey.add(whole)
         kept += parts
         chunks += pictures
@@ -127,29 +127,26 @@ def survey_slide(
         return Surveyed(replace(image, marked=marked), marked, survey, overview)
     if complete:
         ome_zarr.write_lower_levels(store, bounds, chunks)
-        ome = ome_zarr.ome_attributes(
-            3,
-            multiscales=ome_zarr.multiscales(bounds, image.mpp, "working pyramid"),
-            omero=ome_zarr.omero(ome_zarr.RGB_CHANNELS, "uint8"),
-        )
+        shown = ome_zarr.omero(ome_zarr.RGB_CHANNELS, "uint8")
+        ome = ome_zarr.ome_attributes(3, "working pyramid", bounds, image.mpp, omero=shown)
         stamp = ome_zarr.stamp("working", complete=True, mpp=image.mpp, scale=image.scale)
         group.update_attributes(ome | stamp)
     return Surveyed(Pyramid(bounds, image.mpp, image.scale, store), marked, survey, overview)
 
 
 def _read_slide(
-    image: WorkingImage, store: Location | None, level: int, huge: bool, pieces: list[Box]
+    image: WorkingImage, store: Location | None, level: int, huge: bool, sources: list[Box]
 ) -> tuple[Survey, list[Survey], dict[Box, NDArray[Any]]]:
-    """The pieces' survey, and pictures of their chunks that are not bare glass.
+    """The survey of the `sources` boxes, and pictures of their chunks that are not bare glass.
 
-    Of a `huge` slide, that survey has only totals, and those chunks come with their own.
+    For a `huge` slide, that survey has only totals, and each such chunk has a survey of its own.
     """
     array = ome_zarr.open_level(store, 0, sparse=False) if store else None
-    box = Box(0, 0, 0, 0) if huge else image.resampling.to_working(Box.around(pieces))
+    box = Box(0, 0, 0, 0) if huge else image.resampling.to_working(Box.around(sources))
     whole, parts, pictures = Survey(CellGrid.of(box)), [], {}
     with image.slide.reading() as reader:
-        for piece in pieces:
-            chunks = list(image.resampling.to_working(piece).tiles(CHUNK_PX))
+        for source in sources:
+            chunks = list(image.resampling.to_working(source).tiles(CHUNK_PX))
             for chunk, rgb, black in image.read_chunks(reader, chunks):
                 if black is None:
                     part = survey_chunk(rgb, chunk)
@@ -183,7 +180,7 @@ def working_bytes(slide: Slide) -> int:
 
 
 def full_scale(slide: Slide) -> int:
-    """The file's white. Of 16 bits, its camera may have filled only 8, 10, 12 or 14."""
+    """The sample value of white. A camera may use only 8, 10, 12 or 14 of a file's 16 bits."""
     if slide.header.dtype == "uint8":
         return 255
     bounds, counts = slide.bounds, np.zeros(2**16, np.int64)

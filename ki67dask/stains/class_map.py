@@ -71,9 +71,9 @@ def finish_class_map(target: Pyramid) -> None:
         ],
         "properties": [{"label-value": int(c), "class": c.name.lower()} for c in StainClass],
     }
-    scales = ome_zarr.multiscales(target.bounds, target.mpp, "stain_classes")
+    labels = {"image-label": legend}
     ome_zarr.open_group(target.path, "r+", 3).update_attributes(
-        ome_zarr.ome_attributes(3, multiscales=scales, **{"image-label": legend})
+        ome_zarr.ome_attributes(3, "stain_classes", target.bounds, target.mpp, **labels)
         | ome_zarr.stamp("classes", complete=True, mpp=target.mpp, scale=target.scale)
     )
 

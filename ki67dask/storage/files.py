@@ -1,4 +1,4 @@
-"""Writing files safely: whole or not at all, under harmless names, and one run at a time."""
+"""Writing files safely: atomically, under portable names, and one run at a time."""
 
 import hashlib
 import re
@@ -14,7 +14,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ki67dask.errors import StorageError, UsageError
-from ki67dask.storage.lease import busy, check_leases, hold_lease
+from ki67dask.storage.lease import check_leases, hold_lease, in_use_error
 from ki67dask.storage.locations import Location
 
 WORKING = ".ki67dask-working"  # the scratch folder of a run, in its output folder
@@ -26,7 +26,7 @@ def replace_text(path: Location, text: str) -> None:
 
 
 def replace_bytes(path: Location, content: bytes) -> None:
-    """Write `path` whole or not at all."""
+    """Write `path` atomically."""
     if not isinstance(path, Path):
         check_leases(path)
         path.fs.pipe_file(path.path, content)
@@ -41,7 +41,7 @@ def replace_bytes(path: Location, content: bytes) -> None:
 
 @contextmanager
 def staged(path: Location) -> Iterator[Path]:
-    """A local file to write bit by bit: `path` itself, or one that is uploaded to it at the end."""
+    """A local file to write to: `path` itself, or a temporary one that is uploaded at the end."""
     if isinstance(path, Path):
         yield path
         return
@@ -68,12 +68,12 @@ def comparable_name(name: str) -> str:
 
 
 def encodable(text: str) -> str:
-    """With escapes for the bytes of a file's name that are not UTF-8, so that it can be written."""
+    """Escape the bytes of a file name that are not UTF-8, so that the name can be written."""
     return text.encode(errors="backslashreplace").decode()
 
 
 def make_folder(folder: Location) -> None:
-    """With its parents. An object store has no folders to make, and its bucket is the user's."""
+    """Create a local folder and its parents. On an object store, do nothing: it has no folders."""
     if isinstance(folder, Path):
         folder.mkdir(parents=True, exist_ok=True)
 
@@ -111,7 +111,7 @@ def remove(location: Location) -> None:
 
 
 def clear_scratch(folder: Location) -> None:
-    """`remove` as far as it goes, since a cancelled task may still be writing."""
+    """`remove`, ignoring errors, since a cancelled task may still be writing."""
     with suppress(OSError, StorageError):
         remove(folder)
 
@@ -137,7 +137,7 @@ def move(source: Location, target: Location) -> None:
 
 
 def free_bytes(location: Location) -> int | None:
-    """The room on the disk that holds `location`, or would hold it; None on an object store."""
+    """The free space on the disk for `location`, which need not exist; None on an object store."""
     if not isinstance(location, Path):
         return None
     folder = next(folder for folder in (location, *location.parents) if folder.exists())
@@ -148,19 +148,16 @@ def free_bytes(location: Location) -> int | None:
 def output_lock(folder: Location, note: Callable[[str], None] = lambda _: None) -> Iterator[None]:
     """Keep other runs out of `folder`.
 
-    A local lock goes with the process, however that ends. On an object store, the lease of a run
-    that was killed is waited out, and `note` is told so.
+    A local lock is released when the process ends, even by a crash. On an object store, this waits
+    for the lease of a killed run to expire, and reports that through `note`.
     """
     if not isinstance(folder, Path):
         with hold_lease(folder, note):
             yield
         return
-    lock = FileLock(folder / ".lock", blocking=False)
     try:
-        lock.acquire()
+        held = FileLock(folder / ".lock", blocking=False).acquire()
     except Timeout as error:
-        raise busy(folder) from error
-    try:
+        raise in_use_error(folder) from error
+    with held:
         yield
-    finally:
-        lock.release()

@@ -22,7 +22,7 @@ STALE_S = 20.0
 _held: list["_Lease"] = []
 
 
-def busy(folder: object) -> UsageError:
+def in_use_error(folder: object) -> UsageError:
     return UsageError(
         f"Another ki67dask run is writing to {folder}; wait for it, or choose another output."
     )
@@ -30,33 +30,33 @@ def busy(folder: object) -> UsageError:
 
 @contextmanager
 def hold_lease(folder: "UPath", note: Callable[[str], None]) -> Iterator[None]:
-    _outwait_others(folder, note)
+    _wait_for_expiry(folder, note)
     lease, done = _Lease(folder), threading.Event()
 
     def beat() -> None:
         while not done.wait(BEAT_S):
-            with suppress(StorageError):  # If it lasts, the run's next write says so.
+            with suppress(StorageError):  # If the failure persists, the next write raises.
                 lease.renew()
 
-    heart = threading.Thread(target=beat, name="ki67dask lease", daemon=True)
-    heart.start()
+    heartbeat = threading.Thread(target=beat, name="ki67dask lease", daemon=True)
+    heartbeat.start()
     _held.append(lease)
     try:
         lease.renew()
         # Each run writes before it looks, so of two that start together at least one sees both.
-        if lease.has_rival():
-            raise busy(folder)
+        if lease.has_other_owner():
+            raise in_use_error(folder)
         yield
     finally:
         _held.remove(lease)
         done.set()
-        heart.join()
-        with suppress(StorageError):  # A lease that is left goes stale.
+        heartbeat.join()
+        with suppress(StorageError):  # A lease that cannot be deleted expires.
             lease.path.unlink(missing_ok=True)
 
 
 def check_leases(location: "UPath") -> None:
-    """Stop a run that was suspended or cut off from writing where another has taken over."""
+    """Raise if another run took over `location` while this one was suspended or disconnected."""
     for lease in list(_held):
         if lease.late and f"{location}/".startswith(f"{str(lease.folder).rstrip('/')}/"):
             lease.renew()
@@ -72,7 +72,7 @@ class _Lease:
     def late(self) -> bool:
         return self._lost or time.time() - self._renewed > STALE_S / 2
 
-    def has_rival(self) -> bool:
+    def has_other_owner(self) -> bool:
         return any(path != self.path for path in _beats(self.folder))
 
     def renew(self) -> None:
@@ -82,7 +82,7 @@ class _Lease:
             self._lost = self._lost or (self.late and not self.path.exists())
             if not self._lost:
                 self.path.fs.pipe_file(self.path.path, uuid.uuid4().hex.encode())
-                self._lost = self.late and self.has_rival()
+                self._lost = self.late and self.has_other_owner()
             if self._lost:
                 raise StorageError(
                     f"Another ki67dask run took over {self.folder} while this one was stalled; "
@@ -100,7 +100,7 @@ def _beats(folder: "UPath") -> dict["UPath", bytes]:
     return beats
 
 
-def _outwait_others(folder: "UPath", note: Callable[[str], None]) -> None:
+def _wait_for_expiry(folder: "UPath", note: Callable[[str], None]) -> None:
     seen = _beats(folder)
     if seen:
         note(f"Waiting up to {STALE_S:g} s to see whether the last run on {folder} is alive.")
@@ -109,6 +109,6 @@ def _outwait_others(folder: "UPath", note: Callable[[str], None]) -> None:
         time.sleep(BEAT_S / 4)
         before, seen = seen, _beats(folder)
         if not seen.items() <= before.items():
-            raise busy(folder)
+            raise in_use_error(folder)
     for path in seen:
         path.unlink(missing_ok=True)

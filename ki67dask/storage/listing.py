@@ -3,21 +3,18 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ki67dask.storage.locations import Location
 
-if TYPE_CHECKING:
-    from upath import UPath
-
-Stamp = tuple[int, int | str]  # a file's size, and its time or ETag
+FileVersion = tuple[int, int | str]  # a file's size, and its time or ETag
 
 
-def stamp_of(file: Location) -> Stamp:
+def file_version(file: Location) -> FileVersion:
     if isinstance(file, Path):
         stat = file.stat()
         return stat.st_size, stat.st_mtime_ns
-    return _stamp(file.fs.info(file.path))
+    return _remote_version(file.fs.info(file.path))
 
 
 def first_bytes(file: Location, count: int) -> bytes:
@@ -26,20 +23,25 @@ def first_bytes(file: Location, count: int) -> bytes:
         return bytes(stream.read(count))
 
 
-def files_in(folder: Location) -> dict[Location, Stamp]:
+def files_in(folder: Location) -> dict[Location, FileVersion]:
     """The files directly in `folder`, in order of name."""
     if isinstance(folder, Path):
-        return {file: stamp_of(file) for file in sorted(folder.iterdir()) if file.is_file()}
-    return {folder / name: _stamp(info) for name, info in _entries(folder, "file").items()}
+        return {file: file_version(file) for file in sorted(folder.iterdir()) if file.is_file()}
+    prefix = folder.path.rstrip("/") + "/"
+    files = {info["name"]: info for info in folder.fs.ls(folder.path) if info["type"] == "file"}
+    named = {name.removeprefix(prefix).rstrip("/"): info for name, info in files.items()}
+    # Some tools mark a folder with an empty object named after it, which is left out.
+    names = sorted(name for name in named if name and "/" not in name)
+    return {folder / name: _remote_version(named[name]) for name in names}
 
 
-def files_below(folder: Location) -> dict[Location, Stamp]:
+def files_below(folder: Location) -> dict[Location, FileVersion]:
     """The files at any depth in `folder`, in order of name."""
     if isinstance(folder, Path):
-        return {file: stamp_of(file) for file in sorted(folder.rglob("*")) if file.is_file()}
+        return {file: file_version(file) for file in sorted(folder.rglob("*")) if file.is_file()}
     prefix = folder.path.rstrip("/") + "/"
     return {
-        folder / name.removeprefix(prefix): _stamp(info)
+        folder / name.removeprefix(prefix): _remote_version(info)
         for name, info in sorted(folder.fs.find(folder.path, detail=True).items())
     }
 
@@ -59,15 +61,7 @@ def _refuse(error: OSError) -> None:
     raise error
 
 
-def _entries(folder: "UPath", kind: str) -> dict[str, dict[str, Any]]:
-    """By name. Some tools mark a folder with an empty object named after it, which is left out."""
-    prefix = folder.path.rstrip("/") + "/"
-    listed = {info["name"]: info for info in folder.fs.ls(folder.path) if info["type"] == kind}
-    named = {name.removeprefix(prefix).rstrip("/"): info for name, info in listed.items()}
-    return {name: named[name] for name in sorted(named) if name and "/" not in name}
-
-
-def _stamp(info: dict[str, Any]) -> Stamp:
-    # S3 spells it one way, and the others the other.
+def _remote_version(info: dict[str, Any]) -> FileVersion:
+    # S3 has "ETag", and the other stores have "etag".
     version = info["ETag" if "ETag" in info else "etag"]
     return int(info["size"]), str(version).strip('"')

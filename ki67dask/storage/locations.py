@@ -19,13 +19,13 @@ _URL = re.compile(r"((?:\w+::)*)([a-z][a-z0-9+.-]+)://(.*)", re.IGNORECASE | re.
 # A secret may hold a slash, so the "@" after "key:secret" can come anywhere.
 _CREDENTIALS = re.compile(r"[^/]*@|[^/]*:(?!\d+/).*@", re.DOTALL)
 _MANGLED = re.compile(r"(s3|gs|az|https?):[/\\]")
-_KEYS_GO = "give keys and endpoints in the environment or in fsspec's configuration"
+_KEYS_REMEDY = "give keys and endpoints in the environment or in fsspec's configuration"
 
 
 def locate(given: AnyPath) -> Location:
     """An absolute `Path` for anything local, and a `UPath` for a URL."""
     if getattr(given, "storage_options", None):  # Tasks would carry them to the scheduler.
-        raise UsageError(f"A UPath with storage options cannot be used; {_KEYS_GO}.")
+        raise UsageError(f"A UPath with storage options cannot be used; {_KEYS_REMEDY}.")
     if getattr(given, "located", False):
         return cast("UPath", given)
     text = os.fspath(given) if isinstance(given, os.PathLike) else str(given)
@@ -45,7 +45,7 @@ def locate(given: AnyPath) -> Location:
     if _CREDENTIALS.match(rest) or "?" in rest:
         raise UsageError(
             f"A {protocol}:// URL holds credentials or a query, which would end up in logs and "
-            f"results; give the plain URL, and {_KEYS_GO}."
+            f"results; give the plain URL, and {_KEYS_REMEDY}."
         )
     from ki67dask.storage.object_store import open_url
 
@@ -53,7 +53,7 @@ def locate(given: AnyPath) -> Location:
 
 
 def beside(folder: Location, text: str) -> Location:
-    """What `text` names in a file that lies in `folder`: a URL as it is, else relative to it."""
+    """Resolve a path that is written in a file in `folder`. URLs and absolute paths are kept."""
     if _URL.fullmatch(text):
         return locate(text)
     if isinstance(folder, Path):

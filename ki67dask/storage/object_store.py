@@ -1,7 +1,7 @@
-"""URLs as paths, on an fsspec file system that is safe to take at its word.
+"""URLs as paths, on an fsspec file system that never hides a failure.
 
-A bare back end answers "not a file" when the network is down, takes `case[1]` for a pattern when
-it deletes, fetches up to 50 MB for a small read, and raises errors of its own.
+An unwrapped back end answers "not a file" when the network is down, takes `case[1]` for a pattern
+when it deletes, fetches up to 50 MB for a small read, and raises errors of its own.
 """
 
 import glob
@@ -18,7 +18,7 @@ from upath.registry import get_upath_class
 
 from ki67dask.errors import StorageError, UsageError
 
-# A task reads a run of some 300 kB from each row of a slide's tiles.
+# A task reads about 300 kB of consecutive bytes from each row of a slide's tiles.
 BLOCK_BYTES = 2**18
 _CACHED_BLOCKS = 64
 _DRIVERS = {
@@ -83,7 +83,7 @@ class ObjectStore(AbstractFileSystem):  # type: ignore[misc]
         self._strip_protocol, self._parent = inner._strip_protocol, inner._parent
 
     def _call(self, method: str, path: str, *args: Any, **options: Any) -> Any:
-        with _explained(self.unstrip_protocol(path)):
+        with _as_storage_error(self.unstrip_protocol(path)):
             return getattr(self._inner, method)(path, *args, **options)
 
     def info(self, path: str, **options: Any) -> Any:
@@ -105,7 +105,7 @@ class ObjectStore(AbstractFileSystem):  # type: ignore[misc]
         self._call("pipe_file", path, value)
 
     def put_file(self, local: str, path: str) -> None:
-        with _explained(self.unstrip_protocol(path)):
+        with _as_storage_error(self.unstrip_protocol(path)):
             self._inner.put_file(local, path)
 
     def cp_file(self, source: str, target: str) -> None:
@@ -168,7 +168,7 @@ def _is_file(info: dict[str, Any]) -> bool:
 
 
 @contextmanager
-def _explained(url: str) -> Iterator[None]:
+def _as_storage_error(url: str) -> Iterator[None]:
     """A back end's message is never quoted, since it may hold a key or a signed URL."""
     try:
         yield
@@ -184,13 +184,10 @@ def _explained(url: str) -> Iterator[None]:
                 f"Access to {url} is denied; check the keys (for S3, AWS_ACCESS_KEY_ID and "
                 "AWS_SECRET_ACCESS_KEY) and their rights, here and on every worker."
             ) from None
-        raise _unreachable(url, error.__cause__ or error) from None
-
-
-def _unreachable(url: str, error: BaseException) -> StorageError:
-    code = re.match(r"An error occurred \((\w+)\)", str(error))  # S3's, such as QuotaExceeded
-    reason = code[1] if code else type(error).__name__
-    return StorageError(
-        f"The store of {url} does not answer as it should ({reason}); check the network and the "
-        "endpoint (for S3, AWS_ENDPOINT_URL), and run the command again."
-    )
+        cause = error.__cause__ or error
+        code = re.match(r"An error occurred \((\w+)\)", str(cause))  # S3's, such as QuotaExceeded
+        reason = code[1] if code else type(cause).__name__
+        raise StorageError(
+            f"The store of {url} does not answer correctly ({reason}); check the network and the "
+            "endpoint (for S3, AWS_ENDPOINT_URL), and run the command again."
+        ) from None

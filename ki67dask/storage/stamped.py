@@ -25,7 +25,7 @@ def hash_of(*facts: Any) -> str:
 
 
 def fingerprint_of(*facts: Any) -> str:
-    """It changes with ki67dask's version too."""
+    """A hash of `facts` and of ki67dask's version."""
     return hash_of(*facts, versions()["ki67dask"])
 
 

@@ -1,4 +1,4 @@
-"""Tables as people save them, and tables that are safe to open in a spreadsheet."""
+"""Reading users' CSV and xlsx tables, and writing CSV that is safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 MAX_BYTES = 100 * 10**6  # some 3 million marked nuclei
 _TITLE_ROWS = 30  # how far down the header may be
-_LISTED = 1000  # problems
-# What starts as a formula does, except a negative number and a score such as "-" or "++".
+_LISTED = 1000  # the most problems that one error lists
+# Text that starts like a formula, except a negative number and a score such as "-" or "++".
 _FORMULA = re.compile(r"(?!(-\d+([.,]\d+)?|[-+]+)\Z)[-+=@\t\r]")
-_EITHER_WAY = r"-?[1-9]\d{0,2}[.,]\d{3}"
+_AMBIGUOUS = r"-?[1-9]\d{0,2}[.,]\d{3}"
 _LENGTH_UNIT = r"[(\[]\s*([µμumnc]m|micro\w+)\s*[)\]]"
 _PERCENT = r'([^"\\%]|"[^"]*"|\\.)*%'  # A quoted or escaped sign is only a label.
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—")
@@ -34,7 +34,7 @@ MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—")
 class Row:
     number: int  # as a spreadsheet shows it
     cells: dict[str, str]  # by column name in lower case
-    others: dict[str, str] = field(default_factory=dict)  # not asked for; by header as typed
+    others: dict[str, str] = field(default_factory=dict)  # the other columns, by their titles
     header: Sequence[str] = field(default=(), compare=False)  # as typed
     line: Sequence[str] = field(default=(), compare=False)  # all its cells, as many as it has
     separator: str = field(default="", compare=False)  # none in a workbook
@@ -43,7 +43,7 @@ class Row:
         return self.cells.get(column, "")
 
     def name(self, column: str) -> str:
-        """Text in one form, so that names that look the same are the same."""
+        """Normalised text, so that names that look the same are the same."""
         return " ".join(unicodedata.normalize("NFC", self.text(column)).split())
 
     def given(self, column: str) -> bool:
@@ -56,7 +56,7 @@ class Row:
         """
         text = self.text(column)
         digits = re.sub(rf"\s*({unit})$", "", text, flags=re.IGNORECASE).replace("\u2212", "-")
-        if not marks and re.fullmatch(_EITHER_WAY, digits):
+        if not marks and re.fullmatch(_AMBIGUOUS, digits):
             raise ValueError(f"{column} {text!r} is ambiguous; write it with no thousands mark")
         grouped = re.match(r"-?[1-9]\d{0,2}([.,\s'])\d{3}(?!\d)", digits)
         if grouped and grouped[1] not in marks:
@@ -67,25 +67,25 @@ class Row:
 
 
 def decimal_marks(numbers: Iterable[str]) -> str:
-    """The decimal mark that a table's numbers show, which tells what its "1,234" means.
+    """The decimal mark that a table's numbers use, which decides what "1,234" means.
 
-    Empty if they leave that open.
+    Empty if that is ambiguous.
     """
     shown, unsure, whole = set(), set(), False
     for text in numbers:
-        if re.fullmatch(_EITHER_WAY, text):
+        if re.fullmatch(_AMBIGUOUS, text):
             unsure.add(text[-4])
         elif last := re.search(r"([.,])\d+\D*$", text):
             shown.add(last[1])
         else:
             whole = True
-    if not shown and not whole:  # Were these thousands, some numbers would be smaller.
+    if not shown and not whole:  # If these were thousands, some numbers would be smaller.
         shown = unsure
     return shown.pop() if len(shown) == 1 else ""
 
 
 def place_of(table: "Location | pd.DataFrame") -> Location:
-    """What messages call a table, and what its paths are relative to."""
+    """The path that names a table in messages, and that its relative paths start from."""
     return Path("DataFrame").absolute() if hasattr(table, "columns") else cast(Location, table)
 
 
@@ -105,15 +105,17 @@ def read_table(
     Parameters
     ----------
     pixels : Columns that are refused if their header gives a unit of length.
-    percent : A name for a column of percentages, and what finds it among a header's cells. A
+    percent : A name for a column of percentages, and a function that finds it in a header. A
         workbook's cells are then read as it shows them, where 0.12 may be 12%.
     """
     found: list[Row] | None = None
     known, path = {*required, *optional}, place_of(table)
-    readings = (
-        _readings(path, percents=bool(percent)) if path is table else [(_cells(table), "", None)]
+    attempts = (
+        _parse_attempts(path, percents=bool(percent))
+        if path is table
+        else [(_cells(table), "", None)]
     )
-    for lines, separator, open_quote in readings:
+    for lines, separator, open_quote in attempts:
         for start, line in enumerate(lines[:_TITLE_ROWS]):  # noqa: B007
             header = [_column_name(cell) for cell in line]
             if percent and set(required) - {percent[0]} <= set(header):
@@ -152,7 +154,7 @@ def read_table(
     return found
 
 
-def _readings(
+def _parse_attempts(
     path: Location, *, percents: bool
 ) -> Iterable[tuple[list[list[str]], str, int | None]]:
     """The file's cells with each separator in turn, or a workbook's sheet by sheet.
@@ -265,7 +267,7 @@ def _rows(
             continue
         if any(cells[width:]):
             problem = (
-                "it has more cells than the header; put quotes round a cell that holds the "
+                "it has more cells than the header; put quotes around a cell that holds the "
                 "separator, such as a decimal comma"
             )
             problems.append((number, problem))

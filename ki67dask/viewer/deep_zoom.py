@@ -1,8 +1,8 @@
-"""A slide as JPEG tiles at every halving of its resolution, for looking at.
+"""A slide as JPEG tiles at every halving of its resolution, for display.
 
 A tile comes straight from the file's nearest level if that takes little decoding. The others (the
 overview of a file with one level, and all of a file that is not cut into tiles) are made once, in
-the background, and kept in a nameless temporary file. Until then a preview stands in for them.
+the background, and kept in an unnamed temporary file. Until then they come from a preview.
 """
 
 import math
@@ -66,7 +66,7 @@ class Tile:
 
 
 def top_zoom(bounds: Box) -> int:
-    """That at which one tile holds the slide."""
+    """The zoom at which one tile holds the slide."""
     return ((max(bounds.shape) - 1) // TILE_PX).bit_length()
 
 
@@ -75,7 +75,7 @@ class DeepZoom:
 
     def __init__(self, slide: Slide, thumbnail: NDArray[np.uint8] | None = None) -> None:
         self.slide, self._bounds = slide, slide.bounds
-        self.progress = 0.0  # 1 when no tile is a stand-in any more
+        self.progress = 0.0  # 1 when no tile comes from the preview any more
         self.fault = ""
         self._white = full_scale(slide)
         self._untiled = max(slide.header.segment) > _DIRECT_PX
@@ -125,7 +125,7 @@ class DeepZoom:
                         self._idle[level].append(self.slide.open_level(level))
                         factors[level] = float(factor)
                     except SlideError:
-                        pass  # A finer level does as well.
+                        pass  # A finer level is used instead.
                     break
         return factors
 
@@ -177,11 +177,11 @@ class DeepZoom:
 
     def _cut_into_tiles(self) -> None:
         with closing(self.slide.open_level(0)) as reader:
-            for piece in chain.from_iterable(self.slide.pieces((TILE_PX, TILE_PX))):
-                rgb = self._rgb(reader.read(piece))
-                for part in piece.tiles(TILE_PX):
+            for box in chain.from_iterable(self.slide.partitions((TILE_PX, TILE_PX))):
+                rgb = self._rgb(reader.read(box))
+                for part in box.tiles(TILE_PX):
                     self._keep(
-                        Tile(0, part.x0 // TILE_PX, part.y0 // TILE_PX), rgb[part.within(piece)]
+                        Tile(0, part.x0 // TILE_PX, part.y0 // TILE_PX), rgb[part.within(box)]
                     )
 
     def _join_children(self, tile: Tile) -> None:

@@ -16,12 +16,12 @@ from ki67dask.slides.region import region_of, valid_shape
 from ki67dask.viewer.nuclei import Nuclei
 
 _PERCENTS = ("percent", "ci_low", "ci_high")
-# Whether these deny a region its score is judged from pixels, which only `score` reads.
-_DENYING = {"non_nuclear": "DAB that is not nuclear", "blur": "blur"}
+# Flags that can leave a region without a score. That depends on pixels, which only `score` reads.
+_BLOCKING_FLAGS = {"non_nuclear": "DAB that is not nuclear", "blur": "blur"}
 
 
-def worded(figures: dict[str, Any]) -> dict[str, Any]:
-    """With percentages as the report writes them."""
+def format_percents(figures: dict[str, Any]) -> dict[str, Any]:
+    """Format the percentages as the report does."""
     return {
         name: shown(value) if name.endswith(_PERCENTS) and value is not None else value
         for name, value in figures.items()
@@ -39,13 +39,13 @@ def count_drawing(
     try:
         region = region_of(json.loads(geojson)["features"], "", Path("drawing"))
     except (UsageError, ValueError, LookupError, TypeError, RecursionError) as error:
-        raise UsageError("The drawing encloses no area; draw round some tissue.") from error
+        raise UsageError("The drawing encloses no area; draw around some tissue.") from error
     if nuclei is None:
         return {"message": "No nuclei were counted on this slide, so a region has no index here."}
     area = region.area.intersection(shapely.box(0, 0, bounds.width, bounds.height))
     count, left_out = nuclei.count_in(region)
     if not region.classes and (record["region"] or {}).get("classes"):
-        # The run's region may have overruled the suspicion of a control, and this one does not.
+        # The run's region may have included a suspected control, which this one must leave out.
         pieces = [one for one in annotations if one["properties"]["metadata"]["kind"] == "piece"]
         if not pieces:
             return {"message": "Include an area too: these results do not say where a control is."}
@@ -63,10 +63,12 @@ def count_drawing(
             share = valid_shape(feature["geometry"]).intersection(area).area / area.area
             if share > (0.5 if record["score"]["status"] == "scored" else 0):
                 message = (
-                    f"The region takes in {_DENYING[flag]}. Exclude what is flagged, or save the "
-                    "region and let score judge whether it can have an index."
+                    f"The region includes {_BLOCKING_FLAGS[flag]}. Exclude what is flagged, or "
+                    "save the region and let score judge whether it can have an index."
                 )
                 return facts | {"message": message}
             if share:
-                facts["caution"] = f"It takes in {_DENYING[flag]}, for which score may refuse it."
-    return facts | worded(Figures(count, (), None).columns())
+                facts["caution"] = (
+                    f"It includes {_BLOCKING_FLAGS[flag]}, for which score may refuse it."
+                )
+    return facts | format_percents(Figures(count, (), None).columns())

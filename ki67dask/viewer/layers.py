@@ -32,7 +32,7 @@ VIRIDIS = cv2.applyColorMap(_RAMP, cv2.COLORMAP_VIRIDIS)[0, :, ::-1]
 _EDGE = (20, 20, 20, 255)
 _MARK_UM = 1.7  # a mark's radius: small enough to leave the nucleus's own colour in sight
 _SHAPES_FROM_PX = 1.4
-_SHIFT = 4  # OpenCV takes places in sixteenths of a pixel
+_SHIFT = 4  # OpenCV takes coordinates in sixteenths of a pixel
 
 
 def png(rgba: Rgba) -> bytes:
@@ -40,7 +40,7 @@ def png(rgba: Rgba) -> bytes:
 
 
 def nuclei_tile(nuclei: Nuclei, tile: Tile, bounds: Box, mpp: float, layer: str) -> Rgba:
-    """One of the `NUCLEI_LAYERS`. From afar, each nucleus is a speck."""
+    """One of the `NUCLEI_LAYERS`. At low zoom, each nucleus is one pixel."""
     width, height = tile.size(bounds)
     rgba, radius = np.zeros((height, width, 4), np.uint8), _MARK_UM / (mpp * tile.step)
     specks, radius = radius < _SHAPES_FROM_PX, min(max(radius, 2.4), 10)
@@ -143,7 +143,7 @@ def classes_tile(classes: Pyramid, tile: Tile, bounds: Box) -> Rgba:
 @dataclass(frozen=True)
 class HeatMap:
     percent: NDArray[np.floating]  # (rows, columns); NaN where there is nothing to show
-    firm: NDArray[np.bool_]  # The others have too little in them to be trusted.
+    reliable: NDArray[np.bool_]  # the squares with enough nuclei or stain for a reliable figure
     square: tuple[float, float]  # in the source's pixels
 
     @classmethod
@@ -166,27 +166,27 @@ class HeatMap:
         square = float(patches.width.iloc[0]), float(patches.height.iloc[0])
         shape = int(bounds.height / square[1]) + 2, int(bounds.width / square[0]) + 2
         at = tuple(np.rint([patches.y / square[1], patches.x / square[0]]).astype(int))
-        percent, firm = np.full(shape, np.nan), np.zeros(shape, bool)
-        percent[at], firm[at] = patches.pixel_percent, patches.enough_cover
-        return cls(percent, firm & ~np.isnan(percent), square)
+        percent, reliable = np.full(shape, np.nan), np.zeros(shape, bool)
+        percent[at], reliable[at] = patches.pixel_percent, patches.enough_cover
+        return cls(percent, reliable & ~np.isnan(percent), square)
 
     @property
     def top(self) -> float:
-        """Of the scale, which thin squares must not set. It is the report's rule."""
-        judged = self.percent[self.firm if self.firm.any() else ~np.isnan(self.percent)]
+        """The top of the colour scale. As in the report, only reliable squares set it."""
+        judged = self.percent[self.reliable if self.reliable.any() else ~np.isnan(self.percent)]
         return float(5 * np.ceil(judged.max(initial=5) / 5))
 
     def tile(self, tile: Tile, bounds: Box) -> Rgba:
         """With each square's figure written on it, where there is room."""
         x, y = _cells_under(tile, bounds, self.square)
-        x, y = x.clip(0, self.firm.shape[1] - 1), y.clip(0, self.firm.shape[0] - 1)
+        x, y = x.clip(0, self.reliable.shape[1] - 1), y.clip(0, self.reliable.shape[0] - 1)
         (columns, x), (rows, y) = (np.unique(axis, return_inverse=True) for axis in (x, y))
-        percent, firm = (grid[np.ix_(rows, columns)] for grid in (self.percent, self.firm))
+        percent, reliable = (grid[np.ix_(rows, columns)] for grid in (self.percent, self.reliable))
         shade = np.clip(np.nan_to_num(percent) / self.top * 255, 0, 255).astype(np.uint8)
-        opacity = np.where(firm, 255, 70) * ~np.isnan(percent)
+        opacity = np.where(reliable, 255, 70) * ~np.isnan(percent)
         rgb = np.ascontiguousarray(VIRIDIS[shade][y][:, x])
         if min(self.square) / tile.step >= 80:
-            for row, column in np.argwhere(firm):
+            for row, column in np.argwhere(reliable):
                 middle = (np.array([columns[column], rows[row]]) + 0.5) * self.square
                 place = (middle - (tile.area.x0, tile.area.y0)) / tile.step
                 _write(rgb, f"{percent[row, column]:.0f}%", place)

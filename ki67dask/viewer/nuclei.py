@@ -1,4 +1,4 @@
-"""A slide's nuclei, sorted into square cells, so that those of any place are found at once."""
+"""A slide's nuclei, sorted into a grid of square cells for fast look-up by position."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Nuclei:
         return cls(x[order], y[order], kind[order], cell_type[order], cell_px, starts)
 
     def near(self, box: Box) -> list[slice]:
-        """Runs of nuclei, among which are all those in `box`."""
+        """Slices of the arrays that hold all nuclei in `box`, and some around it."""
         x0, y0, x1, y1 = _cell(np.array([box.x0, box.y0, box.x1, box.y1]), self.cell_px).tolist()
         rows = range(y0 * _CELLS_A_SIDE, (y1 + 1) * _CELLS_A_SIDE, _CELLS_A_SIDE)
         return [slice(self.starts[row + x0], self.starts[row + x1 + 1]) for row in rows]
@@ -72,11 +72,10 @@ class Nuclei:
         inside = np.repeat(whole, sizes)
         inside[cut] = region.holds(self.x[cut], self.y[cut])
         kinds = np.bincount(self.kind[inside], minlength=_KINDS)
-        # A region that includes areas overrules the suspicion of a control; nothing, an artefact.
+        # A region that includes areas counts suspected controls too. Artefacts never count.
         end = ARTEFACT if region.classes else CONTROL
-        return Count(int(kinds[1:end:2].sum()), int(kinds[:end:2].sum())), int(
-            kinds[end:NOT_TUMOUR].sum()
-        )
+        count = Count(int(kinds[1:end:2].sum()), int(kinds[:end:2].sum()))
+        return count, int(kinds[end:NOT_TUMOUR].sum())
 
 
 def _cell(place: NDArray[Any], cell_px: int) -> NDArray[np.uint16]:
@@ -97,7 +96,7 @@ def read_nuclei(folder: Location, bounds: Box, cells: Cells = "tumour") -> Nucle
 
 
 def any_left_out(folder: Location) -> bool:
-    """For any reason but their type."""
+    """Whether any nucleus is left out for a reason other than its type."""
     with (folder / nuclei_table.LEFT_OUT).open("rb") as file:
         table = pq.ParquetFile(file)
         if "cell_type" not in table.schema_arrow.names:
@@ -113,9 +112,7 @@ def _read(path: Location, usual: int) -> list[tuple[NDArray[Any], ...]]:
         version = int((schema.metadata or {}).get(b"ki67dask.format_version", 1))
         if version > nuclei_table.FORMAT_VERSION:
             raise UsageError(f"{path} is from a newer ki67dask; upgrade ki67dask.")
-        columns = [
-            name for name in ("x", "y", "label", "reason", "cell_type") if name in schema.names
-        ]
+        columns = sorted({"x", "y", "label", "reason", "cell_type"} & set(schema.names))
         for batch in file.iter_batches(columns=columns):
             kind = np.full(len(batch), usual, np.uint8)
             if "reason" in columns:

@@ -78,7 +78,7 @@ class Server(ThreadingTCPServer):
         return f"http://127.0.0.1:{self.server_address[1]}/{self.secret}/"
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), ConnectionError):  # The page has moved on.
+        if not isinstance(sys.exception(), ConnectionError):  # The browser cancelled the request.
             super().handle_error(request, client_address)
 
 

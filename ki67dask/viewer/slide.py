@@ -1,4 +1,4 @@
-"""One slide's results, opened for the viewer: what the page is told, its tiles and its counts."""
+"""One slide's results, opened for the viewer: their description, tiles and its counts."""
 
 import threading
 import time
@@ -18,18 +18,18 @@ from ki67dask.geometry import Box
 from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT
 from ki67dask.slides.pyramid import open_pyramid
 from ki67dask.slides.region import read_features
-from ki67dask.storage.listing import Stamp, stamp_of
+from ki67dask.storage.listing import FileVersion, file_version
 from ki67dask.storage.locations import Location
 from ki67dask.storage.stamped import read_stamped
 from ki67dask.viewer import layers
 from ki67dask.viewer.deep_zoom import TILE_PX, DeepZoom, Tile, top_zoom
-from ki67dask.viewer.drawing import count_drawing, worded
+from ki67dask.viewer.drawing import count_drawing, format_percents
 from ki67dask.viewer.layers import HeatMap
 from ki67dask.viewer.nuclei import Nuclei, any_left_out, read_nuclei
 
 T = TypeVar("T")
 _HEAT_UM = (100, 250)
-_WORTH_WAITING_S = 0.4  # for the real overview, in place of a preview
+_OVERVIEW_WAIT_S = 0.4  # for the real overview, in place of a preview
 
 
 def current_record(folder: Location, row: dict[str, Any]) -> dict[str, Any] | None:
@@ -41,7 +41,7 @@ def current_record(folder: Location, row: dict[str, Any]) -> dict[str, Any] | No
 
 def _with_figure(feature: dict[str, Any]) -> dict[str, Any]:
     percent = feature["properties"]["measurements"].get("Ki67 %")
-    return feature | worded({"ki67_percent": percent})
+    return feature | format_percents({"ki67_percent": percent})
 
 
 class ShownSlide:
@@ -68,7 +68,7 @@ class ShownSlide:
             except Ki67Error as error:
                 self._notices.append(str(error))
         self._bounds = Box(0, 0, self._facts.get("width", 0), self._facts.get("height", 0))
-        self._stamps, self._checked = self._stamps_now(), time.monotonic()
+        self._versions, self._checked = self._versions_now(), time.monotonic()
         self._files = {name for name in record.get("files", ()) if (folder / name).exists()}
         if lost := sorted(set(record.get("files", ())) - self._files):
             self._notices.append(f"{', '.join(lost)} is missing from the results; score it again.")
@@ -88,7 +88,7 @@ class ShownSlide:
         return []
 
     def _read_ahead(self) -> None:
-        with suppress(Ki67Error):  # The request that needs them is told.
+        with suppress(Ki67Error):  # It is raised again for the request that needs them.
             _ = self._nuclei
 
     def close(self) -> None:
@@ -96,17 +96,17 @@ class ShownSlide:
             self.image.close()
 
     def is_current(self, *, age_s: float) -> bool:
-        """Whether the results and the slide's file were as they were opened, `age_s` ago."""
+        """Whether the results and the slide are unchanged. The answer may be `age_s` old."""
         if self._checked < time.monotonic() - age_s:
-            if self._stamps_now() != self._stamps:
+            if self._versions_now() != self._versions:
                 return False
             self._checked = time.monotonic()
         return True
 
-    def _stamps_now(self) -> list[Stamp | None]:
-        """A local folder has a time of its own, and one on an object store has none."""
+    def _versions_now(self) -> list[FileVersion | None]:
+        """A local folder has a modification time, but a folder on an object store has none."""
         return [
-            stamp_of(path)
+            file_version(path)
             if (path.exists() if isinstance(path, Path) else path.is_file())
             else None
             for path in self._watched
@@ -138,7 +138,7 @@ class ShownSlide:
 
     def describe(self) -> dict[str, Any]:
         if self.image:
-            self.image.wait(_WORTH_WAITING_S)
+            self.image.wait(_OVERVIEW_WAIT_S)
         return self.progress() | {
             "width": self._bounds.width,
             "height": self._bounds.height,

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 import threading
 import webbrowser
+from contextlib import AbstractContextManager
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from ki67dask.analysis.file_names import REPORT, THUMBNAIL
 from ki67dask.cohort.inputs import Inputs
@@ -19,7 +20,7 @@ from ki67dask.scoring.row import COLUMNS
 from ki67dask.storage.locations import AnyPath, Location, locate
 from ki67dask.storage.stamped import hash_of, read_stamped
 from ki67dask.viewer.deep_zoom import Tile
-from ki67dask.viewer.drawing import worded
+from ki67dask.viewer.drawing import format_percents
 from ki67dask.viewer.server import REPORT_POLICY, Reply, Server
 from ki67dask.viewer.slide import ShownSlide, current_record
 
@@ -41,7 +42,7 @@ def view(folder: AnyPath, *, slides: Inputs = (), port: int = 0, browser: bool =
 
     Returns
     -------
-    At once, the running viewer. Its `url` holds a secret, without which nothing is served.
+    The running viewer, without waiting. Its `url` holds a secret, without which nothing is served.
 
     Examples
     --------
@@ -51,12 +52,12 @@ def view(folder: AnyPath, *, slides: Inputs = (), port: int = 0, browser: bool =
     True
     """
     viewer = Viewer(_Results(locate(folder), slides), port)
-    if browser:  # One that runs in the terminal would not return.
+    if browser:  # In a thread, since a terminal browser would block.
         threading.Thread(target=webbrowser.open, args=[viewer.url], daemon=True).start()
     return viewer
 
 
-class Viewer:
+class Viewer(AbstractContextManager["Viewer"]):
     def __init__(self, results: _Results, port: int) -> None:
         self._results, self._server = results, Server(port, results.answer)
         self.url = self._server.url
@@ -72,9 +73,6 @@ class Viewer:
         self._server.shutdown()
         self._server.server_close()
         self._results.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -97,7 +95,7 @@ class _Results:
     def _list(self) -> list[dict[str, Any]]:
         self._rows = rows = {hash_of(row)[:20]: row for row in open_scores(self._out).rows()}
         return [
-            {"id": key} | worded({name: row[name] for name in (*COLUMNS, "pictured")})
+            {"id": key} | format_percents({name: row[name] for name in (*COLUMNS, "pictured")})
             for key, row in rows.items()
         ]
 
@@ -142,7 +140,7 @@ class _Results:
         return Reply(path.read_bytes(), kind, policy=REPORT_POLICY)
 
     def _open(self, key: str, row: dict[str, Any], *, again: bool) -> ShownSlide | None:
-        """With `again`, a slide whose files have changed, or were missing, is opened anew."""
+        """With `again`, a slide whose files have changed, or were missing, is opened again."""
         with self._lock:
             slide = self._shown.pop(key, None)
             if slide and again and not (slide.image and slide.is_current(age_s=0)):

@@ -45,9 +45,9 @@ def convert(
     cluster = Workers(workers, client, watcher)
     source = open_slide(slide, mpp=mpp)
     conversion = Conversion(source, out, zarr_format)
-    if conversion.finished():
+    if conversion.store.finished():
         watcher.note(f"{out} is already complete.")
-        conversion.tidy()
+        conversion.store.tidy()
         return open_pyramid(out)
     watcher.note(f"Needs up to {conversion.check_room() / 1e9:.3g} GB.")
     make_writable_folder(out)

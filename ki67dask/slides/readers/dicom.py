@@ -5,7 +5,15 @@ from wsidicom import WsiDicom
 from wsidicom.config import Settings
 
 from ki67dask.geometry import Box, ceil_div
-from ki67dask.slides.header import Header, Pixels, damaged, place, several_images
+from ki67dask.slides.header import (
+    Header,
+    Pixels,
+    Reader,
+    damaged,
+    describe_box,
+    segments,
+    several_images,
+)
 from ki67dask.slides.pixel_size import StatedSize
 from ki67dask.slides.readers.dicom_series import Instance
 from ki67dask.slides.readers.quiet import quietly
@@ -19,7 +27,7 @@ _REDUCED = (
 )
 
 
-class DicomReader:
+class DicomReader(Reader):
     def __init__(self, levels: list[Instance], level: int = 0) -> None:
         size = list(dict.fromkeys(file.size for file in levels))[level]
         levels = levels[[file.size for file in levels].index(size) :]
@@ -58,22 +66,15 @@ class DicomReader:
 
     def read(self, box: Box) -> Pixels:
         pixels = np.empty((*box.shape, self.header.channels), self.header.dtype)
-        width, height = self.header.segment
-        for row in range(box.y0 // height, ceil_div(box.y1, height)):
-            for column in range(box.x0 // width, ceil_div(box.x1, width)):
-                tile = Box(column * width, row * height, (column + 1) * width, (row + 1) * height)
-                part = tile.clipped(box)
-                try:
-                    if self._base.jpeg:
-                        check_jpeg(
-                            self._slide.read_encoded_tile(
-                                0, (column, row), crop_to_image_boundary=False
-                            )
-                        )
-                    samples = self._slide.read_tile(0, (column, row), as_array=True)
-                    pixels[part.within(box)] = np.atleast_3d(samples)[part.within(tile)]
-                except Exception as error:
-                    raise damaged(self._base.path, f"{place(tile)} cannot be decoded") from error
+        for column, row, tile in segments(box, self.header.segment):
+            at, part = (column, row), tile.clipped(box)
+            try:
+                if self._base.jpeg:
+                    check_jpeg(self._slide.read_encoded_tile(0, at, crop_to_image_boundary=False))
+                samples = self._slide.read_tile(0, at, as_array=True)
+                pixels[part.within(box)] = np.atleast_3d(samples)[part.within(tile)]
+            except Exception as error:
+                raise damaged(self._base.path, f"{describe_box(tile)} cannot be decoded") from error
         return pixels
 
     def close(self) -> None:

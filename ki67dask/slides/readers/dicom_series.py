@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ki67dask.errors import SlideError, StorageError, no_hidden_failure
 from ki67dask.slides.header import damaged
 from ki67dask.slides.readers.quiet import quietly
-from ki67dask.storage.listing import Stamp, files_in, first_bytes, stamp_of
+from ki67dask.storage.listing import FileVersion, file_version, files_in, first_bytes
 from ki67dask.storage.locations import Location
 from ki67dask.storage.threads import map_in_threads
 
@@ -23,7 +23,7 @@ _TAGS = [
     *("TotalPixelMatrixColumns", "TotalPixelMatrixRows", "TotalPixelMatrixOriginSequence"),
     *("SharedFunctionalGroupsSequence", "NumberOfFrames", "DimensionOrganizationType"),
 ]
-_MOST_FILES = 2**17  # that are remembered; each slide of a folder looks at all of its headers
+_MOST_FILES = 2**17  # to cache, since each slide of a folder needs all headers in it
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,12 @@ class _Folder:
 
 
 @lru_cache(_MOST_FILES)
-def _is_dicom(path: Location, stamp: Stamp) -> bool:
+def _is_dicom(path: Location, version: FileVersion) -> bool:
     return first_bytes(path, 132)[128:] == b"DICM"
 
 
 @lru_cache(_MOST_FILES)
-def _read_instance(path: Location, stamp: Stamp) -> Instance | None:
+def _read_instance(path: Location, version: FileVersion) -> Instance | None:
     """None for a DICOM file that is not a whole-slide image."""
     import pydicom  # Every folder is searched for DICOM, and most have none.
     from pydicom.uid import JPEGBaseline8Bit, VLWholeSlideMicroscopyImageStorage
@@ -99,7 +99,7 @@ def _mpp(tags: "Dataset") -> tuple[float, float] | None:
 
 
 def _sort_folder(folder: Location) -> _Folder:
-    files = {file: stamp for file, stamp in files_in(folder).items() if file.name[0] != "."}
+    files = {file: version for file, version in files_in(folder).items() if file.name[0] != "."}
 
     def starts_as_dicom(path: Location) -> bool:
         with suppress(PermissionError):
@@ -112,9 +112,9 @@ def _sort_folder(folder: Location) -> _Folder:
             del files[path]
     pyramids: dict[tuple[str, str], dict[str, Instance]] = {}
     found = _Folder([], {}, [])
-    for path, stamp in files.items():
+    for path, version in files.items():
         try:
-            instance = _read_instance(path, stamp)
+            instance = _read_instance(path, version)
         except SlideError:
             found.unreadable.append(path)
         else:
@@ -127,7 +127,9 @@ def _sort_folder(folder: Location) -> _Folder:
     return found
 
 
-_look: ContextVar[Callable[[Location], _Folder]] = ContextVar("look", default=_sort_folder)
+_folder_reader: ContextVar[Callable[[Location], _Folder]] = ContextVar(
+    "folder_reader", default=_sort_folder
+)
 
 
 @contextmanager
@@ -139,26 +141,26 @@ def listing_once() -> Iterator[None]:
         with lock_of.setdefault(folder, Lock()):
             return sort(folder)
 
-    token = _look.set(look)
+    token = _folder_reader.set(look)
     try:
         yield
     finally:
-        _look.reset(token)
+        _folder_reader.reset(token)
 
 
 def find_series(folder: Location) -> tuple[list[list[Instance]], list[Location]]:
     """The levels of each slide in `folder`, largest first, and the files that cannot be read."""
-    found = _look.get()(folder)
+    found = _folder_reader.get()(folder)
     return found.slides, found.unreadable
 
 
 def series_of(path: Location) -> list[Instance]:
     """The levels of the slide that `path`, a folder or any one of its files, stands for."""
     is_file = path.is_file()
-    folder = _look.get()(path.parent if is_file else path)
+    folder = _folder_reader.get()(path.parent if is_file else path)
     found, unreadable = folder.slides, folder.unreadable
     if is_file:
-        own = _read_instance(path, stamp_of(path))
+        own = _read_instance(path, file_version(path))
         if own is None:
             raise SlideError(f"{path} is DICOM but not a whole-slide image; give a slide's file.")
         found = folder.by_series.get(own.series[0], [])
@@ -168,8 +170,8 @@ def series_of(path: Location) -> list[Instance]:
         raise damaged(unreadable[0], "its DICOM header cannot be read")
     if not found:
         raise SlideError(
-            f"{path} holds no slide (a DICOM label or overview is none); give a slide's file, "
-            "with all files of its series in one folder."
+            f"{path} holds no slide (DICOM labels and overviews do not count); give a slide's "
+            "file, with all files of its series in one folder."
         )
     if len(found) > 1:
         names = ", ".join(levels[0].path.name for levels in found[:5])

@@ -1,4 +1,4 @@
-"""OME-Zarr 0.4 and 0.5, ours or another tool's."""
+"""OME-Zarr 0.4 and 0.5, written by ki67dask or by another tool."""
 
 import math
 from collections.abc import Iterator
@@ -9,16 +9,24 @@ import numpy as np
 import zarr
 
 from ki67dask.errors import SlideError
-from ki67dask.geometry import Box, ceil_div
-from ki67dask.slides.header import Header, Pixels, damaged, place, several_images
+from ki67dask.geometry import Box
+from ki67dask.slides.header import (
+    Header,
+    Pixels,
+    Reader,
+    damaged,
+    describe_box,
+    segments,
+    several_images,
+)
 from ki67dask.slides.ome_zarr import check_stamp, open_group
 from ki67dask.slides.pixel_size import MICROMETRES, StatedSize
 from ki67dask.slides.readers.samples import NOT_THE_SLIDE, read_channels
-from ki67dask.storage.listing import Stamp, files_below
+from ki67dask.storage.listing import FileVersion, files_below
 from ki67dask.storage.locations import Location
 
 
-class NgffReader:
+class NgffReader(Reader):
     def __init__(self, path: Location, level: int = 0) -> None:
         self._path = path
         group = open_group(path, "r")
@@ -49,7 +57,7 @@ class NgffReader:
             format="ome-zarr",
             levels=tuple((one.shape[x], one.shape[y]) for one in levels),
             segment=(array.chunks[x], array.chunks[y]),
-            stated=_stated_size(scales, (x, y), vouched=bool(stamp)),
+            stated=_stated_size(scales, (x, y), checked=bool(stamp)),
             colour=stamp.get("colour", colour),
             channels=len(self._order),
             dtype=array.dtype.name,
@@ -57,37 +65,28 @@ class NgffReader:
         self._dense = stamp.get("kind") == "slide"
 
     @cached_property
-    def stamps(self) -> dict[Location, Stamp]:
-        """From one listing: a store has too many files to ask after each."""
+    def file_versions(self) -> dict[Location, FileVersion]:
+        """From one listing: a store has too many files for one request each."""
         return files_below(self._path / self._array.path)
 
-    @property
-    def files(self) -> list[Location]:
-        return list(self.stamps)
-
-    def check_whole(self) -> None:
-        """`convert` writes every chunk. Other tools may leave out a place, but not one colour."""
+    def check_complete(self) -> None:
+        """`convert` writes every chunk. Other tools may omit a chunk, but in all channels."""
         if self._dense or self.header.colour == "rgb":
-            for box, files in self._chunk_files(Box(0, 0, *self.header.levels[0])):
-                stored = [file in self.stamps for file in files]
+            for box, files in self._chunk_files(self.header.bounds):
+                stored = [file in self.file_versions for file in files]
                 if not all(stored) and (self._dense or any(stored)):
-                    raise damaged(self._path, f"the file for {place(box)} is missing")
+                    raise damaged(self._path, f"the file for {describe_box(box)} is missing")
 
     def _chunk_files(self, box: Box) -> Iterator[tuple[Box, list[Location]]]:
         """Each chunk or shard that `box` touches, and where each channel's file would be."""
         array, folder = self._array, self._path / self._array.path
         unit = dict(zip(self._axes, array.shards or array.chunks, strict=True))
-        width, height = unit["x"], unit["y"]
         channels = {channel // unit.get("c", 1) for channel in self._order}
-        for row in range(box.y0 // height, ceil_div(box.y1, height)):
-            for column in range(box.x0 // width, ceil_div(box.x1, width)):
-                places = [{"c": channel, "y": row, "x": column} for channel in channels]
-                keys = [
-                    array.metadata.encode_chunk_key(tuple(at.get(axis, 0) for axis in self._axes))
-                    for at in places
-                ]
-                part = Box(column * width, row * height, (column + 1) * width, (row + 1) * height)
-                yield part.clipped(box), [folder / key for key in keys]
+        for column, row, chunk in segments(box, (unit["x"], unit["y"])):
+            places = [{"c": channel, "y": row, "x": column} for channel in channels]
+            indices = [tuple(at.get(axis, 0) for axis in self._axes) for at in places]
+            keys = map(array.metadata.encode_chunk_key, indices)
+            yield chunk.clipped(box), [folder / key for key in keys]
 
     def read(self, box: Box) -> Pixels:
         window = {"c": slice(None), "y": box.slices[0], "x": box.slices[1]}
@@ -104,9 +103,6 @@ class NgffReader:
                     chunk[:] = white
         return pixels
 
-    def close(self) -> None:
-        """Nothing is held open."""
-
 
 def _ome(group: zarr.Group) -> dict[str, Any]:
     """Version 0.5 keeps its metadata under "ome", and 0.4 at the top."""
@@ -116,7 +112,6 @@ def _ome(group: zarr.Group) -> dict[str, Any]:
 
 def _scan_of(path: Location, root: zarr.Group) -> zarr.Group:
     """bioformats2raw keeps the scan, the label and the macro image as numbered groups."""
-
     scans = [
         series
         for name, series in root.groups()
@@ -130,7 +125,7 @@ def _scan_of(path: Location, root: zarr.Group) -> zarr.Group:
     return scans[0]
 
 
-def _stated_size(scales: Any, axes: tuple[int, int], *, vouched: bool) -> StatedSize | None:
+def _stated_size(scales: Any, axes: tuple[int, int], *, checked: bool) -> StatedSize | None:
     units = [scales["axes"][axis].get("unit") for axis in axes]
     if not all(unit in MICROMETRES for unit in units):
         return None
@@ -144,4 +139,4 @@ def _stated_size(scales: Any, axes: tuple[int, int], *, vouched: bool) -> Stated
         math.prod(step[axis] for step in steps) * MICROMETRES[unit]
         for axis, unit in zip(axes, units, strict=True)
     )
-    return StatedSize(x, y, "OME-Zarr scale", vouched)
+    return StatedSize(x, y, "OME-Zarr scale", checked)

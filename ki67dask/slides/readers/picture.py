@@ -18,7 +18,7 @@ from PIL import (
 )
 
 from ki67dask.geometry import Box
-from ki67dask.slides.header import Header, Pixels
+from ki67dask.slides.header import Header, Pixels, Reader
 from ki67dask.slides.pixel_size import MICROMETRES, StatedSize
 from ki67dask.slides.readers.samples import check_jpeg, over_white
 from ki67dask.storage.listing import first_bytes
@@ -35,7 +35,7 @@ KINDS: dict[bytes, type[ImageFile.ImageFile]] = {
 _BAND_PIXELS = 2**24
 
 
-class PictureReader:
+class PictureReader(Reader):
     def __init__(self, path: Location) -> None:
         self.files = [path]
         start = first_bytes(path, 32)
@@ -82,7 +82,7 @@ class PictureReader:
             mode += "A" if image.has_transparency_data else ""
             pixels = np.empty((height, width, self.header.channels), self.header.dtype)
             rows = max(1, _BAND_PIXELS // width)
-            for y in range(0, height, rows):  # By bands, to spare two copies of the whole.
+            for y in range(0, height, rows):  # In bands, to avoid two copies of the image.
                 band = image.crop((0, y, width, min(y + rows, height)))
                 band = band if image.mode == "I;16" else band.convert(mode)
                 pixels[y : y + rows] = self._flatten(np.asarray(band))

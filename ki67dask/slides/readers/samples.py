@@ -25,11 +25,11 @@ def check_jpeg(data: bytes, tables: bytes | None = None) -> None:
 
     libjpeg only warns of that and fills in with grey, and the usual decoders drop the warning.
     """
-    checked_jpeg(data, tables, colorspace="GRAY", min_height=1, min_width=1)
+    decode_jpeg(data, tables, colorspace="GRAY", min_height=1, min_width=1)
 
 
-def checked_jpeg(data: bytes, tables: bytes | None, **options: Any) -> NDArray[np.uint8] | None:
-    """`check_jpeg`, and the pixels too: RGB from YCbCr. None leaves them to another decoder."""
+def decode_jpeg(data: bytes, tables: bytes | None, **options: Any) -> NDArray[np.uint8] | None:
+    """As `check_jpeg`, and return the pixels as RGB, or None if another decoder is needed."""
     stream = tables[:-2] + data[2:] if tables else data
     try:
         return np.asarray(simplejpeg.decode_jpeg(stream, strict=True, **options))
@@ -58,7 +58,7 @@ def over_white(
 def read_channels(names: Sequence[str]) -> tuple[Colour, list[int]]:
     """What separately stored channels are, and the order that puts red, green and blue first.
 
-    Three channels with no telling names pass as RGB here; scoring then checks that the
+    Three channels with generic names count as RGB here; scoring then checks that the
     background is bright.
     """
     names = [name.strip().lower() for name in names]

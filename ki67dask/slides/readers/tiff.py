@@ -20,15 +20,17 @@ from ki67dask.slides.header import (
     Colour,
     Header,
     Pixels,
+    Reader,
     damaged,
+    describe_box,
     only_local,
-    place,
+    segments,
     several_images,
 )
 from ki67dask.slides.readers.samples import (
     NOT_THE_SLIDE,
     check_jpeg,
-    checked_jpeg,
+    decode_jpeg,
     over_white,
     read_channels,
 )
@@ -46,7 +48,7 @@ _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _LARGE_SEGMENT_PX = 4096**2
 
 
-class TiffReader:
+class TiffReader(Reader):
     def __init__(self, path: Location, level: int = 0) -> None:
         self.files, self._path, self._level = [path], path, level
         self._stream: Any = path.open("rb")  # tiffslide takes "::" or "*" in a name for a URL
@@ -79,11 +81,9 @@ class TiffReader:
         if any(page is None or page.parent is not file for page in self._pages):
             raise damaged(self._path, "some of its planes are missing or in other files")
         self._bounds = Box(0, 0, key.imagewidth, key.imagelength)
-        self._segment = (
-            (key.tilewidth, key.tilelength)
-            if key.is_tiled
-            else (key.imagewidth, min(key.rowsperstrip, key.imagelength))
-        )
+        strip = key.imagewidth, min(key.rowsperstrip, key.imagelength)
+        self._segment = (key.tilewidth, key.tilelength) if key.is_tiled else strip
+        self._has_alpha = any(extra != EXTRASAMPLE.UNSPECIFIED for extra in key.extrasamples[-1:])
         colour: Colour = "rgb"
         self._order = [0, 1, 2]
         if key.photometric in _GREY:
@@ -107,10 +107,6 @@ class TiffReader:
             dtype="uint8" if key.photometric == PHOTOMETRIC.PALETTE else np.dtype(key.dtype).name,
         )
 
-    @property
-    def _has_alpha(self) -> bool:
-        return any(extra != EXTRASAMPLE.UNSPECIFIED for extra in self._key.extrasamples[-1:])
-
     def _check_page_chain(self, file: Any) -> None:
         """tifffile stops quietly at a page that lies past the end of the file."""
         size = self._stream.seek(0, os.SEEK_END)
@@ -121,7 +117,7 @@ class TiffReader:
                 return
         raise damaged(self._path, f"it is cut short at byte {size:,}")
 
-    def check_whole(self) -> None:
+    def check_complete(self) -> None:
         """Fail a truncated file now, not after reading most of it."""
         size = self._stream.seek(0, os.SEEK_END)
         columns, rows = self._grid
@@ -135,7 +131,11 @@ class TiffReader:
             late = np.flatnonzero(np.add(page.dataoffsets, page.databytecounts) > size)
             if len(late):
                 row, column = divmod(int(late[0]) % (rows * columns), columns)
-                where = f", before {place(self._box(column, row))}" if page in self._pages else ""
+                where = (
+                    f", before {describe_box(self._box(column, row))}"
+                    if page in self._pages
+                    else ""
+                )
                 raise damaged(self._path, f"it is cut short at byte {size:,}{where}")
 
     @property
@@ -150,20 +150,17 @@ class TiffReader:
 
     def read(self, box: Box) -> Pixels:
         pixels = np.empty((*box.shape, self.header.channels), self.header.dtype)
-        width, height = self._segment
-        for row in range(box.y0 // height, ceil_div(box.y1, height)):
-            for column in range(box.x0 // width, ceil_div(box.x1, width)):
-                segment = self._box(column, row)
-                part = segment.clipped(box)
-                samples = self._large.get((column, row))
-                if samples is None:
-                    samples = self._decode(column, row)
-                if samples is None:
-                    pixels[part.within(box)] = np.iinfo(pixels.dtype).max
-                    continue
-                if width * height > _LARGE_SEGMENT_PX:
-                    self._large = {(column, row): samples}
-                pixels[part.within(box)] = self._colours(samples[part.within(segment)])
+        for column, row, segment in segments(box, self._segment):
+            part = segment.clipped(box)
+            samples = self._large.get((column, row))
+            if samples is None:
+                samples = self._decode(column, row)
+            if samples is None:
+                pixels[part.within(box)] = np.iinfo(pixels.dtype).max
+                continue
+            if segment.width * segment.height > _LARGE_SEGMENT_PX:
+                self._large = {(column, row): samples}
+            pixels[part.within(box)] = self._colours(samples[part.within(segment)])
         return pixels
 
     def _decode(self, column: int, row: int) -> NDArray[Any] | None:
@@ -188,7 +185,7 @@ class TiffReader:
                         "save it as an RGB TIFF."
                     ) from error
                 except (ValueError, RuntimeError, IndexError) as error:
-                    raise damaged(self._path, f"{place(box)} cannot be decoded") from error
+                    raise damaged(self._path, f"{describe_box(box)} cannot be decoded") from error
                 planes.append(samples)
         return planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
 
@@ -197,7 +194,7 @@ class TiffReader:
         if key.compression == COMPRESSION.JPEG:
             if (key.photometric, key.shaped[-1], key.bitspersample) != (PHOTOMETRIC.YCBCR, 3, 8):
                 check_jpeg(data, tables)
-            elif (pixels := checked_jpeg(data, tables)) is not None:
+            elif (pixels := decode_jpeg(data, tables)) is not None:
                 return pixels
         return np.asarray(key.decode(data, index, jpegtables=tables)[0][0])
 

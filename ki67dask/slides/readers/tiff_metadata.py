@@ -15,7 +15,7 @@ _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 
 
 def vendor_by_tags(file: Any) -> str | None:
-    """The maker of a TIFF whose tiles only OpenSlide puts together, for when it cannot be asked."""
+    """The vendor of a TIFF that needs OpenSlide, which cannot identify a remote file itself."""
     page = file.pages.first
     xmp = b"".join(tag.value for tag in page.tags.getall(700, []) if isinstance(tag.value, bytes))
     signs = {
@@ -31,7 +31,7 @@ def vendor_by_tags(file: Any) -> str | None:
 
 
 def choose_series(path: Location, file: Any) -> int:
-    """The largest image that is no label or macro. Two scans in one file are refused."""
+    """The largest image that is not a label or macro. Two scans in one file are refused."""
     if file.is_svs or file.is_qpi:
         return 0
 
@@ -50,7 +50,7 @@ def choose_series(path: Location, file: Any) -> int:
     chosen = max(scans, key=area)
     size = _ome_size(file, chosen)
     for other in scans:
-        # A pyramid's second level, where it is stored as an image of its own, has a quarter.
+        # A pyramid's second level, where it is a separate image, has a quarter of the area.
         if other != chosen and (
             area(other) > 0.3 * area(chosen) or (size and size == _ome_size(file, other))
         ):
@@ -59,7 +59,7 @@ def choose_series(path: Location, file: Any) -> int:
 
 
 def stated_size(slide: TiffSlide, index: int) -> StatedSize | None:
-    """The first believable pixel size, from the most specific source down; else the first."""
+    """The first plausible pixel size, from the most specific source down; else the first."""
     file = slide.ts_tifffile
     found = [_ome_size(file, index), _aperio_size(slide), _tag_size(file, index)]
     sizes = [size for size in found if size]

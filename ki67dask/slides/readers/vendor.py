@@ -10,18 +10,16 @@ import numpy as np
 import openslide
 
 from ki67dask.geometry import Box, ceil_div
-from ki67dask.slides.header import Header, Pixels, damaged
+from ki67dask.slides.header import Header, Pixels, Reader, damaged
 from ki67dask.slides.pixel_size import StatedSize
 from ki67dask.slides.readers.samples import over_white
-from ki67dask.storage.locations import Location
 
 _READ_PX = 2048
 _TRIAL = "import sys, openslide; openslide.OpenSlide(sys.argv[1])"
 
 
-def vendor_of(path: Path) -> str | None:
-    vendor: str | None = openslide.OpenSlide.detect_format(path)
-    return vendor
+def needs_openslide(path: Path) -> bool:
+    return openslide.OpenSlide.detect_format(path) not in (None, "aperio", "generic-tiff")
 
 
 @lru_cache
@@ -31,7 +29,7 @@ def _crashes_openslide(path: Path, mtime_ns: int) -> bool:
     return trial.returncode not in (0, 1)  # 1 is an exception, which opening it here raises too
 
 
-class VendorReader:
+class VendorReader(Reader):
     def __init__(self, path: Path, level: int = 0) -> None:
         if _crashes_openslide(path, path.stat().st_mtime_ns):
             raise damaged(path, "it crashes OpenSlide")
@@ -40,8 +38,8 @@ class VendorReader:
         known = self._slide.properties
         vendor = known["openslide.vendor"]
         parts = sorted(path.with_suffix("").iterdir()) if vendor == "mirax" else []
-        self.files: list[Location] = [path, *parts]
-        # QuPath's origin is the corner of the scanned area, so that is ours.
+        self.files = [path, *parts]
+        # QuPath's origin is the corner of the scanned area, so it is the origin here too.
         self._x, self._y = (int(known.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
         width = int(known.get("openslide.bounds-width", self._slide.dimensions[0]))
         height = int(known.get("openslide.bounds-height", self._slide.dimensions[1]))
