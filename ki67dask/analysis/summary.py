@@ -52,8 +52,8 @@ class Summary:
             left_out_mm2=None if self.left_out_mm2 is None else round(self.left_out_mm2, 6),
         )
         if self.refusal:
-            return replace(blank, message=self.refusal.message)
-        row, notes = replace(blank, status="scored"), [self.slide.header.caution]
+            return replace(blank, message=f"{self.refusal} {self.slide.mpp_note}".strip())
+        row, notes = replace(blank, status="scored"), [self.slide.caution]
         guideline, where = self.settings.guideline, self.scope.where
         if self.tally and self.assessment:
             everything = stored(self.tally.all_cells.percent or 0)

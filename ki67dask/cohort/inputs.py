@@ -1,5 +1,6 @@
 """From slides, folders and manifests to a list of named slides."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,23 +12,27 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from ki67dask.analysis.file_names import REGISTRATION
+from ki67dask.cohort.given_mpp import share_mpp
 from ki67dask.cohort.records import PREDICTION, RECORD, STATUS
 from ki67dask.errors import Ki67Error, SlideError, UsageError
 from ki67dask.he.dataset import read_stamp
 from ki67dask.slides.discovery import find_slides, named_like_slide, slide_name
 from ki67dask.slides.opener import Slide, is_zarr, open_slide
-from ki67dask.slides.pixel_size import check_given_mpp
+from ki67dask.slides.pixel_size import check_not_magnification
 from ki67dask.slides.readers.dicom_series import listing_once, series_of
 from ki67dask.slides.region import read_region
 from ki67dask.storage import tables
-from ki67dask.storage.files import WORKING, encodable
+from ki67dask.storage.files import encodable
 from ki67dask.storage.locations import AnyPath, Location, beside, canonical, locate
 from ki67dask.storage.stamped import read_stamped
 from ki67dask.storage.threads import map_in_threads
 
 Input: TypeAlias = "AnyPath | Slide | pd.DataFrame"
 Inputs: TypeAlias = "Input | Sequence[Input]"
+_RESULT_IMAGES = re.compile(
+    r"(pyramid|stain_classes)\.ome\.zarr|patches\.zarr|"
+    r"(heat_map|contact_sheet|thumbnail)(-earlier-\d+)?\.(png|jpg)"
+)
 
 
 @dataclass(frozen=True)
@@ -51,14 +56,16 @@ def gather(
 ) -> list[SlideEntry]:
     """Every slide of `inputs`, each with a name of its own.
 
-    `mpp` and `roi` are for the slides that have none of their own.
+    `mpp` and `roi` are for slides that the manifest gives none; see also `share_mpp`.
     """
     if mpp is not None:
-        check_given_mpp(mpp)
+        check_not_magnification(mpp)
     if region := locate(roi) if roi else None:
         read_region(region)
     with listing_once():
-        entries = [replace(e, mpp=e.mpp or mpp, roi=e.roi or region) for e in _all_entries(inputs)]
+        entries = _all_entries(inputs)
+        sizes = iter(share_mpp([entry.path for entry in entries if not entry.mpp], mpp))
+        entries = [replace(e, mpp=e.mpp or next(sizes), roi=e.roi or region) for e in entries]
         return _named(_without_repeats(entries))
 
 
@@ -89,7 +96,7 @@ def _entries_of(path: Location) -> Iterator[SlideEntry]:
         raise UsageError(f"There is no file or folder at {path}; check the path.")
     if path.is_dir():
         try:
-            found = list(find_slides(path, skip=_holds_results))
+            found = [slide for slide in find_slides(path) if not is_result(slide)]
         except OSError as error:
             raise UsageError(
                 f"Cannot search {error.filename} ({error.strerror}); give folders you can read."
@@ -108,14 +115,15 @@ def _entries_of(path: Location) -> Iterator[SlideEntry]:
         yield SlideEntry(path)
 
 
-def _holds_results(folder: Location) -> bool:
-    """The pictures among a command's results are no slides."""
-    records = (STATUS, RECORD, PREDICTION, REGISTRATION, "evaluation.json")
-    return (
-        folder.name == WORKING
-        or any(read_stamped(folder / record) for record in records)
-        or bool(read_stamp(folder))
-    )
+def is_result(path: Location) -> bool:
+    """Whether a command wrote this picture or store. Other slides in its folder are the user's."""
+    folder = path.parent
+    if folder.name == "overlays":
+        folder = folder.parent
+    elif not _RESULT_IMAGES.fullmatch(path.name):
+        return False
+    records = (STATUS, RECORD, PREDICTION, "evaluation.json")
+    return any(read_stamped(folder / record) for record in records) or bool(read_stamp(folder))
 
 
 def read_manifest(table: Location | pd.DataFrame) -> list[SlideEntry]:
@@ -172,7 +180,7 @@ def given_mpp(row: tables.Row, column: str) -> float | None:
     if not row.given(column):
         return None
     size = row.decimal(column, unit="[µμu]m(/px|/pixel)?|microns?")
-    return check_given_mpp(size, given_as=column)
+    return check_not_magnification(size, given_as=column)
 
 
 def exists(path: Location) -> bool:

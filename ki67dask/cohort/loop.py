@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic
 from uuid import uuid4
 
@@ -20,7 +21,14 @@ from ki67dask.cohort.tables import Tables
 from ki67dask.cohort.watcher import Progress
 from ki67dask.cohort.workers import Workers
 from ki67dask.errors import Ki67Error, is_disk_full
-from ki67dask.storage.files import WORKING, clear_scratch, make_writable_folder, output_lock
+from ki67dask.storage.files import (
+    WORKING,
+    clear_scratch,
+    make_folder,
+    make_writable_folder,
+    output_lock,
+    replace_text,
+)
 from ki67dask.storage.locations import Location
 from ki67dask.storage.stamped import versions
 from ki67dask.storage.threads import map_in_threads
@@ -61,11 +69,14 @@ def run_cohort(
             run.work(client or run.connect())
         except BaseException as error:
             workers.__exit__(type(error), error, error.__traceback__)
+            if isinstance(error, Exception):
+                run.check_folder()
             clear_scratch(out / WORKING)  # On a full disk, this makes room for the tables.
             with suppress(OSError, Ki67Error):  # The first error is the one to tell.
                 if run.begun:
                     tables.write()
             raise
+        run.check_folder()
         tables.write()
     return store
 
@@ -117,7 +128,15 @@ class _Run(Generic[RowT]):
     def begin(self) -> None:
         """Take outdated rows out of the table now, so that it never mixes them with new ones."""
         plan, store, note = self.plan, self.store, self.workers.watcher.note
+        make_folder(store.out / WORKING)
+        replace_text(store.out / WORKING / self.id, "")
         self.begun = True
+        if dropped := store.dropped(plan.entries):
+            more = f", and {len(dropped) - 5:,} more" if len(dropped) > 5 else ""
+            note(
+                f"Left out of the tables, as no longer listed by these names: "
+                f"{', '.join(dropped[:5])}{more}. Their folders are kept."
+            )
         if self.method.tables and store.outdated(plan.entries):
             self.tables.write()  # A kill may have left it behind the slides' statuses.
             note(f"Some results will change, so the table is kept as {self.tables.set_aside()}")
@@ -142,7 +161,16 @@ class _Run(Generic[RowT]):
         if others := len(store.rows()) - len(plan.entries):
             note(
                 f"The tables also hold {others:,} slide{'s' if others > 1 else ''} of earlier "
-                "runs. To leave one out, delete its folder and run this again."
+                "runs. To leave one out, take it out of its manifest or delete its folder, and run "
+                "again."
+            )
+
+    def check_folder(self) -> None:
+        """Workers would make a folder of the same name again, and fill in only the later slides."""
+        if self.begun and not (self.store.out / WORKING / self.id).exists():
+            raise Ki67Error(
+                f"{self.store.out} was moved, deleted or disconnected during the run; when it is "
+                "back, run the same command again, which keeps the results that it finds there."
             )
 
     def work(self, client: Client | None) -> None:
@@ -156,6 +184,8 @@ class _Run(Generic[RowT]):
         try:
             with closing(self._outcomes(client)) as ticks:
                 for ended in ticks:
+                    if ended or unwritten:
+                        self.check_folder()
                     rows = map_in_threads(self._place, ended)
                     for row in rows:
                         self.store.set_row(row)
@@ -204,11 +234,18 @@ class _Run(Generic[RowT]):
                 task.name,
                 folder,
                 {"versions": versions()} | record | stamps,
-                replaced=(*method.measured_files, *method.files, *method.guarded_files),
-                guarded=method.guarded_files,
-                kept=method.measured_files if job.reuses else (),
+                files=method.files,
+                measured_files=method.measured_files,
+                reuses=job.reuses,
             )
             return method.row(**record["score"])
+        except PermissionError as error:
+            locked = Path(error.filename or "a file").name
+            message = (
+                f"Cannot replace {locked} in {self.store.folder(task.name)}, which is open in "
+                "another program or is read-only; close it, and run the same command again."
+            )
+            return method.failure(task.name, message, job)
         finally:
             clear_scratch(task.scratch)
 

@@ -40,9 +40,8 @@ class Method(Generic[RowT]):
     command: str
     row: type[RowT]
     job: Callable[[SlideEntry, Slide, Region | None], Job]  # A `SlideError` fails that slide.
-    files: tuple[str, ...]  # that a job may write, beside those of the next two
+    files: tuple[str, ...]  # that a job may write, beside those below
     measured_files: tuple[str, ...] = ()  # These serve again when only the summary changes.
-    guarded_files: tuple[str, ...] = ()  # A user may save over these, which is then set aside.
     needed: Callable[[list[str]], set[str]] = set  # of a record's files, for it to be reused
     keeps_earlier: bool = False  # Outdated results are set aside, and not replaced.
     # The output folder's files, from its rows and the manifests' extra columns. The first is the

@@ -7,12 +7,13 @@ from functools import cache
 
 import pandas as pd
 
+from ki67dask.cohort.given_mpp import share_mpp
 from ki67dask.cohort.inputs import exists, given_mpp, named_beside
 from ki67dask.errors import Ki67Error, SlideError, UsageError
 from ki67dask.scoring.patients import NOBODY
 from ki67dask.slides.discovery import slide_name
 from ki67dask.slides.opener import open_slide
-from ki67dask.slides.pixel_size import check_given_mpp
+from ki67dask.slides.pixel_size import check_not_magnification
 from ki67dask.storage import tables
 from ki67dask.storage.locations import Location, canonical
 
@@ -35,13 +36,13 @@ class Pair:
 def read_pairs(table: Location | pd.DataFrame, *, mpp: float | None = None) -> list[Pair]:
     """The pairs in the order of their names. `mpp` is for the slides that the table gives none."""
     if mpp is not None:
-        check_given_mpp(mpp)
+        check_not_magnification(mpp)
     problems: Problems = []
     pairs: dict[int, Pair] = {}
     path = tables.place_of(table)
     for row in tables.read_table(table, ["he", "ki67", "patient"], _OPTIONAL, problems=problems):
         try:
-            pairs[row.number] = _pair(row, path, mpp)
+            pairs[row.number] = _pair(row, path)
         except (Ki67Error, ValueError) as error:
             problems.append((row.number, str(error)))
     pairs = _named(_one_spelling(pairs, problems), problems)
@@ -49,13 +50,23 @@ def read_pairs(table: Location | pd.DataFrame, *, mpp: float | None = None) -> l
     tables.refuse_rows(path, problems)
     if not pairs:
         raise UsageError(f"{path} lists no pair; add a row for each under its header.")
-    return sorted(pairs.values(), key=lambda pair: pair.name.casefold())
+    unsized = [
+        file
+        for pair in pairs.values()
+        for file, size in ((pair.he, pair.he_mpp), (pair.ki67, pair.ki67_mpp))
+        if not size
+    ]
+    sizes = dict(zip(unsized, share_mpp(unsized, mpp), strict=True))
+    return [
+        replace(one, he_mpp=one.he_mpp or sizes[one.he], ki67_mpp=one.ki67_mpp or sizes[one.ki67])
+        for one in sorted(pairs.values(), key=lambda pair: pair.name.casefold())
+    ]
 
 
-def _pair(row: tables.Row, table: Location, mpp: float | None) -> Pair:
+def _pair(row: tables.Row, table: Location) -> Pair:
     if row.name("patient").casefold() in NOBODY:
         raise ValueError("the patient is missing; without it, a test could not be kept apart")
-    mpp, section = given_mpp(row, "mpp") or mpp, None
+    mpp, section = given_mpp(row, "mpp"), None
     if row.given("section"):
         if not re.fullmatch(r"0*[1-9]\d{0,3}([.,]0)?", row.text("section")):
             raise ValueError(f"section {row.text('section')!r} is not a whole number from 1")

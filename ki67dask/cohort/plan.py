@@ -9,11 +9,11 @@ import pandas as pd
 
 from ki67dask.cohort.inputs import SlideEntry
 from ki67dask.cohort.method import Job, Method
+from ki67dask.cohort.mix_ups import check_shared_regions, shared_by_patients
+from ki67dask.cohort.opening import open_slides
 from ki67dask.cohort.records import read_record
 from ki67dask.cohort.store import ResultStore, RowT
-from ki67dask.errors import Ki67Error, SlideError
-from ki67dask.slides.opener import Slide, open_slide
-from ki67dask.slides.readers.dicom_series import listing_once
+from ki67dask.errors import SlideError
 from ki67dask.slides.region import read_region
 from ki67dask.slides.working import working_bytes
 from ki67dask.storage.threads import map_in_threads
@@ -56,11 +56,13 @@ class Plan(Generic[RowT]):
 def make_plan(
     method: Method[RowT], entries: Sequence[SlideEntry], store: ResultStore[RowT]
 ) -> Plan[RowT]:
-    region_at, slides = lru_cache(maxsize=1)(read_region), _open_all(entries)
-    hashed, found = [], dict[str, Job | RowT]()
-    for entry in entries:
+    slides = open_slides([(entry.path, entry.mpp) for entry in entries])
+    check_shared_regions(entries, slides)
+    region_at, hashed = lru_cache(maxsize=1)(read_region), []
+    found, tissues = dict[str, Job | RowT](), dict[SlideEntry, object]()
+    for entry, slide in zip(entries, slides, strict=True):
         try:
-            if isinstance(slide := slides[entry.name], str):
+            if isinstance(slide, str):
                 raise SlideError(slide)
             entry = replace(entry, content_hash=slide.content_hash)
             region = region_at(entry.roi) if entry.roi else None
@@ -71,9 +73,13 @@ def make_plan(
                     "slide, in its full-resolution pixels."
                 )
             entry = replace(entry, fingerprint=job.fingerprint)
+            tissues[entry] = slide.content_hash, region and hash(region.area.wkb)
         except SlideError as error:
             found[entry.name] = method.failure(entry.name, str(error))
         hashed.append(entry)
+    mixed_up = shared_by_patients(tissues) if method.tables else {}
+    found |= {name: method.failure(name, message) for name, message in mixed_up.items()}
+    hashed = [replace(one, fingerprint=None) if one.name in mixed_up else one for one in hashed]
 
     def reused(name: str) -> Job | RowT:
         """The stored row if it is current; else the job, told if its measurements are."""
@@ -96,18 +102,3 @@ def make_plan(
         {name: row for name, row in outcomes.items() if not isinstance(row, Job)},
         {name: job for name, job in outcomes.items() if isinstance(job, Job)},
     )
-
-
-def _open_all(entries: Sequence[SlideEntry]) -> dict[str, Slide | str]:
-    """By name, each slide or why it does not open."""
-
-    def opened(entry: SlideEntry) -> tuple[str, Slide | str]:
-        try:
-            return entry.name, open_slide(entry.path, mpp=entry.mpp)
-        except Ki67Error as error:  # A link that leads nowhere is this slide's fault, too.
-            return entry.name, str(error)
-
-    with listing_once():
-        # One of each format goes first: threads that import together can find a module half made.
-        slides = dict(map(opened, {e.path.suffix.lower(): e for e in entries}.values()))
-        return slides | dict(map_in_threads(opened, [e for e in entries if e.name not in slides]))

@@ -1,15 +1,18 @@
 """The two JSON files in each slide's folder, as this release and earlier ones wrote them."""
 
+import hashlib
+from itertools import count
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from ki67dask.storage.files import move
 from ki67dask.storage.locations import Location
 from ki67dask.storage.stamped import read_stamped
 
 STATUS, RECORD = "status.json", "record.json"
 PREDICTION = "prediction.json"  # what `he predict` wrote in place of both, in 0.2.0
-NAMING = ("slide", "patient", "folder")  # These can change with no new work.
+NAMING = ("slide", "patient", "folder", "roi")  # These can change with no new work.
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
 
@@ -24,6 +27,7 @@ class Status(BaseModel):
     contents: str | None = None  # the content hash of its files
     manifest: str | None = None
     patient: str = ""
+    roi: str | None = None  # the name of the region's file
     extras: dict[str, str] = {}
     wanted: str | None = None  # the fingerprint of the results that the row is, or will be, of
     by_file: bool = False  # named after its file, and not by the user
@@ -39,12 +43,36 @@ class Record(BaseModel):
     fingerprint: str
     score: dict[str, Any]
     files: list[str]
-    sha256: dict[str, str] = {}  # of the guarded files, as they were written
+    sha256: dict[str, str] = {}  # of the files, as they were written
     measurements: str = ""
 
 
 def read_record(folder: Location) -> Record | None:
     return _parsed(Record, read_stamped(folder / RECORD))
+
+
+def file_hash(path: Location) -> str:
+    file: Any
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def keep_if_edited(path: Location, record: Record | None) -> None:
+    """Before a result is replaced: rename it `NAME-earlier-N`, unless it is as we wrote it."""
+    if not path.is_file():
+        return
+    if record and path.name in record.sha256:
+        if file_hash(path) == record.sha256[path.name]:
+            return
+    # 0.2.0 kept few hashes.
+    elif record and path.name in record.files and not _is_newer(path, path.with_name(RECORD)):
+        return
+    others = (path.with_name(f"{path.stem}-earlier-{n}{path.suffix}") for n in count(1))
+    move(path, next(other for other in others if not other.exists()))
+
+
+def _is_newer(path: Location, other: Location) -> bool:
+    return bool(path.stat().st_mtime > other.stat().st_mtime)
 
 
 def read_status(folder: Location) -> Status | None:

@@ -7,6 +7,7 @@ from typing import Any
 from uuid import uuid4
 
 from ki67dask.cluster.tasks import computing_on
+from ki67dask.cohort.records import file_hash
 from ki67dask.errors import ClusterError, Ki67Error, WorkerCrashError, is_disk_full
 from ki67dask.storage.files import clear_scratch, make_folder
 from ki67dask.storage.locations import Location
@@ -31,7 +32,9 @@ class SlideTask:
         folder = self.scratch / uuid4().hex[:8]  # If a worker is lost, the next starts clean.
         try:
             make_folder(folder)
-            return folder, self.run(folder, self.stored)
+            record = self.run(folder, self.stored)
+            files = [file for file in folder.iterdir() if file.is_file()] if folder.exists() else []
+            return folder, record | {"sha256": {file.name: file_hash(file) for file in files}}
         except Exception as error:
             clear_scratch(folder)
             if isinstance(error, ClusterError | WorkerCrashError) or is_disk_full(error):

@@ -6,7 +6,7 @@ killed leaves earlier results whole.
 
 import hashlib
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 from itertools import count
 from pathlib import Path
@@ -14,9 +14,25 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from ki67dask.analysis.file_names import REGISTRATION, THUMBNAIL
 from ki67dask.cohort.inputs import SlideEntry
-from ki67dask.cohort.records import NAMING, RECORD, STATUS, Record, Status, read_record, read_status
+from ki67dask.cohort.records import (
+    NAMING,
+    RECORD,
+    STATUS,
+    Record,
+    Status,
+    keep_if_edited,
+    read_record,
+    read_status,
+)
 from ki67dask.errors import UsageError
-from ki67dask.storage.files import comparable_name, folder_name, make_folder, move, remove
+from ki67dask.storage.files import (
+    comparable_name,
+    encodable,
+    folder_name,
+    make_folder,
+    move,
+    remove,
+)
 from ki67dask.storage.locations import Location, canonical
 from ki67dask.storage.stamped import read_stamped, write_stamped
 from ki67dask.storage.threads import map_in_threads
@@ -102,11 +118,11 @@ class ResultStore(Generic[RowT]):
             for entry in entries
             if entry.name in self and self._statuses[entry.name].wanted != entry.fingerprint
         ]
-        rows = {name: self._statuses[name].row for name in changed + self._renamed(entries)}
+        rows = {name: self._statuses[name].row for name in changed + self.dropped(entries)}
         return [n for n, row in rows.items() if row and row["status"] in ("scored", "predicted")]
 
-    def _renamed(self, entries: Sequence[SlideEntry]) -> list[str]:
-        """Old names of slides that have new ones. Both rows would count a slide twice."""
+    def dropped(self, entries: Sequence[SlideEntry]) -> list[str]:
+        """Slides that leave the tables: they have new names, or their manifest omits them."""
         sources, names = {_digest(one.path) for one in entries}, {one.name for one in entries}
         listed = {  # each file of a manifest, by its path and by its contents
             (_digest(entry.manifest), file)
@@ -118,19 +134,25 @@ class ResultStore(Generic[RowT]):
         files = {file for _, file in listed}
         results = {entry.fingerprint for entry in entries if entry.manifest} | {None}
 
-        def renamed(old: Status) -> bool:
+        # A DataFrame has no name, by which to tell an edited one from the next batch.
+        manifests = {_digest(one) for one in {e.manifest for e in entries} if one and one.is_file()}
+
+        def is_dropped(old: Status) -> bool:
             if not old.manifest:
                 return old.source in sources
+            if old.manifest in manifests:
+                return True
             # Another manifest may list the file for another region, and a bare file has no patient.
             return bool({(old.manifest, old.source), (old.manifest, old.contents)} & listed) or (
                 old.source in files and (old.by_file or old.wanted in results)
             )
 
-        return [name for name, old in self._statuses.items() if name not in names and renamed(old)]
+        others = (old for old in self._statuses.values() if old.listed and old.slide not in names)
+        return [old.slide for old in others if is_dropped(old)]
 
     def enter(self, entries: Sequence[SlideEntry], settled: Mapping[str, RowT]) -> None:
         """Give slides their folders and places in the table. Those not `settled` have no row."""
-        for name in self._renamed(entries):
+        for name in self.dropped(entries):
             self._update(name, row=None, listed=False)
         for entry in entries:
             if (name := entry.name) not in self:
@@ -143,6 +165,7 @@ class ResultStore(Generic[RowT]):
                 self._statuses[name] = Status(slide=name, order=order, command=self._command)
                 make_folder(self.folder(name))
             changes = self._result(name, settled.get(name))
+            changes["roi"] = entry.roi and encodable(entry.roi.name)
             first = not self._statuses[name].source
             # A file that does not open is not known to be the one with results here.
             if entry.content_hash or first:
@@ -169,8 +192,9 @@ class ResultStore(Generic[RowT]):
 
     def row_of(self, name: str) -> RowT:
         status = self._statuses[name]
-        naming = zip(NAMING, (name, status.patient, self._folders[name]), strict=True)
-        return self.row(**(status.row or {}), **dict(naming))
+        naming = zip(NAMING, (name, status.patient, self._folders[name], status.roi), strict=True)
+        own = {key: value for key, value in naming if key in self.row.__dataclass_fields__}
+        return self.row(**(status.row or {}), **own)
 
     def rows(self) -> list[dict[str, Any]]:
         """Every slide in order, with its `extras`. One with no row yet has the status `waiting`."""
@@ -180,7 +204,7 @@ class ResultStore(Generic[RowT]):
             | (status.row or {"status": "waiting", "message": ""})
             | {
                 key: getattr(status, key)
-                for key in ("slide", "patient", "extras", "pictured", "wanted")
+                for key in ("slide", "patient", "roi", "extras", "pictured", "wanted")
             }
             | {"folder": self._folders[status.slide]}
             for status in sorted(self._statuses.values(), key=lambda status: status.order)
@@ -201,33 +225,30 @@ class ResultStore(Generic[RowT]):
         return self.out / other
 
     def place(
-        self, name: str, scratch: Location, record: dict[str, Any], **names: Collection[str]
+        self,
+        name: str,
+        scratch: Location,
+        record: dict[str, Any],
+        *,
+        files: Sequence[str],
+        measured_files: Sequence[str],
+        reuses: bool,
     ) -> None:
-        """Move a slide's results from `scratch` into its folder. Other files there stay.
-
-        `names` are those that are `replaced`, those of them that are `guarded`, and those `kept`.
-        """
-        folder, replaced, guarded = self.folder(name), names["replaced"], names["guarded"]
+        """Move a slide's results from `scratch` into its folder. The user's work there stays."""
+        make_folder(folder := self.folder(name))
         made = {file.name for file in scratch.iterdir()} if scratch.exists() else set()
         old, before = {file.name for file in folder.iterdir()}, read_record(folder)
-        kept = old.intersection(names["kept"]) if made.isdisjoint(names["kept"]) else set()
-        for file in old.intersection(guarded):
-            if not before or _sha256(folder / file) != before.sha256.get(file):
-                others = (file.replace(".", f"-earlier-{number}.") for number in count(1))
-                move(folder / file, folder / next(other for other in others if other not in old))
-        hashes = {file: _sha256(scratch / file) for file in guarded if file in made}
+        kept = old & {*measured_files} if reuses and made.isdisjoint(measured_files) else set()
+        for file in old.intersection(files):
+            keep_if_edited(folder / file, before)
         remove(folder / RECORD)
-        for file in replaced:
+        for file in (*measured_files, *files):
             if file in old - kept:
                 remove(folder / file)
             if file in made:
                 move(scratch / file, folder / file)
-        files = [file for file in replaced if file in made | kept]
-        write_stamped(folder / RECORD, Record(**record, files=files, sha256=hashes).model_dump())
-
-
-def _sha256(path: Location) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+        placed = [file for file in (*measured_files, *files) if file in made | kept]
+        write_stamped(folder / RECORD, Record(**record, files=placed).model_dump())
 
 
 def _folder_names(name: str) -> tuple[str, str]:

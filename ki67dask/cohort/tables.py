@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -16,7 +17,7 @@ import pandas as pd
 from ki67dask.cohort.inputs import SlideEntry
 from ki67dask.cohort.method import Method, Rows
 from ki67dask.cohort.store import ResultStore
-from ki67dask.errors import UsageError
+from ki67dask.errors import Ki67Error, UsageError
 from ki67dask.storage.files import replace_bytes
 from ki67dask.storage.locations import Location
 from ki67dask.storage.stamped import read_stamped, write_stamped
@@ -24,6 +25,10 @@ from ki67dask.storage.tables import csv_text
 
 _LEDGER = ".ki67dask-tables.json"  # the hashes of the files as we wrote them
 _SHARE_OF_TIME = 0.05  # the most that goes on rewriting them, however long they grow
+
+
+class LockedTableError(Ki67Error):
+    """Excel on Windows locks the file that it shows."""
 
 
 def flat_rows(store: ResultStore[Any]) -> tuple[list[dict[str, Any]], list[str]]:
@@ -82,15 +87,24 @@ class Tables:
 
     def write_if_due(self) -> bool:
         if time.monotonic() >= self._due:
-            with suppress(PermissionError):  # Excel on Windows locks the file that it shows.
+            with suppress(LockedTableError):  # It may be closed by the end.
                 self.write()
                 return True
         return False
 
     def write(self) -> None:
+        try:
+            if self._writers:
+                self._write()
+        except PermissionError as error:
+            name = Path(error.filename2 or error.filename or "a table").name
+            raise LockedTableError(
+                f"Cannot update {name} in {self._out}, which is open in a program such as Excel, "
+                "or is read-only. Close it and run the same command again; no result is lost."
+            ) from error
+
+    def _write(self) -> None:
         began = time.monotonic()
-        if not self._writers:
-            return
         changed, (rows, extras) = {}, flat_rows(self._store)
         for name, writer in self._writers.items():
             text, old = writer(rows, extras), None

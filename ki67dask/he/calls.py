@@ -67,3 +67,4 @@ class PredictionRow:
     share_of_patches_low: float | None = None
     share_of_patches_high: float | None = None
     folder: str = ""
+    roi: str | None = None

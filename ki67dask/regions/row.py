@@ -46,6 +46,7 @@ class SlideRegions:
     mpp: float | None = None
     nuclei: str | None = None
     folder: str = ""
+    roi: str | None = None
 
 
 def regions_row(

@@ -25,24 +25,29 @@ def patient_rows(slides: Iterable[TableRow]) -> list[dict[str, Any]]:
     Rows with the same `wanted` are of one file, region and settings, and count once.
     """
     groups: dict[str, list[TableRow]] = {}
+    owners: dict[str, set[str]] = {}
     for slide in slides:
         if slide["patient"].casefold() not in NOBODY:
             groups.setdefault(slide["patient"].casefold(), []).append(slide)
-    return [dict.fromkeys(COLUMNS) | _figures(group) for group in groups.values()]
+            owners.setdefault(slide["wanted"], set()).add(slide["patient"].casefold())
+    shared = {wanted for wanted, patients in owners.items() if len(patients) > 1}
+    return [dict.fromkeys(COLUMNS) | _figures(group, shared) for group in groups.values()]
 
 
-def _figures(slides: Sequence[TableRow]) -> dict[str, Any]:
+def _figures(slides: Sequence[TableRow], shared: set[str]) -> dict[str, Any]:
     results = [slide for slide in slides if slide["status"] == "scored"]
     once = {slide["wanted"]: slide for slide in reversed(results)}
     scored = list(once.values())
     counts = [Count(s["positive"], s["negative"]) for s in scored if s["positive"] is not None]
     ratios = [slide["pixel_percent"] for slide in scored if slide["pixel_percent"] is not None]
-    row = {"patient": slides[0]["patient"], "slides": len(slides), "slides_counted": 0}
+    row = {"patient": slides[0]["patient"], "slides": len(slides), "slides_counted": len(counts)}
     if any(slide["status"] == "waiting" for slide in slides):
         return row | {"message": "Some slides are not finished."}
     if len({slide["settings_id"] for slide in scored}) > 1:
         return row | {"message": "The slides' settings or models differ; score them alike."}
-    row |= {"slides_counted": len(counts)}
+    if doubtful := [slide["slide"] for slide in scored if slide["wanted"] in shared]:
+        names = ", ".join(doubtful)
+        return row | {"message": f"Another patient has the same image and region as {names}."}
     if counts:
         pooled = sum(counts, Count())
         row |= {
@@ -56,8 +61,8 @@ def _figures(slides: Sequence[TableRow]) -> dict[str, Any]:
     spots = [s["hotspot_percent"] for s in scored if s.get("hotspot_percent") is not None]
     row["highest_hotspot_percent"] = max(spots, default=None)
     if graded := [slide for slide in scored if slide.get("grade")]:
-        names = GUIDELINES[graded[0]["guideline"]].names
-        row["highest_grade"] = max((slide["grade"] for slide in graded), key=names.index)
+        order = GUIDELINES[graded[0]["guideline"]].names
+        row["highest_grade"] = max((slide["grade"] for slide in graded), key=order.index)
     notes = {
         "No grade for {}.": [s for s in results if s.get("guideline") and not s["grade"]],
         "No index for {}.": [slide for slide in slides if slide["positive"] is None],

@@ -35,6 +35,7 @@ class SlideScore:
     flags: str | None = None  # their names, joined by "; "
     left_out_mm2: float | None = None
     all_cells_percent: float | None = None
+    roi: str | None = None  # the name of the region's file
 
 
 COLUMNS = [column.name for column in fields(SlideScore)]

@@ -1,7 +1,7 @@
 """Finding the slides in a folder, and naming them."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from ki67dask.slides.opener import ZARR_FILES
@@ -31,8 +31,8 @@ def slide_name(path: Location) -> str:
     return name
 
 
-def find_slides(folder: Location, *, skip: Callable[[Location], bool]) -> Iterator[Location]:
-    """The slides in `folder` and below it, in order of name. `skip` leaves out folders.
+def find_slides(folder: Location) -> Iterator[Location]:
+    """The slides in `folder` and below it, in order of name.
 
     A DICOM series is given as its folder if it is alone there, and else as its largest file.
     """
@@ -42,7 +42,7 @@ def find_slides(folder: Location, *, skip: Callable[[Location], bool]) -> Iterat
 
     for here, folders, files in walk(folder):
         is_store = any(name in files for name in ZARR_FILES) or here.suffix.lower() == ".zarr"
-        if is_store or here.resolve() in seen or skip(here) or "Slidedat.ini" in files:
+        if is_store or here.resolve() in seen or "Slidedat.ini" in files:
             folders.clear()
             yield from [here] if is_store else []
             continue

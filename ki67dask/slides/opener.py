@@ -22,7 +22,7 @@ from ki67dask.slides.header import (
     only_local,
     segments,
 )
-from ki67dask.slides.pixel_size import check_given_mpp
+from ki67dask.slides.pixel_size import SAME_WITHIN, check_given_mpp
 from ki67dask.storage.listing import first_bytes
 from ki67dask.storage.locations import AnyPath, Location, locate
 
@@ -66,6 +66,18 @@ class Slide:
     def tabled_mpp(self) -> float | None:
         """The pixel size as one number, for a table."""
         return round(math.sqrt(math.prod(self.mpp)), 6) if self.mpp else None
+
+    @property
+    def mpp_note(self) -> str:
+        """A sentence if the given pixel size replaces a sound one of the file's; else ""."""
+        own, given = replace(self, given_mpp=None).tabled_mpp, self.given_mpp
+        if own and given and not math.isclose(own, given, rel_tol=SAME_WITHIN):
+            return f"The pixel size was given as {given:.4g} µm, in place of the file's {own:.4g}."
+        return ""
+
+    @property
+    def caution(self) -> str:
+        return f"{self.header.caution} {self.mpp_note}".strip()
 
     def require_mpp(self) -> tuple[float, float]:
         if self.mpp:

@@ -7,6 +7,8 @@ from ki67dask.errors import UsageError
 
 FINEST_MPP = 0.05
 COARSEST_MPP = 100.0
+SAME_WITHIN = 0.01  # Pixel sizes that differ by a smaller share are one size, rounded otherwise.
+MAGNIFICATIONS = (10, 20, 40, 60, 63, 100)
 MICROMETRES = {
     **dict.fromkeys(["nm", "nanometer"], 1e-3),
     **dict.fromkeys(["µm", "μm", "um", "\\u00B5m", "micron", "microns", "micrometer"], 1.0),
@@ -49,6 +51,16 @@ def _default_dpi(mpp: float) -> int | None:
     dpi = round(min(exact, 10**6))
     chosen = dpi % 10 == 0 and dpi <= 9600 and dpi % 127 != 0  # 2,540 dpi is a round 10 µm
     return dpi if abs(exact - dpi) < 0.02 and (chosen or dpi in ODD_DPI) else None
+
+
+def check_not_magnification(mpp: float, *, given_as: str = "--mpp") -> float:
+    """For slides whose nuclei or stains are measured. One to register may be this coarse."""
+    if mpp in MAGNIFICATIONS:
+        raise UsageError(
+            f"{given_as} {mpp:g} looks like a magnification; give the pixel size in µm, from the "
+            f"scanner or a stage micrometer (at {mpp:g}×, a scanner's is near {10 / mpp:.2g})."
+        )
+    return check_given_mpp(mpp, given_as=given_as)
 
 
 def check_given_mpp(mpp: float, *, given_as: str = "--mpp") -> float:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ki67dask.analysis.file_names import ANNOTATIONS, EXPORT
-from ki67dask.cohort.records import RECORD
+from ki67dask.cohort.records import RECORD, file_hash, keep_if_edited, read_record
 from ki67dask.cohort.results import open_scores
 from ki67dask.cohort.store import ResultStore
 from ki67dask.errors import Ki67Error, UsageError
@@ -19,7 +19,7 @@ from ki67dask.report.qupath import collection
 from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT, NOT_TUMOUR
 from ki67dask.storage.files import make_writable_folder, move, output_lock, remove, staged
 from ki67dask.storage.locations import AnyPath, Location, locate
-from ki67dask.storage.stamped import read_stamped
+from ki67dask.storage.stamped import read_stamped, write_stamped
 
 
 def export(results: AnyPath, slides: str | Sequence[str] = ()) -> pd.DataFrame:
@@ -99,7 +99,10 @@ def _export_slide(folder: Location) -> dict[str, object]:
     try:
         with staged(partial) as local, local.open("w", encoding="utf-8") as file:
             file.writelines(collection(features, nuclei()))
+        keep_if_edited(folder / EXPORT, read_record(folder))
         remove(folder / EXPORT)
+        record["sha256"] = record.get("sha256", {}) | {EXPORT: file_hash(partial)}
+        write_stamped(folder / RECORD, record)
         move(partial, folder / EXPORT)
     finally:
         with suppress(OSError):

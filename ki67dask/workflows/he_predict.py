@@ -125,9 +125,7 @@ def _predict_slide(
     folder: Location,
     stored: Location | None,
 ) -> dict[str, Any]:
-    row = PredictionRow(
-        entry.name, entry.patient, "predicted", slide.header.caution, slide.tabled_mpp
-    )
+    row = PredictionRow(entry.name, entry.patient, "predicted", slide.caution, slide.tabled_mpp)
     card, picture, devices = model.card, None, []
     try:
         if slide.mpp and max(slide.mpp) > (1 + SCALE_TOLERANCE) * card.mpp:

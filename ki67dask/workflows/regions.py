@@ -100,8 +100,7 @@ def compare_regions(
         command="regions",
         row=SlideRegions,
         job=job,
-        files=(REPORT,),
-        guarded_files=(WINDOWS, OUTLINE),
+        files=(REPORT, WINDOWS, OUTLINE),
         tables={
             "regions.csv": partial(slides_table, SlideRegions),
             "index.html": lambda rows, _: regions_index(rows),
@@ -148,6 +147,7 @@ def _compare_slide(
             replace_text(folder / OUTLINE, qupath.tumour_geojson(area, "Dense region (detected)"))
         pictures = measured.overview.rgb, measured.counted.picture
         review = Review(found, marked, *pictures, segmenter.white)
+    row = replace(row, message=f"{row.message} {slide.mpp_note}".strip())
     replace_text(folder / REPORT, review_page(asdict(row), review))
     facts = {"slide": slide.describe(), "segmentation": segmenter and asdict(segmenter)}
     return {"score": asdict(row)} | facts

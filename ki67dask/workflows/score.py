@@ -134,9 +134,11 @@ def _method(settings: Settings, detector: DetectorFunction | None) -> Method[Sli
         command="score",
         row=SlideScore,
         job=job,
-        files=(names.PATCHES, COUNTED, LEFT_OUT, names.REPORT, names.THUMBNAIL, names.EXPORT),
+        files=(
+            *(names.PATCHES, COUNTED, LEFT_OUT, names.REPORT, names.THUMBNAIL, names.EXPORT),
+            *(names.PARTS, names.ANNOTATIONS, names.TUMOUR_AREA),
+        ),
         measured_files=MEASURED_FILES,
-        guarded_files=(names.PARTS, names.ANNOTATIONS, names.TUMOUR_AREA),
         needed=needed,
         tables={
             SCORES: partial(slides_table, SlideScore),

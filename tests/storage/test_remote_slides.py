@@ -85,7 +85,7 @@ def test_the_fingerprint_follows_the_content(scene, upload, client, tmp_path):
 
 def test_a_prefix_is_searched_as_a_folder_is(scene, upload, s3, tmp_path):
     study, rgb = tmp_path / "study", scene.rgb[:300, :300]
-    for name in ("b[1]", ".hidden", "out"):
+    for name in ("b[1]", ".hidden"):
         (study / name).mkdir(parents=True)
         writers.png(study / name / "a #1.png", rgb)
     writers.png(study / "case_label.png", rgb)
@@ -94,7 +94,7 @@ def test_a_prefix_is_searched_as_a_folder_is(scene, upload, s3, tmp_path):
     (study / "empty.svs").touch()
     prefix = upload(study)
     s3.pipe_file(f"{prefix.path}/b[1]/", b"")  # as a web console marks a folder
-    found = find_slides(prefix, skip=lambda folder: folder.name == "out")
+    found = find_slides(prefix)
     names = ["empty.svs", "b[1]/a #1.png", "series", "z.ome.zarr"]
     assert list(found) == [prefix / name for name in names]
 
