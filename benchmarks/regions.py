@@ -20,8 +20,8 @@ from benchmarks.measure import measured_run
 from ki67dask.geometry import Box
 from ki67dask.regions.finding import outline
 from ki67dask.regions.windows import Grid
-from ki67dask.synthetic.scanner import random_scanner
 from ki67dask.synthetic.slide import TILE_PX, write_tiles
+from pipelines.bundled_model.variation import random_scanner
 from tests.rendering.liver import Liver, random_liver, render_liver
 
 VERDICTS = ("over", "under", "no_difference")

@@ -19,7 +19,6 @@ class Recipe:
     crop_px: int = 128
     batch_size: int = 8
     learning_rate: float = 3e-3
-    anneal: bool = True  # warm up, then fall along a cosine
     weight_decay: float = 0.03
     # Nuclei are found in the channels' sum, so that must be right even where the class is not.
     sum_weight: float = 0.5
@@ -27,15 +26,13 @@ class Recipe:
     fixed_norms: bool = False  # Batch norms keep their statistics, as they do in inference.
 
     def rate_at(self, progress: float) -> float:
-        if not self.anneal:
-            return self.learning_rate
+        """The learning rate, which warms up and then falls along a cosine."""
         warming = min(1, 0.04 + progress / 0.06)
         return self.learning_rate * warming * (1 + math.cos(math.pi * min(progress, 1))) / 2
 
 
 FROM_SCRATCH = Recipe()
 FINE_TUNING = Recipe(learning_rate=1.2e-3)
-PAPER_RECIPE = Recipe(256, 4, 1e-3, anneal=False, weight_decay=0, sum_weight=0, vary_stain=False)
 
 
 class Trainer:

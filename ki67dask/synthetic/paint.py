@@ -16,45 +16,17 @@ Plane = NDArray[np.float32]
 HAEMATOXYLIN, DAB, GREY, INK = range(4)
 
 
-def paint(section: Section, box: Box, *, nuclei: bool = True) -> NDArray[np.float32]:
-    """Optical densities as a (4, y, x) array: haematoxylin, DAB, grey dirt and pen ink."""
-    stains = _paint_ground(section, box)
+def paint_cells(section: Section, box: Box, stains: NDArray[np.float32]) -> None:
+    """Add the section's cells to the optical densities from `paint_background`, in place."""
     cells = section.cells
     reach = _reach(cells["radius"], cells["elongation"])
     near = (cells["x"] > box.x0 - reach) & (cells["x"] < box.x1 + reach)
     near &= (cells["y"] > box.y0 - reach) & (cells["y"] < box.y1 + reach)
-    near &= nuclei | (cells["kind"] > Kind.LYMPHOCYTE)
     painted, cover = np.zeros_like(stains), np.zeros(box.shape, np.float32)
     for cell in cells[near]:
         _paint_cell(cell, section.morphology, box, painted, cover)
     stains *= 1 - cover
     stains += painted
-    _spoil(section, box, stains)
-    return np.maximum(stains, 0)
-
-
-def _spoil(section: Section, box: Box, stains: NDArray[np.float32]) -> None:
-    """Add folds, carbon pigment, dust and pen."""
-    look = section.morphology
-
-    def grain(layer: int, sigma_px: float) -> Plane:
-        return noise(box, section.seed + 20 + layer, sigma_px)
-
-    if look.fold:
-        crease = ramp(0.12 - np.abs(grain(0, 60.0)), 0.12)
-        stains[HAEMATOXYLIN] += crease * look.fold * np.exp(0.25 * grain(1, 2.5))
-    if look.carbon:
-        deposit = np.minimum(grain(2, 14.0) + 0.5 * grain(3, 4.0) - 2.2 + 1.2 * look.carbon, 0.5)
-        stains[GREY] += 3 * ramp(2 * deposit + 0.6 * grain(4, 1.0) + 0.4 * grain(5, 0.6), 1.5)
-    if look.dust:
-        # A grain or a bubble bends light: it is clear inside, with a dark outline.
-        mote = 0.8 * grain(6, 7.0) + 0.55 * grain(7, 2.5) - 2.9 + 0.9 * look.dust
-        stains *= 1 - ramp(mote, 0.3)
-        stains[GREY] += 0.3 * np.exp(0.7 * grain(8, 4.0) - (mote / 0.17) ** 2)
-        stains[GREY] += 0.25 * look.dust * ramp(grain(9, 7.0) - 2.5, 1.2)  # on the cover slip
-    if look.ink:
-        stroke = ramp(grain(10, 60.0) + 0.1 * grain(11, 4.0) - 0.8 + look.ink, 0.3)
-        stains[INK] = 2.5 * look.ink * stroke * np.exp(0.3 * grain(12, 4.0) + 0.2 * grain(13, 1.5))
 
 
 def _reach(radius: Any, elongation: Any) -> Any:
@@ -62,8 +34,11 @@ def _reach(radius: Any, elongation: Any) -> Any:
     return 1.4 * radius * np.sqrt(elongation) + 6
 
 
-def _paint_ground(section: Section, box: Box) -> NDArray[np.float32]:
-    """Cytoplasm, stroma and gaps."""
+def paint_background(section: Section, box: Box) -> NDArray[np.float32]:
+    """Cytoplasm, stroma and gaps, as (4, y, x) optical densities. Noise makes some negative.
+
+    The planes are haematoxylin, DAB, grey dirt and pen ink.
+    """
     look = section.morphology
     y, x = np.mgrid[box.y0 : box.y1, box.x0 : box.x1].astype(np.float32)
 

@@ -8,13 +8,6 @@ from numpy.typing import NDArray
 
 from ki67dask.optics import Rgb
 
-PENS: tuple[Rgb, ...] = (
-    (0.75, 0.25, 0.61),
-    (0.8, 0.57, 0.15),
-    (0.1, 0.72, 0.68),
-    (0.58, 0.58, 0.58),
-)
-
 
 @dataclass(frozen=True)
 class Scanner:
@@ -29,30 +22,10 @@ class Scanner:
     noise: float = 1.5  # in grey levels
 
 
-def random_scanner(rng: np.random.Generator) -> Scanner:
-    def between(one: Rgb, other: Rgb) -> Rgb:
-        vector = np.add(one, rng.random() * np.subtract(other, one)) + rng.normal(0, 0.025, 3)
-        red, green, blue = vector / np.linalg.norm(vector)
-        return red, green, blue
-
-    red, green, blue = np.minimum(rng.uniform(205, 262) + rng.normal(0, 5, 3), 258)
-    return Scanner(
-        haematoxylin=between((0.89, 0.44, 0.12), (0.61, 0.68, 0.41)),
-        dab=between((0.22, 0.52, 0.83), (0.45, 0.62, 0.64)),
-        ink=PENS[rng.integers(len(PENS))],
-        white=(red, green, blue),
-        flare=rng.uniform(0, 0.5) ** 2 - 0.01,
-        saturation=rng.uniform(0.75, 1.25),
-        blur_px=rng.uniform(0.3, 0.9) if rng.random() < 0.75 else rng.uniform(0.9, 1.9),
-        sharpening=rng.uniform(0, 1.0) * (rng.random() < 0.4),
-        noise=rng.uniform(0.3, 4.5),
-    )
-
-
 def scan(
     stains: NDArray[np.float32], scanner: Scanner, rng: np.random.Generator
 ) -> NDArray[np.uint8]:
-    """Photograph (4, y, x) optical densities from `paint` as a (y, x, 3) RGB image."""
+    """Photograph (4, y, x) optical densities as a (y, x, 3) RGB image."""
     vectors = np.array([scanner.haematoxylin, scanner.dab, (0.58,) * 3, scanner.ink], np.float32)
     light = np.exp(np.tensordot(stains, vectors * np.float32(-np.log(10)), (0, 0)))
     light = cv2.GaussianBlur(light, (0, 0), scanner.blur_px)

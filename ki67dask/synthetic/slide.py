@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ki67dask.geometry import Box, ceil_div
 from ki67dask.synthetic.morphology import RENDER_MPP, Morphology
-from ki67dask.synthetic.paint import paint
+from ki67dask.synthetic.paint import paint_background, paint_cells
 from ki67dask.synthetic.scanner import Scanner, scan
 from ki67dask.synthetic.section import Section, plan_section
 
@@ -23,7 +23,9 @@ def photograph(section: Section, box: Box, scanner: Scanner, *, zoom: int = 1) -
     """A box of a section as RGB, at `zoom` times the resolution that it is planned at."""
     wide = box.grown(HALO_PX)
     rng = np.random.default_rng([section.seed, box.x0, box.y0])
-    rgb = scan(paint(section, wide), scanner, rng)
+    stains = paint_background(section, wide)
+    paint_cells(section, wide, stains)
+    rgb = scan(np.maximum(stains, 0), scanner, rng)
     rgb = np.asarray(cv2.resize(rgb, None, None, zoom, zoom, cv2.INTER_CUBIC), np.uint8)
     return rgb[box.finer(zoom).within(wide.finer(zoom))]
 

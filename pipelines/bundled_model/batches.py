@@ -15,10 +15,11 @@ from ki67dask.nuclei.targets import Batch, Example, make_batch
 from ki67dask.slides.survey import cell_means, survey_chunk
 from ki67dask.stains.estimate import estimate_stains, sample_contrasts
 from ki67dask.synthetic.paint import DAB, GREY, HAEMATOXYLIN
-from ki67dask.synthetic.scanner import random_scanner, scan
+from ki67dask.synthetic.scanner import scan
 from ki67dask.synthetic.texture import ramp
 from pipelines.bundled_model import staining
 from pipelines.bundled_model.scene import PIGMENT, STRAY, UNKNOWN, Scene, blurred, grain, spread
+from pipelines.bundled_model.variation import random_scanner
 
 Random = np.random.Generator
 

@@ -4,12 +4,13 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ki67dask import cell_types
 from ki67dask.geometry import Box
 from ki67dask.nuclei.targets import new_labels
-from ki67dask.synthetic.morphology import Morphology, random_morphology
-from ki67dask.synthetic.paint import DAB, GREY, INK, paint
+from ki67dask.synthetic.morphology import Morphology
+from ki67dask.synthetic.paint import DAB, GREY, INK, paint_background, paint_cells
 from ki67dask.synthetic.section import MAP_STEP_PX, Kind, Section, plan_section
 from pipelines.bundled_model.scene import (
     PIGMENT,
@@ -21,6 +22,7 @@ from pipelines.bundled_model.scene import (
     blurred,
     spread,
 )
+from pipelines.bundled_model.variation import paint_artefacts, random_morphology
 
 _TYPES = np.zeros(len(Kind), np.uint8)
 _TYPES[[Kind.TUMOUR, Kind.LYMPHOCYTE, Kind.SPINDLE]] = (
@@ -54,7 +56,7 @@ def scene_of(section: Section, *, nuclei: bool = True) -> Scene:
     depth = section.nests[tuple(np.rint(cells[axis] / MAP_STEP_PX).astype(int) for axis in "yx")]
     labels["types"][(depth > 8) & (cells["kind"] == Kind.LYMPHOCYTE)] = cell_types.ANY_TYPE
     planes = np.zeros((PLANES, *shape), np.float32)
-    planes[:4] = paint(section, Box.of_shape(shape), nuclei=nuclei)
+    planes[:4] = _paint(section, nuclei=nuclei)
     if max(getattr(look, name) for name in _MARKERS) >= _LEAST_MARKER:
         planes[STRAY] = planes[DAB] > 0.17
         browned = Scene(planes, labels).at_nuclei(blurred(planes[DAB], 1.5)) > 0.3
@@ -62,6 +64,16 @@ def scene_of(section: Section, *, nuclei: bool = True) -> Scene:
     planes[UNKNOWN] = blurred(planes[GREY] + planes[INK], 2) > 0.8
     planes[PIGMENT] = blurred(planes[GREY] > 0.7, 1.5) > 0.2 if look.carbon else 0
     return Scene(planes.astype(np.float16), labels)
+
+
+def _paint(section: Section, *, nuclei: bool) -> NDArray[np.float32]:
+    box = Box.of_shape(section.shape)
+    stains = paint_background(section, box)
+    if not nuclei:
+        section = replace(section, cells=section.cells[section.cells["kind"] > Kind.LYMPHOCYTE])
+    paint_cells(section, box, stains)
+    paint_artefacts(section, box, stains)
+    return np.maximum(stains, 0)
 
 
 def _varied(look: Morphology, rng: np.random.Generator) -> Morphology:

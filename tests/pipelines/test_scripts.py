@@ -10,13 +10,13 @@ import torch
 from ki67dask.nuclei.model_file import open_model
 from ki67dask.nuclei.uvnet import UVNet
 from ki67dask.scoring.matching import pair_up
-from ki67dask.synthetic.morphology import Morphology
 from ki67dask.synthetic.section import plan_section
 from pipelines import train_bundled_model as bundled
 from pipelines.bundled_model.batches import Source
 from pipelines.bundled_model.grafting import cut_nuclei, grafted_scene
 from pipelines.bundled_model.labelling import Labeller
 from pipelines.bundled_model.rendered import render_scene, scene_of
+from pipelines.bundled_model.variation import MorphologyWithArtefacts
 from tests.scenes import render, save_marked_set
 
 PIPELINES = Path(__file__).parents[2] / "pipelines"
@@ -71,7 +71,7 @@ def test_the_bundled_models_training_is_repeatable(tmp_path):
 
 
 def test_the_labeller_finds_a_scenes_nuclei():
-    scene = scene_of(plan_section((250, 250), Morphology(), seed=1))
+    scene = scene_of(plan_section((250, 250), MorphologyWithArtefacts(), seed=1))
     found = Labeller(open_model().network())(scene.planes.astype(np.float32))
     xy = [np.column_stack([one["x"], one["y"]]) for one in (scene.labels, found)]
     assert (pair_up(*xy, within=3) >= 0).mean() > 0.9

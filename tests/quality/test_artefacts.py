@@ -6,8 +6,9 @@ import shapely
 
 import ki67dask
 from ki67dask.geometry import Box
-from ki67dask.synthetic.morphology import random_morphology
-from ki67dask.synthetic.scanner import Scanner, random_scanner
+from ki67dask.synthetic.morphology import Morphology
+from ki67dask.synthetic.scanner import Scanner
+from pipelines.bundled_model.variation import random_morphology, random_scanner
 from tests.artefacts import INKS, out_of_focus, with_carbon, with_pen
 from tests.scenes import GLASS, feature, render, ring, save_geojson
 
@@ -135,7 +136,7 @@ def test_carbon_as_large_as_nuclei_is_left_out_where_dab_is_brown(plain, check):
 def test_strands_of_deep_cytoplasm_are_not_pen(check):
     rng = np.random.default_rng(2048)
     look, scanner = vars(random_morphology(rng)), random_scanner(rng)
-    look |= dict.fromkeys(("carbon", "ink", "dust", "fold"), 0)
+    look = {name: look[name] for name in vars(Morphology())}  # without the artefacts
     row = check(render((448, 448), seed=2048, scanner=scanner, **look).rgb).row
     assert (row.status, row.left_out_mm2) == ("scored", 0)
 
