@@ -89,11 +89,10 @@ def open_dataset(path: AnyPath) -> Dataset:
     try:
         table = pd.read_parquet(io.BytesIO((path / TABLE).read_bytes()))
         dataset = Dataset(path, table, **{name: stamp[name] for name in _FACTS if name in stamp})
-        shape = _shape_if_whole(path)
+        if _shape_if_whole(path) != (len(table), dataset.patch_px, dataset.patch_px, 3):
+            raise ValueError("the patches do not match their table")
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UsageError(f"The data set in {path} is damaged; {again}.") from error
-    if shape != (len(table), dataset.patch_px, dataset.patch_px, 3):
-        raise UsageError(f"The data set in {path} is damaged; {again}.")
     return dataset
 
 

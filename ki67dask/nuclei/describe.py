@@ -90,9 +90,8 @@ def measure_peaks(
         single[single] = ~_outshone(nuclei[single], mpp)
         nuclei, radius = nuclei[single], radius[single]
         stretch, turn = np.sqrt(nuclei["elongation"])[:, None], np.exp(1j * nuclei["angle"])
-        offsets = (_DISC.real * stretch + 1j * _DISC.imag / stretch) * (_INNER * radius * turn)[
-            :, None
-        ]
+        ellipses = _DISC.real * stretch + 1j * _DISC.imag / stretch
+        offsets = ellipses * (_INNER * radius * turn)[:, None]
     else:
         nuclei["area_um2"] = nuclei["elongation"] = nuclei["angle"] = np.nan
         nuclei["chances"][:, CellType.TUMOUR] = 1

@@ -107,9 +107,7 @@ class FunctionDetector:
                 raise ValueError(f"{len(tables)} results for {len(tiles)} tiles")
         except (ValueError, TypeError, LookupError) as error:
             raise UsageError(f"The detector's result is wrong ({error}); {_FORM}.") from error
-        return [
-            (self._measured(*pair), None) for pair in zip(tiles, tables, strict=True)
-        ], "workers"
+        return [(nuclei, None) for nuclei in map(self._measured, tiles, tables)], "workers"
 
     def _measured(
         self, tile: NDArray[np.uint8], table: dict[str, NDArray[Any]]

@@ -51,9 +51,8 @@ def add_neighbours(nuclei: NDArray[np.void], shape: tuple[int, ...], *, mpp: flo
     weights = np.where(nuclei["positive"], 0.3, 1)
     values = np.ones(len(nuclei)), nuclei["chances"][:, CellType.TUMOUR], _sizes(nuclei)
     np.add.at(sums, (rows, columns), np.column_stack(values) * weights[:, None])
-    total, tumour, size = cv2.GaussianBlur(sums, (0, 0), 2.5, borderType=cv2.BORDER_CONSTANT)[
-        rows, columns
-    ].T
+    smooth = cv2.GaussianBlur(sums, (0, 0), 2.5, borderType=cv2.BORDER_CONSTANT)
+    total, tumour, size = smooth[rows, columns].T
     nuclei["around_tumour"], nuclei["around_size"] = tumour / total, size / total
 
 
@@ -83,10 +82,8 @@ class TypeMap:
         columns, rows = last - first + 1
         sums = np.zeros((6, rows, columns), np.float32)
         for nuclei in parts:
-            immune, size = (
-                nuclei["chances"][:, CellType.IMMUNE],
-                np.nan_to_num(nuclei["around_size"]),
-            )
+            immune = nuclei["chances"][:, CellType.IMMUNE]
+            size = np.nan_to_num(nuclei["around_size"])
             # The surest tumour with the largest nuclei sets the size.
             weight = nuclei["around_tumour"] ** 2 * np.exp(4 * size)
             at = tuple(

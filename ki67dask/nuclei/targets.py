@@ -82,10 +82,8 @@ def _add_gaussians(
         np.where((at >= 0) & (at < size), at + 0.5 - labels[axis][:, None], 1e3).astype(np.float32)
         for at, size, axis in ((columns, width, "x"), (rows, height, "y"))
     )
-    stretch, angle = (
-        np.nan_to_num(labels["elongation"], nan=1) ** 0.6,
-        np.nan_to_num(labels["angle"]),
-    )
+    stretch = np.nan_to_num(labels["elongation"], nan=1) ** 0.6
+    angle = np.nan_to_num(labels["angle"])
     along, across = (1 / (2 * sigma**2 * factor)[:, None] for factor in (stretch, 1 / stretch))
     cos, sin = np.cos(angle)[:, None], np.sin(angle)[:, None]
     squares = (2 * (along - across) * cos * sin * dy)[:, :, None] * dx[:, None]

@@ -50,9 +50,8 @@ class TileGrid:
 
     def window(self, core: Box) -> Box:
         """All that a tile sees. It has the full size even where the slide's edge cuts its core."""
-        return Box(core.x0, core.y0, core.x0 + self.core_px, core.y0 + self.core_px).grown(
-            self.halo_px
-        )
+        uncut = Box(core.x0, core.y0, core.x0 + self.core_px, core.y0 + self.core_px)
+        return uncut.grown(self.halo_px)
 
     def to_tile(self, window: NDArray[np.uint8]) -> NDArray[np.uint8]:
         method = cv2.INTER_CUBIC if self.zoom > 1 else cv2.INTER_AREA

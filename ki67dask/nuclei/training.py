@@ -112,10 +112,6 @@ def details_loss(said: Tensor, nuclei: Tensor, areas: Tensor) -> Tensor:
 
 
 def _area_loss(said: Tensor, wanted: Tensor) -> Tensor:
-    return (
-        2
-        * _AREA_WEIGHT
-        * nn.functional.binary_cross_entropy_with_logits(
-            said[:, details.AREAS], wanted.nan_to_num(), weight=(~wanted.isnan()).float()
-        )
-    )
+    logits, known = said[:, details.AREAS], (~wanted.isnan()).float()
+    loss = nn.functional.binary_cross_entropy_with_logits(logits, wanted.nan_to_num(), known)
+    return 2 * _AREA_WEIGHT * loss

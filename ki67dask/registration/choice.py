@@ -24,14 +24,14 @@ class Side:
     pieces: list[Piece]
     chosen: int | None = None  # the number of the piece that the user wants
 
-    def searched(self, most: int) -> list[Piece]:
+    def searched(self, most: int | None = None) -> list[Piece]:
         if self.chosen:
             return [self.pieces[self.chosen - 1]]
         return sorted(self.pieces, key=lambda piece: -piece.area)[:most]
 
     @property
     def whole(self) -> Piece:
-        return joined(self.searched(len(self.pieces)))
+        return joined(self.searched())
 
 
 def find_matches(fixed: Side, moving: Side, scale: float | None) -> list[Match]:
@@ -39,15 +39,16 @@ def find_matches(fixed: Side, moving: Side, scale: float | None) -> list[Match]:
     matches: list[Match] = []
     for jobs in _searches(fixed, moving, scale):
         matches += run_tasks("Matching pieces", _match, jobs)
-        held = [match for match in matches if match.belief >= 0.5]
+        held = [match for match in matches if match.accepted]
         if any(is_main(match.pairing, fixed, moving) for match in held):
             break
     # Both slides may have a control, so the most tissue comes before the closest similarity.
     most = max((match.pairing.own.area for match in held), default=math.inf)
-    return sorted(
-        matches,
-        key=lambda m: (m.belief < 0.5 or m.pairing.own.area < most / 2, m.belief < 0.5, -m.lead),
-    )
+
+    def merit(match: Match) -> tuple[bool, bool, float]:
+        return match.accepted and match.pairing.own.area >= most / 2, match.accepted, match.lead
+
+    return sorted(matches, key=merit, reverse=True)
 
 
 def is_main(pairing: Pairing, fixed: Side, moving: Side) -> bool:

@@ -33,11 +33,8 @@ class Similarity:
         """That a node is in place, and correlates nearly as well as is usual for this pair."""
         least = max(0.8 * self.usual, self.fitted)
         samples = 4 * math.pi * (_WINDOW_NODES * NODE_PX) ** 2 / PIXELS_ALIKE / self.usual_power
-        odds = (
-            samples
-            * (least - self.fitted)
-            * (self.product - (least + self.fitted) / 2 * self.power)
-        )
+        excess = self.product - (least + self.fitted) / 2 * self.power
+        odds = samples * (least - self.fitted) * excess
         return np.asarray(odds.clip(_MOST_AGAINST, _MOST_FOR), np.float32)
 
 

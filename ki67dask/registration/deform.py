@@ -36,10 +36,6 @@ class Pairing:
     moving: Density
     other: Piece
 
-    def finest_px(self, field: Field) -> float:
-        """Below this, one of the slides has no more detail."""
-        return max(1, 1 / field.scale)
-
 
 def measure(
     kernel: Callable[[Plane, Plane], Plane], band: Band, pairing: Pairing, field: Field

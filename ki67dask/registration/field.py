@@ -41,6 +41,11 @@ class Field:
         return self.step / NODE_PX
 
     @property
+    def finest_px(self) -> float:
+        """Below this pixel size, one of the slides has no more detail."""
+        return max(1, 1 / self.scale)
+
+    @property
     def box(self) -> Box:
         return Box.of_shape(self.shifts.shape)
 

@@ -16,7 +16,7 @@ _FEWEST_PX = 8 * _PATCH_PX  # for its three levels
 def by_flow(pairing: Pairing, start: Field, nodes: NDArray[np.float64]) -> NDArray[np.float64]:
     """Where `nodes` lie on the moving slide, by DIS (Kroeger et al., 2016) from `start`."""
     own = pairing.own
-    px = max(own.size / _ACROSS_PX, own.diagonal / (4 * _ACROSS_PX), pairing.finest_px(start))
+    px = max(own.size / _ACROSS_PX, own.diagonal / (4 * _ACROSS_PX), start.finest_px)
     origin, box = own.view(px)
     box = box.grown(max(0, _FEWEST_PX - min(box.shape)) // 2 + 1)
     points, inside = grid_points(origin, px, box), own.mask(origin, px, box) > 0

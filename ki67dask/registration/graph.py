@@ -34,18 +34,18 @@ def fit(matches: Sequence[Match], fixed: Side, moving: Side) -> Fit:
     match = matches[0]
     pairing, field = _with_fragments(matches, fixed, moving)
     field = bend(pairing, field)
-    if match.belief >= 0.5:  # If not, the attempt is only for the user to look at.
+    if match.accepted:  # If not, the attempt is only for the user to look at.
         field = refine(pairing, field)
-    there = field(field.nodes)
+    there, step = field(field.nodes), field.step * field.scale  # on the moving slide
     confidence = match.belief * confidence_map(pairing, field, pixel_range(pairing, field)[0])
-    confidence *= lands_on(pairing.other, there, field.step * field.scale)
+    confidence *= lands_on(pairing.other, there, step)
     own = _in_place(match.pairing.own, pairing.own, fixed, field, confidence)
     inside = field.mask(own) > 0
-    shares = {p: lands_on(p, there, field.step * field.scale)[inside].mean() for p in moving.pieces}
+    shares = {p: lands_on(p, there, step)[inside].mean() for p in moving.pieces}
     first, *others = sorted(shares, key=lambda piece: -shares[piece])
     other = joined([first, *(piece for piece in others if shares[piece] > 0.02)])
     confidence *= field.mask(own, rim=1)
-    smaller = min(inside.sum(), other.area / (field.step * field.scale) ** 2)
+    smaller = min(inside.sum(), other.area / step**2)
     quality = min(float(confidence[inside].sum() / max(smaller, 1)), match.belief)
     return Fit(match, replace(pairing, own=own, other=other), field, confidence, quality)
 
@@ -71,11 +71,11 @@ def _with_fragments(matches: Sequence[Match], fixed: Side, moving: Side) -> tupl
             and set(match.pairing.other.numbers).isdisjoint(m.pairing.other.numbers)
             for m in posed
         )
-        if new and match.belief >= 0.5 and _lies_with(match, main):
+        if new and match.accepted and _lies_with(match, main):
             posed.append(match)
     own, everything = joined([match.pairing.own for match in posed]), joined(moving.pieces)
     # Small fragments cannot prove themselves alone. Large ones had their chance.
-    for piece in fixed.searched(len(fixed.pieces)):
+    for piece in fixed.searched():
         if piece.numbers[0] in own.numbers or piece.area > main.pairing.own.area / 4:
             continue
         start = Field.plain(main.field.affine).on(piece, piece.size / 60)

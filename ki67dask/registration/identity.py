@@ -50,6 +50,10 @@ class Match:
         """From 0 to 1, and a half where the lead is just enough."""
         return 0.5 + 0.5 * math.tanh(4 * (self.lead - self.needed))
 
+    @property
+    def accepted(self) -> bool:
+        return self.belief >= 0.5
+
 
 def best_match(pairing: Pairing, scales: Sequence[float], start: Field | None = None) -> Match:
     """The best pose at any of `scales`; or the pose of `start`, judged against the others."""
@@ -71,7 +75,7 @@ def best_match(pairing: Pairing, scales: Sequence[float], start: Field | None = 
     # Wrong poses of a core or an oval agree well too, and scatter more widely.
     lead = (best.lead - usual) / min(max(usual / _USUAL_RIVAL, 1), 2)
     # A scrap of a few pixels fits somewhere by its shape alone.
-    lead *= min(1, best.pairing.own.size / pairing.finest_px(best.field) / _TELLING_PX) ** 2
+    lead *= min(1, best.pairing.own.size / best.field.finest_px / _TELLING_PX) ** 2
     # A piece has many places to try on a much larger one.
     lead -= 0.6 * abs(math.log(best.field.scale * pairing.own.size / pairing.other.size))
     # A pose that was given has not had the luck of being the best of thousands.
@@ -81,7 +85,7 @@ def best_match(pairing: Pairing, scales: Sequence[float], start: Field | None = 
 def _try(whole: Pairing, field: Field, *, free: bool) -> Match:
     """Refine a pose. Its `lead` is as yet its evidence alone."""
     pairing = replace(whole, own=shared_part(whole, field))
-    size, finest = pairing.own.size, 0.8 * pairing.finest_px(field)
+    size, finest = pairing.own.size, 0.8 * field.finest_px
 
     def px(across: int) -> float:
         return max(size / across, pairing.own.diagonal / (4 * across), finest)

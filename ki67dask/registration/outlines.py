@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from shapely.geometry import mapping
 
 from ki67dask.errors import UsageError
-from ki67dask.registration.placement import Crossing, Shapes, place, refuse_misplaced
+from ki67dask.registration.placement import Crossing, Shapes, place, refuse_misplaced, repaired
 from ki67dask.slides import region
 from ki67dask.storage.locations import Location
 
@@ -93,11 +93,7 @@ def _parts(shapes: Sequence[shapely.Geometry]) -> tuple[Shapes, NDArray[np.intp]
 def _moved(shapes: Shapes, crossing: Crossing) -> Shapes:
     # A straight edge is a curve on the other slide.
     dense = shapely.segmentize(shapes, crossing.edge_px)
-    return np.asarray(_valid(shapely.transform(dense, crossing.carry)))
-
-
-def _valid(shapes: Any) -> Any:
-    return shapely.make_valid(shapes, method="structure", keep_collapsed=False)
+    return np.asarray(repaired(shapely.transform(dense, crossing.carry)))
 
 
 def _joined(pieces: Sequence[shapely.Geometry]) -> shapely.Geometry:
@@ -111,7 +107,7 @@ def _joined(pieces: Sequence[shapely.Geometry]) -> shapely.Geometry:
     if not whole.area:
         return shapely.transform(whole, lambda points: points.round(2))
     # Plain rounding could make edges cross.
-    return shapely.orient_polygons(shapely.set_precision(_valid(whole), _PRECISION_PX))
+    return shapely.orient_polygons(shapely.set_precision(repaired(whole), _PRECISION_PX))
 
 
 def _rewritten(features: Sequence[Feature], shapes: dict[int, Any]) -> Iterator[Feature]:

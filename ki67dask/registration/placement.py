@@ -73,9 +73,13 @@ class Crossing:
         return shapely.difference(others, shapely.union_all(self.section(side)))
 
 
+def repaired(shapes: Any) -> Any:
+    return shapely.make_valid(shapes, method="structure", keep_collapsed=False)
+
+
 def _areas(rings: Sequence[Any]) -> Shapes:
     polygons = np.array([shapely.Polygon(ring) for ring in rings if len(ring) > 2], object)
-    valid = shapely.make_valid(polygons, method="structure", keep_collapsed=False)
+    valid = repaired(polygons)
     return np.asarray(valid[shapely.area(valid) > 0])
 
 

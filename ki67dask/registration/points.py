@@ -37,9 +37,8 @@ def carried_table(points: PointTable, transform: Transform, *, to: Side) -> str:
     """CSV of the same rows, with `x` and `y` on the slide `to`, and the local `confidence`."""
     carried = transform.to_fixed(points.xy) if to == "fixed" else transform.to_moving(points.xy)
     confidence = transform.confidence_at(carried if to == "fixed" else points.xy)
-    titles = list(points.others[0]) if points.others else []
     columns = ["x", "y", "confidence"]
-    for title in titles:
+    for title in points.others[0]:
         while title.lower() in map(str.lower, columns):
             title = f"input_{title}"
         columns.append(title)

@@ -18,7 +18,7 @@ _SHARED_FROM = 0.12  # of coarse detail's correlation; below this, detail is of 
 def pixel_range(pairing: Pairing, start: Field) -> tuple[float, float]:
     """The coarsest and the finest pixels to fit in."""
     extent = float(np.ptp(pairing.own.corners, axis=0).prod())
-    finest = max(pairing.finest_px(start), math.sqrt(extent / MOST_NODES) / NODE_PX)
+    finest = max(start.finest_px, math.sqrt(extent / MOST_NODES) / NODE_PX)
     return max(pairing.own.size / _COARSE_PX, finest), finest
 
 

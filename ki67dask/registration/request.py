@@ -13,11 +13,11 @@ from ki67dask.registration.choice import Side, find_matches, is_main
 from ki67dask.registration.density import Density
 from ki67dask.registration.graph import Fit, fit
 from ki67dask.registration.identity import Match
-from ki67dask.registration.landmarks import Marks, match_at
+from ki67dask.registration.landmarks import match_at
 from ki67dask.registration.pieces import find_pieces
 from ki67dask.registration.points import read_landmarks
 from ki67dask.registration.result import describe_fit, describe_pieces, to_transform
-from ki67dask.registration.transform import Frame, Transform
+from ki67dask.registration.transform import Frame, Points, Transform
 from ki67dask.slides.glass import judge_glass, lighting_fault
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pyramid import Pyramid
@@ -61,7 +61,7 @@ class Request:
     moving: Slide
     section: int | None = None
     moving_section: int | None = None
-    landmarks: tuple[Marks, Marks] | None = None
+    landmarks: tuple[Points, Points] | None = None
 
     @classmethod
     def checked(
@@ -146,12 +146,12 @@ def _record(
 ) -> dict[str, Any]:
     names = [encodable(slide.path.name) for slide in (request.fixed, request.moving)]
     facts, own, other = describe_fit(found, transform), request.fixed.mpp, request.moving.mpp
-    source, notes = "landmarks" if request.landmarks else "estimated", []
+    source, notes = "estimated", []
     fault = _fault(request, fixed, moving, found, names)
     if own and other and facts["scale"]:
         ratio = facts["scale"] / math.sqrt(math.prod(own) / math.prod(other))
         if 1 / _SCALES_DIFFER < ratio < _SCALES_DIFFER:
-            source = "landmarks" if request.landmarks else "pixel sizes"
+            source = "pixel sizes"
         else:
             notes.append(
                 f"By the slides' pixel sizes, the moving section is {ratio:.2f} times as wide as "
@@ -163,11 +163,9 @@ def _record(
             f"for number{'s' if len(used) > 1 else ''} {', '.join(map(str, sorted(used)))}."
         )
     misses = None
-    if transform and (marks := request.landmarks):
+    if found and transform and (marks := request.landmarks):
         misses = np.linalg.norm(transform.to_fixed(marks[1]) - marks[0], axis=1).round(1).tolist()
-        far = _FAR_LANDMARK * (
-            found.pairing.own.size * fixed.density.pyramid.scale[0] if found else 0
-        )
+        far = _FAR_LANDMARK * (found.pairing.own.size * fixed.density.pyramid.scale[0])
         if doubted := [str(number) for number, miss in enumerate(misses, 1) if miss > far]:
             notes.append(
                 f"The images disagree with landmark {', '.join(doubted[:10])}; check the overlay."
@@ -180,7 +178,7 @@ def _record(
         "min_quality": MIN_QUALITY,
         "fixed_name": names[0],
         "moving_name": names[1],
-        "scale_source": source,
+        "scale_source": "landmarks" if request.landmarks else source,
         "sections": describe_pieces(fixed, "own", matches, found),
         "moving_sections": describe_pieces(moving, "other", matches, found),
         "fingerprint": request.fingerprint,
@@ -190,14 +188,13 @@ def _record(
 
 def _fault(request: Request, fixed: Side, moving: Side, found: Fit | None, names: list[str]) -> str:
     if not found:
-        return (
-            f"No tissue was found on {names[bool(fixed.pieces)]}; check that it is the right scan."
-        )
-    if found.match.belief < 0.5:
-        remedy = "that each row marks one place" if request.landmarks else "or give --landmarks"
+        empty = names[1] if fixed.pieces else names[0]
+        return f"No tissue was found on {empty}; check that it is the right scan."
+    if not found.match.accepted:
+        remedy = "and that each row marks one place" if request.landmarks else "or give --landmarks"
         return (
             "The slides share no more detail than unrelated tissue does; check that they are "
-            f"sections of one block, {'and ' if request.landmarks else ''}{remedy}."
+            f"sections of one block, {remedy}."
         )
     guided = request.landmarks or fixed.chosen or moving.chosen
     if not (guided or is_main(found.pairing, fixed, moving)):

@@ -67,7 +67,7 @@ def describe_pieces(
         return {
             "number": piece.numbers[0],
             "registered": piece.numbers[0] in used,
-            "matches": any(match.belief >= 0.5 for match in own) if own else None,
+            "matches": any(match.accepted for match in own) if own else None,
             "outline": np.rint(outline * side.density.pyramid.scale).astype(int).tolist(),
         }
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import time
 from dataclasses import asdict
@@ -19,9 +18,8 @@ from ki67dask.he.model_file import Card, save_classifier
 from ki67dask.inference.routing import DeviceChoice
 from ki67dask.storage.files import make_writable_folder, replace_text
 from ki67dask.storage.locations import AnyPath, locate
-from ki67dask.storage.stamped import versions
+from ki67dask.storage.stamped import FORMAT_VERSION, versions, write_stamped
 
-FORMAT_VERSION = 1
 _WRITING_S = 4  # the model and the report
 
 
@@ -138,7 +136,7 @@ def he_train(
         **asdict(outcome),
         "versions": versions(),
     }
-    replace_text(beside[0], json.dumps(result, indent=1) + "\n")
+    write_stamped(beside[0], result)
     replace_text(beside[1], training_page(out.name, result))
     return result
 

@@ -77,10 +77,8 @@ def register(
     marks = locate(landmarks) if landmarks else None
     request = Request.checked(*slides, section, moving_section, marks)
     table = read_points(locate(points)) if points else None
-    if (
-        table
-        and (table.xy.clip(0, slides[1].header.levels[0]) != table.xy).any(axis=1).mean() > 0.5
-    ):
+    moving_size = slides[1].header.levels[0]
+    if table and (table.xy.clip(0, moving_size) != table.xy).any(axis=1).mean() > 0.5:
         raise UsageError(
             f"Most points of {points} lie outside {slides[1].path}; give them in the moving "
             "slide's full-resolution pixels."
@@ -92,9 +90,8 @@ def register(
             pixels = sum(slide.bounds.width * slide.bounds.height for slide in slides)
             files = [slide.path for slide in slides], out / WORKING
             with cluster.computing(pixels=pixels, files=files):
-                result = run_request(
-                    request, out, outdates=[POINTS] if _points_are_ours(out) else []
-                )
+                stale = [POINTS] if _points_are_ours(out) else []
+                result = run_request(request, out, stale=stale)
         if table and result.transform:
             content = carried_table(table, result.transform, to="fixed").encode()
             remove(out / POINTS)
@@ -115,17 +112,15 @@ def stored_registration(request: Request, folder: Location) -> Registration | No
     return None
 
 
-def run_request(
-    request: Request, folder: Location, *, outdates: Sequence[str] = ()
-) -> Registration:
-    """`outdates` names files that were made with an earlier transform, and go with it."""
+def run_request(request: Request, folder: Location, *, stale: Sequence[str] = ()) -> Registration:
+    """`stale` names files that were made with an earlier transform, and go with it."""
     scratch = folder / WORKING / f"{SCRATCH}{uuid4().hex}"
     remove(scratch.parent)
     make_folder(scratch)
     try:
         record, transform, fixed, moving = align(request, scratch)
         views = views_of(fixed.density, moving.density, transform)
-        for name in (*outdates, REPORT, TRANSFORM, REGISTRATION):
+        for name in (*stale, REPORT, TRANSFORM, REGISTRATION):
             remove(folder / name)
         kept = transform if record["status"] == "ok" else None
         if kept:
@@ -151,7 +146,7 @@ def _check_folder(out: Location, inputs: list[Location], carries: bool) -> None:
         )
     begun = read_stamped(out / REGISTRATION) or any((out / WORKING).glob(f"{SCRATCH}*"))
     names = [REGISTRATION, TRANSFORM, REPORT] if not begun else []
-    names += [POINTS] if carries and (not _points_are_ours(out)) else []
+    names += [POINTS] if carries and not _points_are_ours(out) else []
     if taken := [name for name in names if (out / name).exists()]:
         raise UsageError(
             f"{out / taken[0]} is not as `register` wrote it, and would be replaced; move it away, "

@@ -158,14 +158,10 @@ def open_marked(manifest: Input, points: AnyPath, *, mpp: float | None) -> list[
     marks = read_marks(points, [entry.name for entry in entries])
     try:
         for entry in entries:
-            slide, region = (
-                open_slide(entry.path, mpp=entry.mpp),
-                entry.roi and read_region(entry.roi),
-            )
+            slide = open_slide(entry.path, mpp=entry.mpp)
+            region = read_region(entry.roi) if entry.roi else None
             slides.append(
-                marked_slide(
-                    entry.name, entry.patient, slide, region or None, marks[entry.name], points
-                )
+                marked_slide(entry.name, entry.patient, slide, region, marks[entry.name], points)
             )
     except SlideError as error:
         raise UsageError(str(error)) from error

@@ -12,7 +12,7 @@ from ki67dask.geometry import Box
 from ki67dask.synthetic.texture import noise
 
 SCENE_PX = 256
-# After the four planes of `paint`: 1 where nuclei have no labels; then the shares for `AREAS`.
+# After the four planes of stain: 1 where nuclei have no labels; then the shares for `AREAS`.
 UNKNOWN, STRAY, PIGMENT = 4, 5, 6
 PLANES = 7
 Plane = NDArray[np.float32]

@@ -1,6 +1,6 @@
 """Paint a serial section of a block: its own cells on the block's architecture.
 
-It is far plainer than `paint`, and fast enough for a whole slide. Lengths are in µm.
+It is far plainer than `synthetic`, and fast enough for a whole slide. Lengths are in µm.
 """
 
 from collections.abc import Callable
