@@ -25,7 +25,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from ki67dask.nuclei.model_file import open_model, save_model
 from ki67dask.nuclei.shape import Shape
 from ki67dask.nuclei.targets import Batch
-from ki67dask.nuclei.training import Recipe, Trainer
+from ki67dask.nuclei.training import Trainer, TrainingRecipe
 from ki67dask.nuclei.uvnet import UVNet
 from ki67dask.synthetic.morphology import RENDER_MPP
 from pipelines.bundled_model.batches import Source, batches
@@ -36,7 +36,7 @@ from pipelines.bundled_model.rendered import render_scene
 from pipelines.bundled_model.scene import Scene
 
 SHAPE = Shape(depth=3, width=32, stem=4)
-RECIPE = Recipe(crop_px=192, batch_size=6)
+RECIPE = TrainingRecipe(crop_px=192, batch_size=6)
 SETTLING = replace(RECIPE, learning_rate=3e-4, weight_decay=0, fixed_norms=True)
 THRESHOLD = 0.16
 ROUNDS = (0.12, 0.13, 0.75)  # shares of the steps
@@ -79,7 +79,9 @@ def load(sources: Sequence[Source], seed: int) -> Iterator[Batch]:
         yield Batch(*(part.numpy() for part in batch))
 
 
-def learn(network: UVNet, recipe: Recipe, stream: Iterator[Batch], steps: int, out: Path) -> None:
+def learn(
+    network: UVNet, recipe: TrainingRecipe, stream: Iterator[Batch], steps: int, out: Path
+) -> None:
     trainer, losses = Trainer(network, recipe), []
     for step, batch in enumerate(islice(stream, steps), 1):
         losses.append(trainer.step(batch, step / steps))

@@ -21,7 +21,7 @@ from ki67dask.analysis.fitting import Fitting, measure, predict_fields, split_fi
 from ki67dask.analysis.marked_slides import read_fields
 from ki67dask.nuclei.heat import PEAK, find_peaks
 from ki67dask.nuclei.shape import PAPER_SHAPE, Shape
-from ki67dask.nuclei.training import FROM_SCRATCH, Recipe, Trainer
+from ki67dask.nuclei.training import FROM_SCRATCH, Trainer, TrainingRecipe
 from ki67dask.nuclei.uvnet import UVNet
 from ki67dask.optics import otsu_threshold
 from ki67dask.workflows.train import open_marked
@@ -30,7 +30,7 @@ MPP = 0.5
 PAPER_STEPS = 7750  # 100 epochs of 310 patches, four at a time
 
 
-class ConstantRateRecipe(Recipe):
+class ConstantRateRecipe(TrainingRecipe):
     def rate_at(self, progress: float) -> float:
         return self.learning_rate
 

@@ -29,7 +29,7 @@ def demo(
     with terminal() as watcher:
         if not (slide.exists() and marks.exists()):
             watcher.note(f"Rendering {slide}")
-            marks.unlink(missing_ok=True)  # It is written last, and vouches for the slide.
+            marks.unlink(missing_ok=True)  # Written last, it shows that the slide is complete.
             truth = render_slide(slide, SHAPE, zoom=2, seed=7)
             truth.insert(0, "slide", NAME)
             replace_text(marks, truth.round(1).to_csv(index=False))

@@ -25,7 +25,7 @@ ARRAY = "he"
 SHARD = 32  # patches in one file, which has one writer
 CLASSES = ("low", "high")
 SPLITS = ("train", "validation", "test")
-_FACTS = (
+_FIELDS = (
     *("patch_px", "mpp", "low", "high", "min_cover", "split_by", "fingerprint"),
     *("pairs", "cautions"),
 )
@@ -44,7 +44,7 @@ class Dataset:
     low, high : The cut-offs of `ki67_percent`, from 0 to 100.
     min_cover : The least cellular share of a patch, from 0 to 1.
     split_by : "patient", "region", or "" if there were too few patients to split.
-    fingerprint : Of all that the data set was made from.
+    fingerprint : A hash of everything that the data set was made from.
     pairs : For each pair, its `status` ("ok" or "failed"), `message` and counts of patches.
     cautions : What limits the data set's use, in words.
     """
@@ -88,8 +88,8 @@ def open_dataset(path: AnyPath) -> Dataset:
         raise UsageError(f"The data set in {path} is not finished; {again}.")
     try:
         table = pd.read_parquet(io.BytesIO((path / TABLE).read_bytes()))
-        dataset = Dataset(path, table, **{name: stamp[name] for name in _FACTS if name in stamp})
-        if _shape_if_whole(path) != (len(table), dataset.patch_px, dataset.patch_px, 3):
+        dataset = Dataset(path, table, **{name: stamp[name] for name in _FIELDS if name in stamp})
+        if _shape_if_complete(path) != (len(table), dataset.patch_px, dataset.patch_px, 3):
             raise ValueError("the patches do not match their table")
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UsageError(f"The data set in {path} is damaged; {again}.") from error
@@ -97,7 +97,7 @@ def open_dataset(path: AnyPath) -> Dataset:
 
 
 def read_stamp(path: Location) -> dict[str, Any] | None:
-    """None if the folder holds no data set of ours, finished or not."""
+    """None if the folder has no data set written by ki67dask, finished or not."""
     try:
         stamp: dict[str, Any] = json.loads((path / STAMP).read_bytes())
         newer = stamp["ki67dask_dataset"] > FORMAT_VERSION
@@ -137,10 +137,10 @@ def seal_patches(path: Location, fingerprint: str) -> None:
 
 
 def holds_patches(path: Location, fingerprint: str) -> bool:
-    """Whether the array was sealed with this fingerprint, and is still whole."""
+    """Whether the array was sealed with this fingerprint, and has no missing chunks."""
     try:
         sealed = _array(path, "r").attrs["fingerprint"] == fingerprint
-        return sealed and _shape_if_whole(path) is not None
+        return sealed and _shape_if_complete(path) is not None
     except (OSError, ValueError, KeyError):
         return False
 
@@ -148,7 +148,7 @@ def holds_patches(path: Location, fingerprint: str) -> bool:
 def finish(dataset: Dataset) -> None:
     """Write the table of patches that are all in place, and then the stamp."""
     replace_bytes(dataset.path / TABLE, dataset.table.to_parquet(index=False))
-    facts = {name: getattr(dataset, name) for name in _FACTS}
+    facts = {name: getattr(dataset, name) for name in _FIELDS}
     _write_stamp(dataset.path, complete=True, labels="model-derived", **facts)
 
 
@@ -156,7 +156,7 @@ def _array(path: Location, mode: str) -> Any:
     return open_group(path / PATCHES, mode, 3)[ARRAY]
 
 
-def _shape_if_whole(path: Location) -> tuple[int, ...] | None:
+def _shape_if_complete(path: Location) -> tuple[int, ...] | None:
     """Zarr would read a file that is missing as black patches."""
     array = _array(path, "r")
     return array.shape if array.nchunks_initialized >= array.nchunks else None

@@ -1,4 +1,4 @@
-"""Class a whole slide's patches, block by block, on the workers that run networks."""
+"""Classify a whole slide's patches, block by block, on the workers that run networks."""
 
 from __future__ import annotations
 
@@ -37,14 +37,14 @@ def patch_logits(
     calls = [
         (section.pixels, box, chosen[box.slices], model, precision, route.gpu) for box in boxes
     ]
-    results = compute("Classing patches", delay(_class_patches, calls, resource=route.resource))
+    results = compute("Classifying patches", delay(_classify, calls, resource=route.resource))
     logits = np.full(chosen.shape, np.nan)
     for box, (found, _) in zip(boxes, results, strict=True):
         logits[box.slices][chosen[box.slices]] = found[:, 0]
     return logits, sorted({name for _, name in results})
 
 
-def _class_patches(
+def _classify(
     pixels: PixelSource,
     cells: Box,
     chosen: NDArray[np.bool_],

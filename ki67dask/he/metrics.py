@@ -1,4 +1,4 @@
-"""How well patches were classed, beside a classifier that always gives the same answer."""
+"""How well patches were classified, beside a classifier that always gives the same answer."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from sklearn import metrics
 from ki67dask.he.dataset import CLASSES
 
 
-def measure(
+def split_metrics(
     high: NDArray[np.bool_], logits: NDArray[np.floating], patients: NDArray[Any]
 ) -> dict[str, Any]:
     """The figures of one split, which holds both classes. A logit above 0 calls a patch high.

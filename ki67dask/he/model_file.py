@@ -23,7 +23,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Card:
-    """The data set's settings, and how the classifier did on its test split. It names no one."""
+    """The data set's settings, and the classifier's test results. It names no patient."""
 
     patch_px: int
     mpp: float
@@ -90,5 +90,6 @@ def save_classifier(network: ResNet18, path: Location, card: Card) -> Classifier
 
 def _not_a_classifier(path: Location) -> UsageError:
     return UsageError(
-        f"{path} is not a whole H&E classifier; give the file that `ki67dask he train` wrote."
+        f"{path} is not an H&E classifier, or is damaged; give the file that "
+        "`ki67dask he train` wrote."
     )

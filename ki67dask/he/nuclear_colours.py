@@ -15,10 +15,10 @@ SURE_RED_TO_GREEN = 0.5
 def is_nuclear(
     colours: NDArray[np.floating], counts: NDArray[np.integer], white: Rgb
 ) -> NDArray[np.bool_]:
-    """For each of a slide's (n, 3) tissue colours, which `counts` pixels have."""
+    """Whether each of a slide's (n, 3) tissue colours is nuclear. `counts` are pixel counts."""
     density = optical_density(colours, white)
     blue = (density @ np.linalg.pinv(np.array([HAEMATOXYLIN, EOSIN])))[:, 0].clip(0)
-    # The cap and the root keep a few lymphocytes or folds from drawing the threshold upward.
+    # The cap and the square root keep a few lymphocytes or folds from drawing the threshold upward.
     dark = np.quantile(blue, 0.95, weights=counts, method="inverted_cdf")
     split = otsu_threshold(np.sqrt(np.minimum(blue, dark)), counts) ** 2
     red, green = density[:, 0], density[:, 1].clip(0.01)

@@ -55,7 +55,7 @@ class ResNet18(nn.Module):
 
 
 def fold_norms(network: ResNet18) -> ResNet18:
-    """Merge the batch statistics into the convolutions, in place, for a network that is done."""
+    """Merge the batch statistics into the convolutions, in place, for inference only."""
     for module in list(network.eval().modules()):
         for conv, norm in (("conv1", "bn1"), ("conv2", "bn2")):
             if hasattr(module, norm):

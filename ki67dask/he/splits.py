@@ -77,7 +77,7 @@ def _class_counts(
 
 
 def _imbalance(counts: NDArray[np.float64]) -> tuple[int, int, float]:
-    """For (split, class) counts. Gaps in training are the worst, then gaps elsewhere."""
+    """For (split, class) counts. A missing class is worst in training, then in other splits."""
     shares = counts / np.maximum(counts.sum(axis=0), 1)
     misfit = (np.sqrt(shares) - np.sqrt(SHARES)[:, None]) ** 2
     return int((counts[_TRAIN] == 0).sum()), int((counts == 0).sum()), float(misfit.sum())

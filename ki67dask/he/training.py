@@ -25,23 +25,23 @@ LEAST_GAIN = 0.01  # in validation loss
 CACHE_BYTES = 2**30
 _PIXELS_AT_ONCE = 2**19  # through the stem, whose output is the largest
 
-Rows = NDArray[np.intp]
+RowIndices = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
 class Split:
-    rows: Rows
+    rows: RowIndices
     high: NDArray[np.bool_]
 
     @property
     def weights(self) -> NDArray[np.float32]:
-        """Each class weighs the same in all, so that the rarer one is not given up."""
+        """Each class weighs the same in all, so that the rarer one is not ignored."""
         share = self.high.mean()
         return np.asarray(np.where(self.high, 0.5 / share, 0.5 / (1 - share)), np.float32)
 
 
 @dataclass
-class Outcome:
+class TrainingLog:
     history: list[dict[str, float]] = field(default_factory=list)  # for each epoch
     kept_epoch: int = 0
     stopped_by: str = "epochs"  # or "validation", or "time"
@@ -56,7 +56,7 @@ class Learner:
     """A network with a new head, of which only that and the last stage learn."""
 
     def __init__(
-        self, network: ResNet18, read: Callable[[Rows], NDArray[np.uint8]], device: str
+        self, network: ResNet18, read: Callable[[RowIndices], NDArray[np.uint8]], device: str
     ) -> None:
         network.fc = nn.Linear(FEATURES, 1)
         for weights in network.fc.parameters():
@@ -80,7 +80,7 @@ class Learner:
             fused=True,
         )
 
-    def features(self, rows: Rows, orientations: NDArray[np.integer]) -> Tensor:
+    def features(self, rows: RowIndices, orientations: NDArray[np.integer]) -> Tensor:
         keys = list(zip(rows.tolist(), orientations.tolist(), strict=True))
         found = {key: self._cache[key] for key in keys if key in self._cache}
         if missing := [key for key in keys if key not in found]:
@@ -116,7 +116,7 @@ class Learner:
         self._optimiser.step()
         return loss.item()
 
-    def logits(self, rows: Rows) -> NDArray[np.float32]:
+    def logits(self, rows: RowIndices) -> NDArray[np.float32]:
         """The log odds that each patch is high."""
         self.network.eval()
         with torch.no_grad():
@@ -130,7 +130,7 @@ def _loss(logits: Tensor, high: NDArray[np.bool_], weights: NDArray[np.float32])
     return nn.functional.binary_cross_entropy_with_logits(logits, wanted, weight)
 
 
-def fit(
+def fit_classifier(
     learner: Learner,
     training: Split,
     validation: Split,
@@ -139,15 +139,15 @@ def fit(
     deadline: float,
     rng: np.random.Generator,
     progress: Callable[[str, int, int], None],
-) -> Outcome:
+) -> TrainingLog:
     """Train, and leave the weights of the epoch with the least validation loss in place.
 
     No step but the first begins after `deadline`, a `time.monotonic()`.
     """
-    outcome, weights, count = Outcome(), training.weights, len(training.rows)
-    batches = max(1, count // BATCH)  # What is left over has its turn in other epochs.
+    log, weights, count = TrainingLog(), training.weights, len(training.rows)
+    batches = max(1, count // BATCH)  # Patches left over are drawn in other epochs.
     patience = max(PATIENCE_EPOCHS, math.ceil(PATIENCE_STEPS / batches))
-    best, kept, mark, gained = math.inf, None, math.inf, 0
+    best, kept, loss_at_gain, gain_epoch = math.inf, None, math.inf, 0
     for epoch in range(1, epochs + 1):
         losses = []
         for picks in np.split(rng.permutation(count)[: batches * BATCH], batches):
@@ -159,17 +159,17 @@ def fit(
                 break
         logits = torch.from_numpy(learner.logits(validation.rows))
         loss = _loss(logits, validation.high, validation.weights).item()
-        outcome.history.append(
+        log.history.append(
             {"epoch": epoch, "training_loss": float(np.mean(losses)), "validation_loss": loss}
         )
         if loss < best:
-            best, kept, outcome.kept_epoch = loss, deepcopy(learner.network.state_dict()), epoch
-        if loss < mark - LEAST_GAIN:
-            mark, gained = loss, epoch
-        if epoch - gained >= patience or time.monotonic() > deadline:
-            outcome.stopped_by = "validation" if epoch - gained >= patience else "time"
+            best, kept, log.kept_epoch = loss, deepcopy(learner.network.state_dict()), epoch
+        if loss < loss_at_gain - LEAST_GAIN:
+            loss_at_gain, gain_epoch = loss, epoch
+        if epoch - gain_epoch >= patience or time.monotonic() > deadline:
+            log.stopped_by = "validation" if epoch - gain_epoch >= patience else "time"
             break
     if kept is None:
         raise Ki67Error("Training gave no finite loss; check the file given to --weights.")
     learner.network.load_state_dict(kept)
-    return outcome
+    return log

@@ -1,1 +1,1 @@
-"""Finding and classing nuclei with UV-Net."""
+"""Finding and classifying nuclei with UV-Net."""

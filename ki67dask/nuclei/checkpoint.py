@@ -1,4 +1,4 @@
-"""A training's state on disk, so that it can go on after an interruption. Nothing is pickled."""
+"""Training state on disk, so that an interrupted run can resume. Nothing is pickled."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 
 @dataclass
 class TrainingState:
-    """How far a training has come."""
+    """The progress of a training run."""
 
     step: int = 0
     seconds: float = 0.0
@@ -29,13 +29,13 @@ class TrainingState:
 
 
 def save_checkpoint(
-    path: Path, key: str, trainer: Trainer, standing: TrainingState, best: dict[str, Tensor]
+    path: Path, key: str, trainer: Trainer, state: TrainingState, best: dict[str, Tensor]
 ) -> None:
     tensors = {f"now/{name}": value for name, value in trainer.network.state_dict().items()}
     tensors |= {f"best/{name}": value for name, value in best.items()}
-    for index, state in trainer.optimiser.state_dict()["state"].items():
-        tensors |= {f"adam/{index}/{name}": value for name, value in state.items()}
-    header = {"format_version": FORMAT_VERSION, "key": key, "standing": asdict(standing)}
+    for index, moments in trainer.optimiser.state_dict()["state"].items():
+        tensors |= {f"adam/{index}/{name}": value for name, value in moments.items()}
+    header = {"format_version": FORMAT_VERSION, "key": key, "standing": asdict(state)}
     packed = {name: value.cpu().contiguous() for name, value in tensors.items()}
     replace_bytes(path, save(packed, {"ki67dask_checkpoint": json.dumps(header)}))
 

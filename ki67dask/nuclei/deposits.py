@@ -1,4 +1,4 @@
-"""What a typed network sees beside nuclei: DAB that marks something else, and pigment."""
+"""Deposits that a typed network finds besides nuclei: DAB outside nuclei, and pigment."""
 
 import cv2
 import numpy as np
@@ -8,9 +8,9 @@ from ki67dask.nuclei.details import STEP_PX
 from ki67dask.nuclei.tiles import HALO_PX
 from ki67dask.optics import Rgb
 
-# A small square, and the area of each in it.
+# A small square, and the areas of stray DAB and of pigment in it.
 DEPOSIT = np.dtype([(name, np.float64) for name in "xy"] + [("areas_um2", np.float32, (2,))])
-_STEPS = 2  # of the details' squares, to its side
+_STEPS = 2  # its side, in `STEP_PX`
 
 
 def find_deposits(

@@ -36,8 +36,8 @@ NUCLEUS = np.dtype(
 PLAIN_RADIUS_UM = 2.5  # inside all but the smallest nuclei
 _INNER = 0.75  # of a nucleus's ellipse; its stains are measured within this
 _SAME_NUCLEUS = 0.85  # of the ellipse; a weaker peak within this is part of the same nucleus
-_PLAIN_DAB, _NO_DEPOSIT = 0.35, -2.0  # an optical density, and a logit
-# A peak must reach this share of the mean of the nearest few, among which any further off count 0.
+_STRONG_DAB, _NO_DEPOSIT = 0.35, -2.0  # an optical density, and a logit
+# A peak must reach this share of its nearest neighbours' mean. Those beyond `_NEAR_UM` count as 0.
 _LEAST_SHARE, _NEAREST, _NEAR_UM = 0.55, 4, 12.0
 # Points that fill a disc evenly, as a sunflower's seeds do.
 _SEEDS = np.arange(32) + 0.5
@@ -70,24 +70,24 @@ def read_output(output: NDArray[np.float32], *, threshold: float) -> TileOutput:
     if len(output) == 2:
         return TileOutput(peaks)
     planes = details.unpack(output[2])
-    said = details.details_at(planes, peaks["x"], peaks["y"]) if len(peaks) else None
-    return TileOutput(peaks, said, planes[details.AREAS] > 0)
+    predicted = details.details_at(planes, peaks["x"], peaks["y"]) if len(peaks) else None
+    return TileOutput(peaks, predicted, planes[details.AREAS] > 0)
 
 
 def measure_peaks(
     rgb: NDArray[np.uint8], output: TileOutput, stains: Stains, *, mpp: float
 ) -> NDArray[np.void]:
-    nuclei, said = np.zeros(len(output.peaks), NUCLEUS), output.details
+    nuclei, predicted = np.zeros(len(output.peaks), NUCLEUS), output.details
     nuclei[list(PEAK.names or ())] = output.peaks
     if not len(nuclei):
         return nuclei
-    if said is not None:
-        radius, elongation, angle = details.decode_ellipse(said[:, details.ELLIPSE])
+    if predicted is not None:
+        radius, elongation, angle = details.decode_ellipse(predicted[:, details.ELLIPSE])
         nuclei["area_um2"] = np.pi * (radius * mpp) ** 2
         nuclei["elongation"], nuclei["angle"] = elongation, angle
-        nuclei["chances"] = softmax(said[:, details.TYPES], axis=1)
-        single = ~_repeats(nuclei, radius)
-        single[single] = ~_outshone(nuclei[single], mpp)
+        nuclei["chances"] = softmax(predicted[:, details.TYPES], axis=1)
+        single = ~_second_peaks(nuclei, radius)
+        single[single] = ~_weaker_than_neighbours(nuclei[single], mpp)
         nuclei, radius = nuclei[single], radius[single]
         stretch, turn = np.sqrt(nuclei["elongation"])[:, None], np.exp(1j * nuclei["angle"])
         ellipses = _DISC.real * stretch + 1j * _DISC.imag / stretch
@@ -103,21 +103,23 @@ def measure_peaks(
     density = cv2.LUT(rgb.reshape(-1, 3).take(rows * rgb.shape[1] + columns, axis=0), table)
     amounts = np.maximum(density.mean(axis=1) @ stains.unmixing, 0)
     nuclei["haematoxylin_od"], nuclei["dab_od"] = amounts.T
-    if said is not None:  # A plainly brown nucleus is positive, unless the brown is not its own.
-        brown = nuclei["dab_od"] > np.maximum(nuclei["haematoxylin_od"], _PLAIN_DAB)
-        nuclei["positive"] |= brown & (said[single][:, details.AREAS].max(axis=1) < _NO_DEPOSIT)
+    if predicted is not None:  # Strong DAB makes a nucleus positive, unless it is a deposit.
+        brown = nuclei["dab_od"] > np.maximum(nuclei["haematoxylin_od"], _STRONG_DAB)
+        nuclei["positive"] |= brown & (
+            predicted[single][:, details.AREAS].max(axis=1) < _NO_DEPOSIT
+        )
     add_neighbours(nuclei, rgb.shape, mpp=mpp)
     return nuclei
 
 
-def _outshone(nuclei: NDArray[np.void], mpp: float) -> NDArray[np.bool_]:
+def _weaker_than_neighbours(nuclei: NDArray[np.void], mpp: float) -> NDArray[np.bool_]:
     """A weak peak among strong ones is seldom a nucleus. Where all are pale, all are weak."""
     xy, confidence = np.column_stack([nuclei["x"], nuclei["y"]]), nuclei["confidence"]
     nearest = cKDTree(xy).query(xy, _NEAREST + 1, distance_upper_bound=_NEAR_UM / mpp)[1][:, 1:]
     return np.asarray(confidence < _LEAST_SHARE * np.append(confidence, 0)[nearest].mean(axis=1))
 
 
-def _repeats(nuclei: NDArray[np.void], radius_px: NDArray[np.floating]) -> NDArray[np.bool_]:
+def _second_peaks(nuclei: NDArray[np.void], radius_px: NDArray[np.floating]) -> NDArray[np.bool_]:
     """Which are second peaks on a large or a long nucleus."""
     xy, stretch = np.column_stack([nuclei["x"], nuclei["y"]]), np.sqrt(nuclei["elongation"])
     reach = _SAME_NUCLEUS * radius_px

@@ -1,7 +1,7 @@
-"""What a typed UV-Net says beside its heat maps: each nucleus's type and shape, and two areas.
+"""A typed UV-Net's outputs besides its heat maps: nucleus type and shape, stray DAB and pigment.
 
-These need only a value for each square of `STEP_PX`. They share one more plane of the output,
-in which each pixel of a square holds another of them.
+These need only a value for each square of `STEP_PX`. They are packed into one more plane of the
+output, in which each pixel of a square holds a different value.
 """
 
 from typing import Any

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 DetectorFunction = Callable[[NDArray[np.uint8]], Iterable[Any]]
 # For each tile its `NUCLEUS` records and `TileOutput.areas`; and the device's name.
 Detected = tuple[list[tuple[NDArray[np.void], NDArray[np.bool_] | None]], str]
-# Each half-precision number as a single. NumPy's own conversion takes three times as long.
+# A lookup table from float16 to float32. NumPy's own conversion takes three times as long.
 _SINGLE = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 _FORM = (
     "return, for each tile, an (n, 2) array of x and y in the tile's pixels, or an (n, 3) one with "
@@ -71,7 +71,7 @@ class NetworkDetector:
 
 @dataclass(frozen=True)
 class UserModel:
-    """A detector function, with what a record says of a `Model`."""
+    """A detector function, with the attributes of a `Model` that results record."""
 
     function: DetectorFunction
     name: str

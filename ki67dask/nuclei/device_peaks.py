@@ -1,6 +1,6 @@
 """`read_output` for a batch that is on a GPU, so that points come back and heat maps do not.
 
-On a CPU, OpenCV does the same several times as fast. A test holds the two together.
+On a CPU, OpenCV does the same several times as fast. A test checks that the two agree.
 """
 
 import cv2
@@ -18,7 +18,7 @@ def read_on_device(batch: Tensor, *, threshold: float) -> list[TileOutput]:
     """For the network's (n, planes, y, x) output."""
     heat = _blurred(batch[:, :2].float())
     total = heat.sum(dim=1)
-    tile, y, x = _crests(total, threshold)
+    tile, y, x = _local_maxima(total, threshold)
     columns = [tile, x + 0.5, y + 0.5, heat[tile, 1, y, x] > heat[tile, 0, y, x], total[tile, y, x]]
     areas = [None] * len(batch)
     if typed := batch.shape[1] > 2:
@@ -48,7 +48,7 @@ def _blurred(heat: Tensor) -> Tensor:
     return padded
 
 
-def _crests(total: Tensor, threshold: float) -> tuple[Tensor, Tensor, Tensor]:
+def _local_maxima(total: Tensor, threshold: float) -> tuple[Tensor, Tensor, Tensor]:
     """The tile, row and column of each point that is the highest in its disc."""
     local = (total >= threshold) & (total >= functional.max_pool2d(total, 3, 1, 1))
     tile, y, x = local.nonzero(as_tuple=True)

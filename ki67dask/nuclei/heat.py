@@ -23,11 +23,11 @@ def find_peaks(heat: NDArray[np.float32], *, threshold: float) -> NDArray[np.voi
     """
     negative, positive = (cv2.GaussianBlur(channel, (BLUR[0],) * 2, BLUR[1]) for channel in heat)
     total = negative + positive
-    crests = (total >= threshold) & (total >= cv2.dilate(total, DISC))
-    # A centre that falls between pixels makes them tie; touching crests are one peak.
-    places = np.flatnonzero(crests)
-    peak = cv2.connectedComponents(crests.view(np.uint8))[1].ravel()[places].astype(np.intp) - 1
-    rows, columns = np.divmod(places, crests.shape[1])
+    maxima = (total >= threshold) & (total >= cv2.dilate(total, DISC))
+    # A centre that falls between pixels makes them tie; touching maxima are one peak.
+    places = np.flatnonzero(maxima)
+    peak = cv2.connectedComponents(maxima.view(np.uint8))[1].ravel()[places].astype(np.intp) - 1
+    rows, columns = np.divmod(places, maxima.shape[1])
     sums = np.column_stack([np.bincount(peak, columns), np.bincount(peak, rows)])
     centres = sums / np.bincount(peak)[:, None]
     at = tuple(np.rint(centres[:, ::-1]).astype(int).T)

@@ -15,7 +15,7 @@ from ki67dask.nuclei.deposits import DEPOSIT, find_deposits
 from ki67dask.nuclei.detectors import TileDetector
 from ki67dask.nuclei.heat import EDGE_PX, inside_edges
 from ki67dask.nuclei.sorting import TypeMap
-from ki67dask.nuclei.tiles import CORE_PX, TileGrid, settle_seams
+from ki67dask.nuclei.tiles import CORE_PX, TileGrid, merge_across_seams
 from ki67dask.slides.raster import Raster
 from ki67dask.slides.section import PixelSource, Section
 from ki67dask.slides.tissue import Tissue
@@ -32,7 +32,7 @@ _AT_ONCE = 2**17  # nuclei; it keeps temporary arrays small
 class BlockPoints:
     top: int
     grid: TileGrid
-    sightings: NDArray[np.void]
+    detections: NDArray[np.void]
     deposits: NDArray[np.void]
     device: str
 
@@ -73,24 +73,26 @@ def _find_nuclei(
             x, y = core.x0 + own["x"] * grid.core_px, core.y0 + own["y"] * grid.core_px
             own["x"], own["y"] = x * pixels.scale[0], y * pixels.scale[1]
             deposits.append(own[tissue.holds(x, y)])
-    sightings = np.concatenate(found)
-    sightings["on_tissue"] = tissue.holds(sightings["x"], sightings["y"])
-    sightings["on_tissue"] &= inside_edges(sightings, pixels.bounds, margin_px=EDGE_PX / grid.zoom)
-    return BlockPoints(box.y0, grid, sightings, np.concatenate(deposits), device)
+    detections = np.concatenate(found)
+    detections["on_tissue"] = tissue.holds(detections["x"], detections["y"])
+    detections["on_tissue"] &= inside_edges(
+        detections, pixels.bounds, margin_px=EDGE_PX / grid.zoom
+    )
+    return BlockPoints(box.y0, grid, detections, np.concatenate(deposits), device)
 
 
 def join_blocks(blocks: list[BlockPoints], raster: Raster) -> SlidePoints:
     """Each nucleus once, whichever tiles saw it."""
     parts, seams, seam_px = [], [], blocks[0].grid.seam_px
     for _, row in groupby(blocks, lambda block: block.top):
-        found = np.concatenate([block.sightings for block in row])
+        found = np.concatenate([block.detections for block in row])
         found = found[np.argsort(found["tile"], kind="stable")]
-        # Whatever pairs with a sighting in the halo lies within twice the seam's width.
+        # Whatever pairs with a detection in the halo lies within twice the seam's width.
         near = found["depth"] < 2 * seam_px
         seams.append(found[near])
         parts.append(found[~near & found["on_tissue"]])
-    settled = settle_seams(np.concatenate(seams), within=seam_px)
-    nuclei = np.concatenate([*parts, settled[settled["on_tissue"]]])
+    merged = merge_across_seams(np.concatenate(seams), within=seam_px)
+    nuclei = np.concatenate([*parts, merged[merged["on_tissue"]]])
     nuclei["x"] *= raster.scale[0]
     nuclei["y"] *= raster.scale[1]
     deposits = np.concatenate([block.deposits for block in blocks])
@@ -100,7 +102,7 @@ def join_blocks(blocks: list[BlockPoints], raster: Raster) -> SlidePoints:
 def assign_types(
     nuclei: NDArray[np.void], trusted: NDArray[np.bool_], bounds: Box, mpp: tuple[float, float]
 ) -> None:
-    """Fill in each `cell_type`, judged against the `trusted` nuclei of the whole slide."""
+    """Fill in each `cell_type`, by comparison with the `trusted` nuclei of the whole slide."""
     parts = [slice(start, start + _AT_ONCE) for start in range(0, len(nuclei), _AT_ONCE)]
     extent = Box.around_points(nuclei["x"], nuclei["y"])
     types = TypeMap.of((nuclei[at][trusted[at]] for at in parts), bounds, mpp, extent)

@@ -31,7 +31,7 @@ class Levels:
     def table(self) -> NDArray[np.float32]:
         """The input for each level of each channel, as (256, 3)."""
         absorbance = self.gain * _absorbance(np.arange(256)[:, None], self.ground).clip(0)
-        # The root spreads out the faint end, where a weak counterstain has all of its detail.
+        # The square root spreads out the faint end, where a weak counterstain has all its detail.
         return np.asarray(2 * (np.sqrt(absorbance + 0.09) - 0.3), np.float32)
 
 
@@ -42,9 +42,9 @@ class Restaining:
     stains: Stains
 
     def encode(self, rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """A (y, x, 3) image as 8-bit codes for `table`, so that no more than that go to a GPU."""
+        """A (y, x, 3) image as 8-bit codes for `table`, so that only bytes are sent to a GPU."""
         own = self.stains
-        # Short of the whole way, since a slide of lymphocytes is darker than one of tumour.
+        # Only a partial correction, since lymphoid tissue is darker than tumour.
         gain = np.clip((Stains.strength / own.strength) ** 0.75, *RESTAINING_GAINS)
         before, after = (
             np.array([blue, brown, np.cross(blue, brown) / np.linalg.norm(np.cross(blue, brown))])
@@ -71,15 +71,15 @@ def network_input(rgb: NDArray[np.uint8], how: Input) -> NDArray[np.float32]:
 def judge_levels(colours: NDArray[np.floating], counts: NDArray[np.integer], white: Rgb) -> Levels:
     """The levels of a slide whose tissue has `counts` pixels of each of (n, 3) `colours`.
 
-    The ground is the colour between nuclei. Taking it out keeps a beige veil from passing for
-    nuclei, or from hiding weak brown. The gain takes the counterstain halfway to a usual strength;
-    all the way would make too much of faint DAB beside a weak one.
+    The ground is the colour between nuclei. Subtracting it keeps a beige background from being
+    taken for nuclei, or from hiding weak DAB. The gain takes the counterstain halfway to a usual
+    strength; a full correction would exaggerate faint DAB where the counterstain is weak.
     """
     if not counts.any():
         return Levels(white)
-    veil = _absorbance(mean_between(colours, colours.sum(axis=1), counts, 0.5, 0.7), white).clip(0)
-    veil *= min(1, -np.log(DARKEST_GROUND) / max(veil.max(), 1e-3))
-    red, green, blue = (round(float(v), 1) for v in np.add(white, _FLARE) * np.exp(-veil) - _FLARE)
+    tint = _absorbance(mean_between(colours, colours.sum(axis=1), counts, 0.5, 0.7), white).clip(0)
+    tint *= min(1, -np.log(DARKEST_GROUND) / max(tint.max(), 1e-3))
+    red, green, blue = (round(float(v), 1) for v in np.add(white, _FLARE) * np.exp(-tint) - _FLARE)
     absorbed = _absorbance(colours, (red, green, blue))
     # Haematoxylin takes more red than blue. Pixels near black have no hue.
     bluish = (absorbed[:, 0] > 1.15 * absorbed[:, 2]) & (counts > 0)

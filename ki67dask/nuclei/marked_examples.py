@@ -32,7 +32,7 @@ class MarkedField:
 
 @dataclass(frozen=True)
 class Lesson:
-    """What a network is taught of a field."""
+    """A field, with the labels that a network is trained on."""
 
     field: MarkedField
     labels: NDArray[np.void]
@@ -50,13 +50,15 @@ def typed_lesson(field: MarkedField, found: NDArray[np.void]) -> Lesson:
     that it is sure of are still nuclei, and are not tumour.
     """
     labels = field.marks.copy()
-    ours, theirs = (np.column_stack([one["x"], one["y"]]) for one in (found, labels))
-    distance, nearest = cKDTree(ours).query(theirs)
+    detected_xy, marked_xy = (np.column_stack([one["x"], one["y"]]) for one in (found, labels))
+    distance, nearest = cKDTree(detected_xy).query(marked_xy)
     unstained = np.isnan(labels["positive"]) & (distance < _SAME_PX)
     labels["positive"][unstained] = found["positive"][nearest[unstained]]
     if np.count_nonzero(labels["types"] != TUMOUR) > 0.2 * len(labels) > 1:
         return Lesson(field, labels)
-    unmarked = found[(cKDTree(theirs).query(ours)[0] > _SAME_PX) & (found["confidence"] > _SURE)]
+    unmarked = found[
+        (cKDTree(marked_xy).query(detected_xy)[0] > _SAME_PX) & (found["confidence"] > _SURE)
+    ]
     others = new_labels(len(unmarked))
     for name in ("x", "y", "positive"):
         others[name] = unmarked[name]
@@ -74,7 +76,7 @@ def marked_batch(
     vary_stain: bool,
 ) -> Batch:
     """Crops that are flipped, turned and scaled at random."""
-    # The root keeps one large or crowded field from drowning out the others.
+    # The square root keeps one large or crowded field from dominating the batches.
     weights = np.sqrt([len(lesson.field.marks) + 10 for lesson in lessons])
     chosen = rng.choice(len(lessons), size, p=weights / weights.sum())
     return make_batch([_crop(lessons[i], rng, crop_px, vary_stain) for i in chosen])

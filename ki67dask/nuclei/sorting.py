@@ -1,10 +1,10 @@
-"""Decide each nucleus's type, from the network's chances and with the whole slide in view.
+"""Decide each nucleus's type, from the network's probabilities and the rest of the slide.
 
-A nucleus is measured against the surest tumour nearby. It is less likely to be tumour if it or its
-neighbours are smaller than that, or if it lies in a lymphoid area. Where the network is unsure
-even of that tumour, less is asked of the rest. A positive nucleus is judged by its neighbours,
-unless the network is sure of it: any dividing cell is large, and to keep those would raise the
-index.
+A nucleus is compared with the most probable tumour nearby. It is less likely to be tumour if it or
+its neighbours are smaller than that, or if it lies in a lymphoid area. Where the network is unsure
+even of that tumour, the threshold is lower. A positive nucleus takes its type from its neighbours,
+unless the network is sure of it: any dividing cell is large, and counting all of those as tumour
+would raise the index.
 """
 
 from __future__ import annotations
@@ -24,10 +24,10 @@ NEIGHBOURS_UM = 10.0  # These four are the deviations of Gaussians.
 AREA_UM, SHEET_UM, NEARBY_UM = 25.0, 60.0, 350.0
 # The log odds of tumour: a base, and more for a positive, since few other cells divide.
 BASE, POSITIVE = 2.8, 0.6
-OWN, LYMPHOID, TUMOUR = 0.2, -0.55, -0.85  # the weights of the logits of three chances
+OWN, LYMPHOID, TUMOUR = 0.2, -0.55, -0.85  # the weights of the logits of three probabilities
 OWN_SIZE, NEIGHBOURS_SIZE = 2.7, 3.0  # and those of two logs of size against the tumour's
 SIZE_RANGE = (-0.4, 0.3)  # of those logs. One tumour may have cells of very different sizes.
-# Beyond these chances of tumour, for a nucleus and its neighbours, the network is believed.
+# Beyond these probabilities of tumour, for a nucleus and its neighbours, the network alone decides.
 SURELY = (0.85, 0.25)  # its own, and theirs
 SURELY_NOT = (0.01, 0.15)  # both; outside lymphoid tissue, and within it
 # A sheet of small cells with this share of positives is a tumour. A germinal centre has as many,
@@ -38,7 +38,7 @@ _POSITIVES_LARGER = 0.15  # in the log of the size
 _SLIDE_WEIGHT = 0.01  # in nuclei a square: where tumour is sparser, the whole slide's is used
 # On a slide with hardly any, the tumour is taken to have this log of size (6.6 µm) and this logit.
 _USUAL, _USUAL_WEIGHT = (0.1, 3.0), 0.005  # The weight is a share of the nuclei.
-_LOGIT_RANGE = (1.0, 3.0)  # within which the tumour's counts
+_LOGIT_RANGE = (1.0, 3.0)  # The nearby tumour's logit is clipped to this.
 
 Plane = NDArray[np.float32]
 
@@ -58,14 +58,14 @@ def add_neighbours(nuclei: NDArray[np.void], shape: tuple[int, ...], *, mpp: flo
 
 @dataclass(frozen=True)
 class TypeMap:
-    """For each square of the slide."""
+    """Local statistics of the nuclei, with a value for each square of the slide."""
 
     square_px: NDArray[np.float64]  # its width and height
     first: NDArray[np.intp]  # the slide's column and row at which the planes start
-    lymphoid: Plane  # the mean chance of an immune cell
+    lymphoid: Plane  # the mean probability of an immune cell
     proliferating: Plane  # the share of positives among those; the lesser of its sheet's and nearby
     tumour_size: Plane
-    tumour_logit: Plane  # of the network's chance, in the tumour nearby
+    tumour_logit: Plane  # of the network's probability, in the tumour nearby
 
     @classmethod
     def of(
@@ -111,9 +111,9 @@ class TypeMap:
             )
             return np.asarray((total + strength * prior) / (of + strength), np.float32)
 
-        doubt = _USUAL_WEIGHT * count.sum() + 1e-6
+        prior_weight = _USUAL_WEIGHT * count.sum() + 1e-6
         slide = [
-            float((total.sum() + doubt * usual) / (weight.sum() + doubt))
+            float((total.sum() + prior_weight * usual) / (weight.sum() + prior_weight))
             for total, usual in zip(measures, _USUAL, strict=True)
         ]
         return cls(

@@ -1,4 +1,4 @@
-"""From what is known of a crop's nuclei to what the network should answer."""
+"""Training targets, from the labels of a crop's nuclei."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +13,7 @@ LABEL = np.dtype(
     [(name, np.float32) for name in ("x", "y", "positive", "radius", "elongation", "angle")]
     + [("types", np.uint8)]
 )
-SIGMA_PX = 3.2  # for a nucleus of unknown size; it forgives a mark that is a little off centre
+SIGMA_PX = 3.2  # for a nucleus of unknown size; it tolerates a mark that is a little off centre
 
 
 class Example(NamedTuple):

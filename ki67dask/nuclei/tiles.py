@@ -20,7 +20,7 @@ HALO_PX = 32
 TILE_PX = CORE_PX + 2 * HALO_PX
 
 # `depth` is how far inside its tile's core a nucleus lies; below 0, it is in the halo.
-SIGHTING = np.dtype(
+DETECTION = np.dtype(
     [*NUCLEUS.descr, ("tile", np.int64), ("depth", np.float32), ("on_tissue", np.bool_)]
 )
 
@@ -58,10 +58,10 @@ class TileGrid:
         return np.asarray(cv2.resize(window, (TILE_PX, TILE_PX), interpolation=method), np.uint8)
 
     def place(self, core: Box, nuclei: NDArray[np.void]) -> NDArray[np.void]:
-        """A tile's nuclei as `SIGHTING`s on the slide: those in its core or just outside."""
+        """A tile's nuclei as `DETECTION`s on the slide: those in its core or just outside."""
         window = self.window(core)
         own = window.grown(-self.halo_px)
-        found = np.zeros(len(nuclei), SIGHTING)
+        found = np.zeros(len(nuclei), DETECTION)
         found[list(NUCLEUS.names or ())] = nuclei
         found["x"] = x = window.x0 + nuclei["x"] / self.zoom
         found["y"] = y = window.y0 + nuclei["y"] / self.zoom
@@ -70,17 +70,17 @@ class TileGrid:
         return found[found["depth"] > -self.seam_px]
 
 
-def settle_seams(sightings: NDArray[np.void], *, within: float) -> NDArray[np.void]:
-    """Keep one sighting of each nucleus that lies near a seam.
+def merge_across_seams(detections: NDArray[np.void], *, within: float) -> NDArray[np.void]:
+    """Keep one detection of each nucleus that lies near a seam.
 
-    Neighbouring tiles place a nucleus a little differently, so that both may claim it, or each
-    leave it to the other. Of such sightings the deepest stays. One that no other tile confirms
-    stays only if it is in its own tile's core.
+    Neighbouring tiles place a nucleus a little differently, so it may fall in both cores or in
+    neither. Of such detections, the one deepest in its core is kept. One that no other tile
+    confirms is kept only if it is in its own tile's core.
     """
-    points = np.column_stack([sightings["x"], sightings["y"]])
+    points = np.column_stack([detections["x"], detections["y"]])
     pairs = cKDTree(points).query_pairs(within, output_type="ndarray")
-    first, second = pairs[sightings["tile"][pairs[:, 0]] != sightings["tile"][pairs[:, 1]]].T
-    keep = sightings["depth"] >= 0
+    first, second = pairs[detections["tile"][pairs[:, 0]] != detections["tile"][pairs[:, 1]]].T
+    keep = detections["depth"] >= 0
     keep[first] = keep[second] = True
-    keep[np.where(sightings["depth"][first] >= sightings["depth"][second], second, first)] = False
-    return sightings[keep]
+    keep[np.where(detections["depth"][first] >= detections["depth"][second], second, first)] = False
+    return detections[keep]

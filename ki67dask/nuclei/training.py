@@ -15,7 +15,7 @@ _TYPE_WEIGHT, _ELLIPSE_WEIGHT, _AREA_WEIGHT = 0.004, 0.003, 0.013
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingRecipe:
     crop_px: int = 128
     batch_size: int = 8
     learning_rate: float = 3e-3
@@ -31,20 +31,20 @@ class Recipe:
         return self.learning_rate * warming * (1 + math.cos(math.pi * min(progress, 1))) / 2
 
 
-FROM_SCRATCH = Recipe()
-FINE_TUNING = Recipe(learning_rate=1.2e-3)
+FROM_SCRATCH = TrainingRecipe()
+FINE_TUNING = TrainingRecipe(learning_rate=1.2e-3)
 
 
 class Trainer:
     """Adam on the Huber loss of the heat maps, and on a typed network's details.
 
-    Marks say nothing of shapes and areas, so a fine-tuned network is held to its `teacher`'s.
+    Marks give no shapes or areas, so in fine-tuning the `teacher`'s outputs are the targets.
     """
 
     def __init__(
         self,
         network: nn.Module,
-        recipe: Recipe,
+        recipe: TrainingRecipe,
         device: str = "cpu",
         *,
         teacher: nn.Module | None = None,
@@ -63,14 +63,16 @@ class Trainer:
         output = self._run(self.network.train(not self.recipe.fixed_norms), inputs)
         loss = heat_loss(output[:, :2], heat, self.recipe.sum_weight)
         if output.shape[1] > 2:
-            said = details.unpack(output[:, 2])
-            loss = loss + details_loss(said, nuclei, areas)
+            predicted = details.unpack(output[:, 2])
+            loss = loss + details_loss(predicted, nuclei, areas)
             if self._teacher:
                 with torch.no_grad():
                     taught = details.unpack(self._run(self._teacher, inputs)[:, 2])
-                drift = nn.functional.l1_loss(said[:, details.ELLIPSE], taught[:, details.ELLIPSE])
+                drift = nn.functional.l1_loss(
+                    predicted[:, details.ELLIPSE], taught[:, details.ELLIPSE]
+                )
                 wanted = taught[:, details.AREAS].sigmoid()
-                loss = loss + _ELLIPSE_WEIGHT * 3 * drift + _area_loss(said, wanted)
+                loss = loss + _ELLIPSE_WEIGHT * 3 * drift + _area_loss(predicted, wanted)
         self.optimiser.zero_grad()
         torch.autograd.backward(100 * loss)
         nn.utils.clip_grad_norm_(self.network.parameters(), 2.0)
@@ -94,11 +96,11 @@ def heat_loss(predicted: Tensor, wanted: Tensor, sum_weight: float) -> Tensor:
     return (losses[:, :2].mean() + total) / known[:, 2].float().mean().clamp(min=0.1)
 
 
-def details_loss(said: Tensor, nuclei: Tensor, areas: Tensor) -> Tensor:
+def details_loss(predicted: Tensor, nuclei: Tensor, areas: Tensor) -> Tensor:
     """Of (n, COUNT, y / 4, x / 4) details, against those parts of a `Batch`."""
-    size = details.STEP_PX * said.new_tensor([said.shape[3], said.shape[2]])
+    size = details.STEP_PX * predicted.new_tensor([predicted.shape[3], predicted.shape[2]])
     places = (2 * nuclei[..., :2] / size - 1).nan_to_num()[:, None]
-    at = nn.functional.grid_sample(said, places, padding_mode="border", align_corners=False)
+    at = nn.functional.grid_sample(predicted, places, padding_mode="border", align_corners=False)
     at = at[:, :, 0].transpose(1, 2)
     allowed, ellipse = nuclei[..., 2:5].nan_to_num(1), nuclei[..., 5:]
     # A sheet of lymphocytes has ten times the nuclei of a tumour, and must not outweigh it.
@@ -107,11 +109,11 @@ def details_loss(said: Tensor, nuclei: Tensor, areas: Tensor) -> Tensor:
     chance = (at[..., details.TYPES].softmax(-1) * allowed).sum(-1)
     type_loss = -(weights * (0.99 * chance + 0.01).log()).sum()
     error = (at[..., details.ELLIPSE] - ellipse.nan_to_num()).abs() * ~ellipse.isnan()
-    ellipse_loss = (weights * (error @ said.new_tensor([1, 0.3, 0.3]))).sum()
-    return _TYPE_WEIGHT * type_loss + _ELLIPSE_WEIGHT * ellipse_loss + _area_loss(said, areas)
+    ellipse_loss = (weights * (error @ predicted.new_tensor([1, 0.3, 0.3]))).sum()
+    return _TYPE_WEIGHT * type_loss + _ELLIPSE_WEIGHT * ellipse_loss + _area_loss(predicted, areas)
 
 
-def _area_loss(said: Tensor, wanted: Tensor) -> Tensor:
-    logits, known = said[:, details.AREAS], (~wanted.isnan()).float()
+def _area_loss(predicted: Tensor, wanted: Tensor) -> Tensor:
+    logits, known = predicted[:, details.AREAS], (~wanted.isnan()).float()
     loss = nn.functional.binary_cross_entropy_with_logits(logits, wanted.nan_to_num(), known)
     return 2 * _AREA_WEIGHT * loss

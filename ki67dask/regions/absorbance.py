@@ -1,4 +1,4 @@
-"""Haematoxylin and DAB from red and blue optical density, by this slide's own hues of them."""
+"""Haematoxylin and DAB from red and blue optical density, with hues fitted to the slide."""
 
 from dataclasses import dataclass
 
@@ -53,7 +53,7 @@ def fit_hues(red: Plane, blue: Plane) -> Hues:
     }
     leak = np.zeros(len(_LEVELS))
     if by_level:
-        # What paler brown has beyond darker brown is true haematoxylin.
+        # Leak can only rise with DAB, so any excess at a paler level is true haematoxylin.
         rising = np.minimum.accumulate(list(by_level.values())[::-1])[::-1]
         leak = np.interp(_LEVELS, list(by_level), rising)
     return Hues(ratio, tuple((leak + _NOISE_OF_DAB).round(4).tolist()))

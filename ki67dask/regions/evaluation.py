@@ -38,7 +38,9 @@ def svm_calls(density: NDArray[np.floating], marked: Mask) -> Mask:
     return calls
 
 
-def evaluate(density: NDArray[np.floating], tumour: Mask, marked: Mask) -> dict[str, float | None]:
+def score_against_marks(
+    density: NDArray[np.floating], tumour: Mask, marked: Mask
+) -> dict[str, float | None]:
     """The F-score and accuracy of each method, over the windows that are not glass."""
     tissue = np.isfinite(density)
     calls = {

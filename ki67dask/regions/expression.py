@@ -21,7 +21,7 @@ _DAB_OF_GREY = 1.0  # at most, for each unit of haematoxylin that grey is unmixe
 
 @dataclass(frozen=True)
 class MarkerDifference:
-    """Optical densities of DAB. `low` and `high` are the 95% interval of tumour less normal."""
+    """Optical densities of DAB. `low` and `high` are the 95% interval of tumour minus normal."""
 
     tumour: float
     normal: float
@@ -30,7 +30,7 @@ class MarkerDifference:
     high: float
 
     def verdict(self, threshold: float) -> Verdict | None:
-        """The difference against the threshold, if the interval bears that out.
+        """The difference against the threshold, if the interval supports it.
 
         The review page's script has the same rule.
         """
@@ -91,7 +91,9 @@ def inner_windows(region: Mask, other: Mask, usable: Mask) -> Mask:
     return np.asarray(candidates & (foreign <= np.sort(foreign[candidates])[wanted - 1]))
 
 
-def compare(marker: NDArray[np.floating], tumour: Mask, normal: Mask) -> MarkerDifference | None:
+def compare_marker(
+    marker: NDArray[np.floating], tumour: Mask, normal: Mask
+) -> MarkerDifference | None:
     """Compare the means of two sets of windows; None if either has too few.
 
     Neighbours are alike, so the unit of Welch's interval is a compact patch of many windows.

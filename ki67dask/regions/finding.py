@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from ki67dask.geometry import runs_of
 from ki67dask.regions.expression import (
     MarkerDifference,
-    compare,
+    compare_marker,
     inner_windows,
     region_stains,
     shading,
 )
-from ki67dask.regions.segmentation import Mask, grown
+from ki67dask.regions.segmentation import Mask, dilated
 from ki67dask.regions.split import find_tumour
 from ki67dask.regions.typed import TypedWindows
 from ki67dask.regions.windows import Grid, Layer, blank_windows, nuclear_density, thin_brown
@@ -33,7 +33,7 @@ class Regions:
     whole: Mask  # nearly filled with tissue
     tumour: Mask
     normal: Mask
-    lymphoid: Mask  # neither of those
+    lymphoid: Mask  # neither tumour nor normal
     marker: NDArray[np.float64]
     brown: NDArray[np.float64]  # the brown mask's share of what is stained and is not nuclei
     compared: Mask
@@ -55,8 +55,8 @@ def find_regions(
     tissue = np.isfinite(density)
     cover = counts[Layer.TISSUE] / np.maximum(counts[Layer.ALL], 1)
     whole = tissue & (cover >= 0.8) & (grid.fullness >= 0.5)
-    # Dim glass passes for tissue in the windows that it shares with tissue.
-    whole &= ~grown(blank & (cover >= 0.8), 1)
+    # Dim glass is mistaken for tissue in the windows that it shares with tissue.
+    whole &= ~dilated(blank & (cover >= 0.8), 1)
     dense = find_tumour(density, whole, distinct)
     tumour, normal = np.zeros((2, *grid.shape), bool) if dense is None else (dense, tissue & ~dense)
     stains = np.where(tissue, region_stains(counts, [tumour, normal]), np.nan)
@@ -64,8 +64,8 @@ def find_regions(
     inner = inner_windows(tumour, normal, usable), inner_windows(normal, tumour, usable)
     brown = counts[Layer.BROWN] / np.maximum(counts[Layer.STAINED] - counts[Layer.NUCLEI], 1)
     marker = stains[0] - shading(stains, *inner)
-    comparison = compare(marker, *inner)
-    if comparison and (other := compare(np.fmax(marker, thin_brown(counts)), *inner)):
+    comparison = compare_marker(marker, *inner)
+    if comparison and (other := compare_marker(np.fmax(marker, thin_brown(counts)), *inner)):
         low, high = min(comparison.low, other.low), max(comparison.high, other.high)
         comparison = replace(comparison, low=low, high=high)
     compared = inner[0] | inner[1]

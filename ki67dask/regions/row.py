@@ -1,11 +1,11 @@
-"""A slide's row of regions.csv, and what is said where a figure is missing."""
+"""A slide's row of regions.csv, with the reason for any missing figure."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from ki67dask.regions.evaluation import evaluate
+from ki67dask.regions.evaluation import score_against_marks
 from ki67dask.regions.expression import Verdict
 from ki67dask.regions.finding import Regions
 from ki67dask.regions.segmentation import Mask, Segmenter
@@ -17,7 +17,7 @@ _MERGED = "The dense region is so crowded that its nuclei may not be told from t
 
 @dataclass(frozen=True)
 class SlideRegions:
-    """Marker levels are optical densities of DAB, and the difference is tumour less normal."""
+    """Marker levels are optical densities of DAB, and the difference is tumour minus normal."""
 
     slide: str
     patient: str
@@ -54,14 +54,14 @@ def regions_row(
     """Fill in `blank`, which names the slide."""
     blank = replace(blank, threshold=threshold, nuclei="yiq" if segmenter.yiq else "absorbance")
     if not found.tumour.any():
-        return replace(blank, status="no_score", message=_why_not_two(found))
+        return replace(blank, status="no_score", message=_no_regions_message(found))
     figures: dict[str, Any] = {}
     for name, region in (("tumour", found.tumour), ("normal", found.normal)):
         figures[f"{name}_windows"] = int(region.sum())
         figures[f"{name}_density"] = round(float(found.density[region].mean()), 4)
         figures[f"{name}_brown_percent"] = round(100 * float(found.brown[region].mean()), 2)
     if marked is not None:
-        figures |= evaluate(found.density, found.tumour, marked)
+        figures |= score_against_marks(found.density, found.tumour, marked)
     merged = figures["tumour_density"] > _MOST_NUCLEAR
     row = replace(blank, **figures, message=_MERGED if merged else "")
     if segmenter.nuclear_dab:
@@ -77,7 +77,7 @@ def regions_row(
     return replace(row, message=f"No verdict: {why}. {row.message}".strip())
 
 
-def _why_not_two(found: Regions) -> str:
+def _no_regions_message(found: Regions) -> str:
     if (windows := int(found.whole.sum())) < FEWEST_WINDOWS:
         why = (
             f"tissue fills {windows} windows, and {FEWEST_WINDOWS} are needed; give a larger field "

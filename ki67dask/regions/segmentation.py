@@ -35,10 +35,10 @@ _OVER_HAZE, _DISTINCT = 0.25, 0.7  # as shares of the threshold of contrast
 @dataclass(frozen=True)
 class Segmented:
     nuclei: Mask
-    distinct: Mask  # nuclei again, judged against their own surroundings alone
+    distinct: Mask  # nuclei again, by local contrast alone
     brown: Mask  # outside the nuclei
     gaps: Mask  # as clear as glass
-    coloured: Mask  # as dim glass is not
+    coloured: Mask  # not grey, as dim glass is
     dab: Plane  # optical densities
     haematoxylin: Plane
 
@@ -49,7 +49,7 @@ class Segmenter:
     hues: Hues
     blue_from: tuple[float, float]  # for each of the `blue_levels`
     yiq: Yiq | None = None  # the paper's masks, in place of those by absorbance
-    nuclear_dab: float | None = None  # where the marker is in nuclei, the density that shows one
+    nuclear_dab: float | None = None  # for a nuclear marker, the least DAB of a positive nucleus
 
     def segment(self, rgb: NDArray[np.uint8]) -> Segmented:
         red, green, blue = densities(rgb, self.white)
@@ -59,7 +59,7 @@ class Segmenter:
         if self.yiq:
             nuclei, brown = self.yiq.masks(rgb)
         else:
-            # An even haze is no nucleus, however dark.
+            # An even haze is not a nucleus, however dark.
             nuclei = (level > self.blue_from[0]) & (contrast > _OVER_HAZE * self.blue_from[1])
             brown = (dab > LEAST_BROWN) & (blue > red)
         if self.nuclear_dab:
@@ -70,7 +70,7 @@ class Segmenter:
         return Segmented(*masks, dab, haematoxylin)
 
 
-def grown(mask: Mask, px: int) -> Mask:
+def dilated(mask: Mask, px: int) -> Mask:
     shape = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * px + 1,) * 2)
     return np.asarray(cv2.dilate(mask.view(np.uint8), shape), np.uint8).view(np.bool_)
 
@@ -88,9 +88,9 @@ def fit_segmenter(
     counts, colours = np.zeros((2, 2, 256), np.int64), []
     for rgb in fields:
         planes = densities(rgb, white)
-        # Glass would pull the threshold down to the cytoplasm; but that may be as clear as glass.
-        tissue = grown(~_gaps(*planes), 2)
-        bluish = tissue & ~grown((planes[2] > planes[0] + 0.1) | (planes[2] > 0.8), 1)
+        # Glass would pull the threshold down, but cytoplasm may be as clear, so keep a margin.
+        tissue = dilated(~_gaps(*planes), 2)
+        bluish = tissue & ~dilated((planes[2] > planes[0] + 0.1) | (planes[2] > 0.8), 1)
         counts += [
             [np.bincount(levels[mask], minlength=256) for mask in (tissue, bluish)]
             for levels in blue_levels(hues.unmix(planes[0], planes[2])[0])
@@ -127,12 +127,12 @@ def _is_nuclear(segmenter: Segmenter, fields: Sequence[NDArray[np.uint8]], stron
         brown = (found.dab > strong) & (found.brown | found.nuclei & (found.dab > 2 * strong))
         blue = found.nuclei & ~brown
         count, labels, stats, _ = cv2.connectedComponentsWithStats(blue.view(np.uint8))
-        rim = grown(blue, 3) & ~grown(blue, 1)
+        rim = dilated(blue, 3) & ~dilated(blue, 1)
         owner = cv2.dilate(labels.astype(np.float32), np.ones((7, 7)))[rim].astype(int)
         wrapped = np.bincount(owner, brown[rim], count) > 0.6 * np.bincount(owner, None, count)
         blues.append(np.column_stack([stats[:, cv2.CC_STAT_AREA], wrapped])[1:])
         spots.append(cv2.connectedComponentsWithStats(brown.view(np.uint8))[2][1:, 2:])
-        around = grown(brown, 5) & ~grown(brown, 2) & ~grown(blue, 1)
+        around = dilated(brown, 5) & ~dilated(brown, 2) & ~dilated(blue, 1)
         dab += [(found.dab[mask].sum(), mask.sum()) for mask in (brown, around)]
     blue_area, wrapped = np.concatenate(blues).T
     width, height, area = np.concatenate(spots).T

@@ -25,11 +25,11 @@ def read_truth(path: Location) -> Region:
     classes = region_of(features, sha256, path).classes
     words = {name: " ".join(re.findall(r"[^\W_]+", name.casefold())) for name in classes}
     named = [name for name in classes if _TUMOUR.fullmatch(words[name])]
-    spoken_of = [name for name in classes if re.search(_WORD, words[name])]
-    unclear = [n for n in spoken_of if n not in named and not _NOT_TUMOUR.fullmatch(words[n])]
+    mention_tumour = [name for name in classes if re.search(_WORD, words[name])]
+    unclear = [n for n in mention_tumour if n not in named and not _NOT_TUMOUR.fullmatch(words[n])]
     if not named and len(classes) == 1:
         (only,) = words.values()
-        if only == "lesion" or not (spoken_of or _OTHER_TISSUE.search(only)):
+        if only == "lesion" or not (mention_tumour or _OTHER_TISSUE.search(only)):
             named, unclear = list(classes), []
     if unclear or not named:
         raise UsageError(

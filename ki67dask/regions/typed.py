@@ -1,4 +1,4 @@
-"""What the types of the nuclei say of each window."""
+"""Each window's immune and tumour shares, from the types of its nuclei."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from ki67dask.regions.windows import Grid
 # Immune cells in a mm²: none are taken off the density below the first, and all above the second.
 # Sparse ones add little to it, and may be small normal cells.
 CROWDED_MM2 = (2500.0, 5000.0)
-_NEIGHBOURS_UM = 20.0  # A window may hold only a few nuclei, so those beside it have a say.
+_NEIGHBOURS_UM = 20.0  # A window may hold only a few nuclei, so its neighbours are averaged in.
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ki67dask.geometry import Box
-from ki67dask.regions.segmentation import Mask, Segmented, grown
+from ki67dask.regions.segmentation import Mask, Segmented, dilated
 
 SMALLEST_WINDOW_PX = 8
 CLOSING_PX = 49  # a narrower gap is part of the tissue, as a sinusoid or an alveolus is
@@ -78,7 +78,7 @@ class Grid:
     ) -> tuple[Box, NDArray[np.intp], NDArray[np.intp]]:
         """The windows that hold the pixels of `box`, and its x and y at which they meet.
 
-        `box` is in pixels that are `scale` times the source's. A pixel goes by its centre.
+        `box` is in pixels that are `scale` times the source's. A pixel's centre picks its window.
         """
 
         def along(
@@ -95,18 +95,18 @@ class Grid:
 
 def layers_of(found: Segmented, coarse_tissue: Mask) -> list[NDArray[Any]]:
     """Each `Layer`, pixel by pixel."""
-    # The coarse mask knows shaded glass for what it is, but can miss tissue that is pale and even.
+    # The coarse mask recognises shaded glass, but can miss tissue that is pale and even.
     stained = ~found.gaps & (coarse_tissue | found.coloured)
     nuclei, square = found.nuclei & stained, np.ones((CLOSING_PX, CLOSING_PX), np.uint8)
-    # Specks of noise would close the glass round them.
+    # Remove specks of noise, or the closing would turn the glass between them into tissue.
     solid = cv2.morphologyEx(stained.view(np.uint8), cv2.MORPH_OPEN, np.ones((2, 2), np.uint8))
     tissue = (cv2.morphologyEx(solid, cv2.MORPH_CLOSE, square) > 0) | stained
     stains = [np.rint(stain * _PARTS_PER_OD) for stain in (found.dab, found.haematoxylin)]
-    # A gap that is too narrow to let the full light through is still far paler than its banks.
-    banks = cv2.morphologyEx(found.dab, cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8))
-    other = nuclei | ~stained | (found.dab < 0.7 * banks - 0.03)
-    cytoplasm = [~grown(other, margin) for margin in MARGINS_PX]
-    rim = grown(nuclei, 5) & ~grown(nuclei, 3) & tissue
+    # A gap that is too narrow to let the full light through is still far paler than its edges.
+    surroundings = cv2.morphologyEx(found.dab, cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8))
+    other = nuclei | ~stained | (found.dab < 0.7 * surroundings - 0.03)
+    cytoplasm = [~dilated(other, margin) for margin in MARGINS_PX]
+    rim = dilated(nuclei, 5) & ~dilated(nuclei, 3) & tissue
     clear, brown = rim & found.gaps, found.brown & stained
     # A small, faint nucleus gives its surroundings no colour.
     coloured = found.coloured | found.distinct & (found.dab < 0.25 * found.haematoxylin)
@@ -124,9 +124,9 @@ def window_sums(layer: NDArray[Any], x: NDArray[np.intp], y: NDArray[np.intp]) -
 
 
 def blank_windows(counts: NDArray[np.int64], grid: Grid) -> Mask:
-    """Glass under a bubble or in dim light is not clear, but over a wide area nothing shows.
+    """Windows of glass that is not clear, because it is under a bubble or in dim light.
 
-    Or only what is grey does, such as dust and the bubble's rim.
+    Over a wide area they show nothing, or only grey things such as dust and the bubble's rim.
     """
     whole, coloured = counts[Layer.ALL], counts[Layer.COLOURED]
     empty = (counts[Layer.DISTINCT] <= 0.002 * whole) & (counts[Layer.BROWN] <= 0.1 * whole)
@@ -137,7 +137,7 @@ def blank_windows(counts: NDArray[np.int64], grid: Grid) -> Mask:
 
     grey = wide(coloured <= 0.005 * whole)
     # The windows beside it, and those that a speck kept out of it.
-    beside = grown(grey & (2 * counts[Layer.TISSUE] >= whole), len(square) - 1)
+    beside = dilated(grey & (2 * counts[Layer.TISSUE] >= whole), len(square) - 1)
     return np.asarray(wide(empty) | grey | beside & (coloured < 0.1 * counts[Layer.STAINED]))
 
 
@@ -151,7 +151,7 @@ def nuclear_density(counts: NDArray[np.int64]) -> NDArray[np.float64]:
 def cytoplasm_stains(counts: NDArray[np.int64], margin: int) -> NDArray[np.float64]:
     """Each window's mean DAB and haematoxylin at `MARGINS_PX[margin]`; NaN for few pixels."""
     # Where nuclei seem to float in a gap, their cytoplasm is as clear as glass, and it counts.
-    clear = _floating(counts) * counts[Layer.CLEAR_RIM :][:3]
+    clear = _nuclei_in_gaps(counts) * counts[Layer.CLEAR_RIM :][:3]
     sums = counts[Layer.CYTOPLASM + 3 * margin :][:3] + clear
     enough = sums[0] > 0.01 * counts[Layer.ALL]
     return np.where(enough, sums[1:] / _PARTS_PER_OD / np.maximum(sums[0], 1), np.nan)
@@ -163,10 +163,10 @@ def thin_brown(counts: NDArray[np.int64]) -> NDArray[np.float64]:
     There, what `cytoplasm_stains` takes for clear cytoplasm may be air.
     """
     brown = counts[Layer.BROWN]
-    thin = _floating(counts) & (brown > 0.1 * counts[Layer.STAINED])
+    thin = _nuclei_in_gaps(counts) & (brown > 0.1 * counts[Layer.STAINED])
     thin &= counts[Layer.CYTOPLASM] < 0.1 * brown
     return np.where(thin, counts[Layer.BROWN_PEAKS] / _PARTS_PER_OD / np.maximum(brown, 1), np.nan)
 
 
-def _floating(counts: NDArray[np.int64]) -> Mask:
+def _nuclei_in_gaps(counts: NDArray[np.int64]) -> Mask:
     return np.asarray(counts[Layer.CLEAR_RIM] > 0.6 * counts[Layer.RIM])

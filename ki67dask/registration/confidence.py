@@ -5,23 +5,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ki67dask.registration.deform import Pairing, measure
+from ki67dask.registration.deform import Pairing, measure_nodes
 from ki67dask.registration.density import EVEN, PIXELS_ALIKE, Plane, blurred
-from ki67dask.registration.field import Field
-from ki67dask.registration.matching import NODE_PX, REACH_PX, node_means, pooled
+from ki67dask.registration.field import ShiftField
+from ki67dask.registration.matching import NODE_PX, REACH_PX, node_means, smooth_nodes
 
 _WINDOW_NODES = 2.2
-_FITTED = 0.05  # the correlation that fitting gives unrelated tissue; twice that in its last pixels
-# In log odds. Windows of coarse detail are wide, and must not vouch for a fault within them.
-_MOST_AGAINST, _MOST_FOR = -4.0, 2.0
-_PRIOR = -0.4  # With no evidence either way, a place is not confident.
+_CHANCE_CORRELATION = 0.05  # of unrelated tissue after fitting; twice this at the finest scale
+# Windows of coarse detail are wide, so their evidence is capped: it must not hide a local error.
+_MIN_LOG_ODDS, _MAX_LOG_ODDS = -4.0, 2.0
+_PRIOR_LOG_ODDS = -0.4  # With no evidence either way, a place is not confident.
 
 
 @dataclass(frozen=True, eq=False)
 class Similarity:
     """Of the two patterns at one scale, in a window round each node of `field`."""
 
-    field: Field
+    field: ShiftField
     product: Plane
     power: Plane
     usual: float  # the section's median correlation
@@ -30,21 +30,21 @@ class Similarity:
 
     @property
     def log_odds(self) -> Plane:
-        """That a node is in place, and correlates nearly as well as is usual for this pair."""
+        """The log odds that each node is aligned: that it correlates nearly as well as most."""
         least = max(0.8 * self.usual, self.fitted)
         samples = 4 * math.pi * (_WINDOW_NODES * NODE_PX) ** 2 / PIXELS_ALIKE / self.usual_power
         excess = self.product - (least + self.fitted) / 2 * self.power
         odds = samples * (least - self.fitted) * excess
-        return np.asarray(odds.clip(_MOST_AGAINST, _MOST_FOR), np.float32)
+        return np.asarray(odds.clip(_MIN_LOG_ODDS, _MAX_LOG_ODDS), np.float32)
 
 
-def compare(pairing: Pairing, fitted: Field, px: float) -> Similarity:
-    """Any two patterns can be bent to look alike, so the finest bends are taken out first."""
-    field = fitted.on(pairing.own, px)
+def measure_similarity(pairing: Pairing, fitted: ShiftField, px: float) -> Similarity:
+    """Any two patterns can be deformed to look alike, so the field is smoothed first."""
+    field = fitted.on(pairing.fixed_piece, px)
     field = replace(field, shifts=blurred(field.shifts, 2))
-    measured = pooled(measure(_moments, EVEN, pairing, field), _WINDOW_NODES)
+    measured = smooth_nodes(measure_nodes(_moments, EVEN, pairing, field), _WINDOW_NODES)
     product, power = measured[..., 0], measured[..., 1] + 1e-3
-    inside = field.mask(pairing.own) > 0
+    inside = field.mask(pairing.fixed_piece) > 0
     usual = float(np.median((product / power)[inside]))
     return Similarity(
         field,
@@ -52,7 +52,7 @@ def compare(pairing: Pairing, fitted: Field, px: float) -> Similarity:
         power,
         usual,
         float(np.median(power[inside])),
-        _FITTED * (1 + min(fitted.px / px, 1)),
+        _CHANCE_CORRELATION * (1 + min(fitted.px / px, 1)),
     )
 
 
@@ -62,11 +62,11 @@ def _moments(fixed: Plane, moving: Plane) -> Plane:
     return np.stack([node_means(fixed * near), node_means(power)], -1)
 
 
-def confidence_map(pairing: Pairing, field: Field, coarsest_px: float) -> Plane:
-    """For each node of `field`, from 0 to 1: by the evidence of every octave of detail."""
+def confidence_map(pairing: Pairing, field: ShiftField, coarsest_px: float) -> Plane:
+    """Each node's confidence, from 0 to 1, from the evidence at every octave of detail."""
     octaves = max(1, round(math.log2(coarsest_px / field.px)))
-    log_odds, nodes = np.full(field.box.shape, _PRIOR, np.float32), field.nodes
+    log_odds, nodes = np.full(field.box.shape, _PRIOR_LOG_ODDS, np.float32), field.nodes
     for px in np.geomspace(coarsest_px, field.px, octaves + 1).tolist():
-        similarity = compare(pairing, field, px)
+        similarity = measure_similarity(pairing, field, px)
         log_odds += similarity.field.at(similarity.log_odds, nodes)
     return np.asarray(0.5 + 0.5 * np.tanh(log_odds / 2), np.float32)

@@ -19,7 +19,7 @@ from ki67dask.registration.density import (
     grid_points,
     pattern,
 )
-from ki67dask.registration.field import Field
+from ki67dask.registration.field import ShiftField
 from ki67dask.registration.matching import NODE_PX, REACH_PX, agreement, best_shifts
 from ki67dask.registration.pieces import Piece
 
@@ -32,21 +32,21 @@ class Pairing:
     """A piece of the fixed slide, and the tissue that it is taken to be on the moving one."""
 
     fixed: Density
-    own: Piece
+    fixed_piece: Piece
     moving: Density
-    other: Piece
+    moving_piece: Piece
 
 
-def measure(
-    kernel: Callable[[Plane, Plane], Plane], band: Band, pairing: Pairing, field: Field
+def measure_nodes(
+    kernel: Callable[[Plane, Plane], Plane], band: Band, pairing: Pairing, field: ShiftField
 ) -> Plane:
-    """For each node, `kernel` of the fixed pattern and of the moving one, `REACH_PX` larger."""
-    inside = field.mask(pairing.own, rim=2)
+    """`kernel(fixed, moving)` of the patterns at each node. `moving` has a `REACH_PX` halo."""
+    inside = field.mask(pairing.fixed_piece, rim=2)
     tiles = list(field.box.tiles(BLOCK_NODES))
     blocks = [box for box in tiles if inside[box.slices].any()] or tiles[:1]
-    jobs = [(box, field.origin, field.part(box.grown(_HALO_NODES + 1))) for box in blocks]
-    task = partial(_match_block, kernel, band, pairing)
-    parts = map_tasks("Matching blocks", task, jobs) if len(jobs) > 1 else map(task, jobs)
+    tasks = [(box, field.origin, field.part(box.grown(_HALO_NODES + 1))) for box in blocks]
+    match = partial(_match_block, kernel, band, pairing)
+    parts = map_tasks("Matching blocks", match, tasks) if len(tasks) > 1 else map(match, tasks)
     whole = np.zeros(0, np.float32)
     for box, part in zip(blocks, parts, strict=True):
         if not whole.size:
@@ -59,25 +59,25 @@ def _match_block(
     kernel: Callable[[Plane, Plane], Plane],
     band: Band,
     pairing: Pairing,
-    job: tuple[Box, NDArray[np.float64], Field],
+    block: tuple[Box, NDArray[np.float64], ShiftField],
 ) -> Plane:
-    nodes, origin, field = job
+    nodes, origin, field = block
     box, wide = nodes.finer(NODE_PX), nodes.grown(_HALO_NODES).finer(NODE_PX)
     points = grid_points(origin, field.px, wide)
     fixed = pattern(pairing.fixed.sample(points, field.px), band)[box.within(wide)]
     moving = pattern(pairing.moving.sample(field(points), field.px * field.scale), band)
-    fixed *= pairing.own.mask(origin, field.px, box, rim=2)
+    fixed *= pairing.fixed_piece.mask(origin, field.px, box, rim=2)
     return kernel(fixed, moving[box.grown(REACH_PX).within(wide)])
 
 
-def fit_affine(pairing: Pairing, start: Field, px: float) -> Field:
+def fit_affine(pairing: Pairing, start: ShiftField, px: float) -> ShiftField:
     """The affine map near `start`, itself affine, at which the patterns agree best."""
-    field = start.on(pairing.own, px)
-    nodes, weights = field.nodes.reshape(-1, 2), field.mask(pairing.own).ravel() + 1e-3
+    field = start.on(pairing.fixed_piece, px)
+    nodes, weights = field.nodes.reshape(-1, 2), field.mask(pairing.fixed_piece).ravel() + 1e-3
     centre = np.average(nodes, 0, weights)
     basis = np.column_stack([nodes - centre, np.ones(len(nodes))])
     # A needle core says little about stretch across it.
-    ridge = np.diag([1, 1, 0]) * weights.sum() * (0.03 * pairing.own.diagonal) ** 2
+    ridge = np.diag([1, 1, 0]) * weights.sum() * (0.03 * pairing.fixed_piece.diagonal) ** 2
     solve = np.linalg.solve(basis.T * weights @ basis + ridge, basis.T * weights)
     total = np.zeros((3, 2))
 
@@ -85,21 +85,21 @@ def fit_affine(pairing: Pairing, start: Field, px: float) -> Field:
         total[:] += 1.5 * solve @ pulls.reshape(-1, 2)
         return np.asarray(basis @ total, np.float32).reshape(pulls.shape)
 
-    best_shifts(measure(agreement, BOLD, pairing, field), as_affine)
+    best_shifts(measure_nodes(agreement, BOLD, pairing, field), as_affine)
     linear = px * total[:2].T
     change = np.column_stack([np.eye(2) + linear, px * total[2] - linear @ centre])
-    return Field.plain(start.affine @ np.vstack([change, (0, 0, 1)]))
+    return ShiftField.plain(start.affine @ np.vstack([change, (0, 0, 1)]))
 
 
-def deform(pairing: Pairing, start: Field, px: float, *, stiffness: float) -> Field:
+def deform(pairing: Pairing, start: ShiftField, px: float, *, stiffness: float) -> ShiftField:
     """`start`, moved smoothly by up to `REACH_PX` pixels of `px` to where the patterns agree."""
-    field = start.on(pairing.own, px)
-    inside = field.mask(pairing.own)[..., None]
+    field = start.on(pairing.fixed_piece, px)
+    inside = field.mask(pairing.fixed_piece)[..., None]
     spread = 0.7 * stiffness  # how far a node's pull reaches, in nodes
     share = blurred(inside, spread)[..., None] + 0.05
 
     def smoothly(shifts: Plane, pulls: Plane) -> Plane:
         return blurred(shifts + 1.2 * blurred(pulls * inside, spread) / share, 0.5 * stiffness**0.7)
 
-    change = px * best_shifts(measure(agreement, BOLD, pairing, field), smoothly)
+    change = px * best_shifts(measure_nodes(agreement, BOLD, pairing, field), smoothly)
     return replace(field, shifts=change + field.at(field.shifts, field.nodes + change)).unfolded()

@@ -34,8 +34,8 @@ class Band(NamedTuple):
     faint: float
 
 
-BOLD = Band(0.45, 1.7, 0.17)  # Walls and gaps, which last through a block, place a section best.
-EVEN = Band(0.6, 2.5, 0.04)  # All texture, however pale, says which specimen it is.
+BOLD = Band(0.45, 1.7, 0.17)  # Walls and gaps persist through a block, so they align it best.
+EVEN = Band(0.6, 2.5, 0.04)  # All texture, however pale, helps to identify the specimen.
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Density:
     white: Rgb
     usual: float = 1.0  # the optical density of this slide's tissue
     cut_outs: tuple[Rectangle, ...] = ()  # fields that were cut from a scan and pasted on glass
-    token: str = field(default_factory=lambda: uuid4().hex)  # The path may hold another later.
+    token: str = field(default_factory=lambda: uuid4().hex)  # a cache key; paths are reused
 
     @property
     def overview_level(self) -> int:
@@ -61,7 +61,7 @@ class Density:
 
         It is NaN beyond the image and round a cut-out, whose straight edges are not the tissue's.
         """
-        level, box, where = self._reach(points, px)
+        level, box, where = self._source_box(points, px)
         if box.empty:
             return np.full(points.shape[:2], np.nan, np.float32)
         small = level >= self.overview_level
@@ -70,12 +70,12 @@ class Density:
         for rectangle in self.cut_outs:
             outside = _distance_outside(rectangle, points) / px
             stain[(outside > -1) & (outside < 6)] = np.nan
-        # The root keeps DAB, pigment and folds from outweighing the tissue's gaps.
+        # The fifth root keeps DAB, pigment and folds from outweighing the tissue's gaps.
         return np.asarray(2.5 * (stain + 0.05) ** 0.2, np.float32)
 
     def picture(self, points: NDArray[np.floating], px: float) -> NDArray[np.uint8]:
         """The same places in RGB, with the glass made white."""
-        level, box, where = self._reach(points, px)
+        level, box, where = self._source_box(points, px)
         if box.empty:
             return np.full((*points.shape[:2], 3), 255, np.uint8)
         rgb = _resampled(self.pyramid.read(box, level), where, px / 2**level, (255,) * 3)
@@ -86,7 +86,7 @@ class Density:
         channels = cv2.LUT(self.pyramid.read(box, level), table)
         return np.asarray(np.maximum(cv2.transform(channels, _CHANNEL_WEIGHTS), 0), np.float32)
 
-    def _reach(self, points: NDArray[np.floating], px: float) -> tuple[int, Box, Plane]:
+    def _source_box(self, points: NDArray[np.floating], px: float) -> tuple[int, Box, Plane]:
         """The level to read, the part of it, and where the points are in that part."""
         levels = level_bounds(self.pyramid.bounds)
         level = min(max(math.floor(math.log2(px)), 0), len(levels) - 1)

@@ -14,12 +14,12 @@ from ki67dask.registration.density import Plane, blurred, grid_points, interpola
 from ki67dask.registration.matching import NODE_PX
 from ki67dask.registration.pieces import Piece
 
-# Shifts that change by less than the distance cannot bring two points to one place.
+# A field whose gradient is below 1 cannot fold, which would map two points to one place.
 STEEPEST = 0.85
 
 
 @dataclass(frozen=True, eq=False)
-class Field:
+class ShiftField:
     """Takes p to `affine` (p + `shifts`(p)). Its nodes lie as in `grid_points`."""
 
     affine: NDArray[np.float64]
@@ -28,7 +28,7 @@ class Field:
     shifts: Plane
 
     @classmethod
-    def plain(cls, affine: NDArray[np.float64]) -> Field:
+    def plain(cls, affine: NDArray[np.float64]) -> ShiftField:
         return cls(affine, np.zeros(2), 1e6, np.zeros((1, 1, 2), np.float32))
 
     @property
@@ -68,25 +68,25 @@ class Field:
     def mask(self, piece: Piece, rim: int = 0) -> Plane:
         return piece.mask(self.origin, self.step, self.box, rim)
 
-    def on(self, piece: Piece, px: float) -> Field:
-        """The same, with nodes for matching `piece` in pixels of `px`."""
+    def on(self, piece: Piece, px: float) -> ShiftField:
+        """The same map, resampled on nodes for matching `piece` in pixels of `px`."""
         step, (low, high) = NODE_PX * px, piece.corners
         counts = np.ceil((high - low) / step).astype(int) + 4
         origin = (low + high - step * counts) / 2
         nodes = grid_points(origin, step, Box(0, 0, *counts.tolist()))
-        return Field(self.affine, origin, step, self.at(self.shifts, nodes))
+        return ShiftField(self.affine, origin, step, self.at(self.shifts, nodes))
 
-    def part(self, nodes: Box) -> Field:
+    def part(self, nodes: Box) -> ShiftField:
         nodes = nodes.clipped(self.box)
         origin = self.origin + self.step * np.array([nodes.x0, nodes.y0])
         return replace(self, origin=origin, shifts=self.shifts[nodes.slices].copy())
 
-    def through(self, targets: NDArray[np.floating]) -> Field:
-        """With the shifts that take each node to its target, as far as that does not fold."""
+    def through(self, targets: NDArray[np.floating]) -> ShiftField:
+        """The field that takes each node to its target, smoothed where it would fold."""
         back = cv2.transform(targets, self.inverse_affine)
         return replace(self, shifts=np.asarray(back - self.nodes, np.float32)).unfolded()
 
-    def unfolded(self) -> Field:
+    def unfolded(self) -> ShiftField:
         """Smoothed wherever it is steeper than `STEEPEST`."""
         shifts, sigma = self.shifts, 1.0
         while (steep := _steepness(shifts) > STEEPEST * self.step).any():

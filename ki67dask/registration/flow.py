@@ -6,22 +6,24 @@ from numpy.typing import NDArray
 
 from ki67dask.registration.deform import Pairing
 from ki67dask.registration.density import Plane, blurred, grid_points, interpolated
-from ki67dask.registration.field import Field
+from ki67dask.registration.field import ShiftField
 
 _ACROSS_PX = 500
 _PATCH_PX = 14
 _FEWEST_PX = 8 * _PATCH_PX  # for its three levels
 
 
-def by_flow(pairing: Pairing, start: Field, nodes: NDArray[np.float64]) -> NDArray[np.float64]:
+def optical_flow(
+    pairing: Pairing, start: ShiftField, nodes: NDArray[np.float64]
+) -> NDArray[np.float64]:
     """Where `nodes` lie on the moving slide, by DIS (Kroeger et al., 2016) from `start`."""
-    own = pairing.own
+    own = pairing.fixed_piece
     px = max(own.size / _ACROSS_PX, own.diagonal / (4 * _ACROSS_PX), start.finest_px)
     origin, box = own.view(px)
     box = box.grown(max(0, _FEWEST_PX - min(box.shape)) // 2 + 1)
     points, inside = grid_points(origin, px, box), own.mask(origin, px, box) > 0
-    fixed = _levelled(pairing.fixed.sample(points, px), inside)
-    moving = _levelled(pairing.moving.sample(start(points), px * start.scale), inside)
+    fixed = _standardised(pairing.fixed.sample(points, px), inside)
+    moving = _standardised(pairing.moving.sample(start(points), px * start.scale), inside)
     dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     dis.setFinestScale(0)
     dis.setCoarsestScale(2)
@@ -33,7 +35,7 @@ def by_flow(pairing: Pairing, start: Field, nodes: NDArray[np.float64]) -> NDArr
     return start(nodes + px * interpolated(flow, where, borderMode=cv2.BORDER_REPLICATE))
 
 
-def _levelled(stain: Plane, inside: NDArray[np.bool_]) -> NDArray[np.uint8]:
+def _standardised(stain: Plane, inside: NDArray[np.bool_]) -> NDArray[np.uint8]:
     values = stain[inside & np.isfinite(stain)]
     mean, spread = (values.mean(), values.std()) if values.size else (0, 1)
     scores = np.nan_to_num((stain - mean) / (spread + 1e-3))

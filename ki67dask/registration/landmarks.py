@@ -3,28 +3,30 @@
 import numpy as np
 from scipy.interpolate import RBFInterpolator
 
-from ki67dask.registration.choice import Side
+from ki67dask.registration.choice import SlidePieces
 from ki67dask.registration.deform import Pairing
-from ki67dask.registration.field import Field
+from ki67dask.registration.field import ShiftField
 from ki67dask.registration.identity import Match, best_match, lands_on
 from ki67dask.registration.pieces import Piece, joined
-from ki67dask.registration.transform import Points
+from ki67dask.registration.transform import Coordinates
 
 
-def match_at(fixed: Side, here: Points, moving: Side, there: Points) -> Match:
+def match_at(
+    fixed: SlidePieces, here: Coordinates, moving: SlidePieces, there: Coordinates
+) -> Match:
     """The pieces under the (n, 2) landmarks, in the pose they give. Units are pyramid pixels."""
     pairing = Pairing(fixed.density, _marked(fixed, here), moving.density, _marked(moving, there))
     affine = np.linalg.lstsq(np.column_stack([here, np.ones(len(here))]), there)[0].T
-    size = pairing.own.size
-    field = Field.plain(affine).on(pairing.own, size / 150)
+    size = pairing.fixed_piece.size
+    field = ShiftField.plain(affine).on(pairing.fixed_piece, size / 150)
     spline = RBFInterpolator(here / size, there, smoothing=0.003)
     nodes = field.nodes
     field = field.through(spline(nodes.reshape(-1, 2) / size).reshape(nodes.shape))
     return best_match(pairing, [field.scale], field)
 
 
-def _marked(side: Side, marks: Points) -> Piece:
+def _marked(side: SlidePieces, marks: Coordinates) -> Piece:
     px = side.whole.diagonal / 500
-    held = {piece: lands_on(piece, marks[None], px).sum() for piece in side.searched()}
-    pieces = sorted((piece for piece in held if held[piece]), key=lambda piece: -held[piece])
+    counts = {piece: lands_on(piece, marks[None], px).sum() for piece in side.candidates()}
+    pieces = sorted((piece for piece in counts if counts[piece]), key=lambda piece: -counts[piece])
     return joined(pieces) if pieces else side.whole

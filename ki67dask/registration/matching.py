@@ -31,7 +31,7 @@ def agreement(fixed: Plane, moving: Plane) -> Plane:
     return np.ascontiguousarray(np.transpose(means, (2, 3, 0, 1)))
 
 
-def pooled(values: Plane, sigma: float) -> Plane:
+def smooth_nodes(values: Plane, sigma: float) -> Plane:
     """Averaged over neighbouring nodes."""
     flat = values.reshape(*values.shape[:2], -1)
     smooth = cv2.GaussianBlur(flat, (0, 0), sigma, borderType=cv2.BORDER_CONSTANT)
@@ -39,13 +39,13 @@ def pooled(values: Plane, sigma: float) -> Plane:
 
 
 def best_shifts(volume: Plane, smooth: Callable[[Plane, Plane], Plane]) -> Plane:
-    """(rows, columns, 2) shifts at which `agreement` is high, and that `smooth` allows.
+    """(rows, columns, 2) shifts at which `agreement` is high, as regularised by `smooth`.
 
     Each node pulls towards its best shifts near the current one, by as much as they stand out,
     and "near" narrows round by round. `smooth` is given the shifts and the pulls.
     """
-    odds = pooled(volume, 0.5)
-    odds += 0.55 * pooled(volume, 2.5)
+    odds = smooth_nodes(volume, 0.5)
+    odds += 0.55 * smooth_nodes(volume, 2.5)
     odds -= odds.max(axis=(2, 3), keepdims=True)
     np.exp(np.multiply(odds, _SHARPNESS, out=odds), out=odds)
     shifts = np.zeros((*volume.shape[:2], 2), np.float32)

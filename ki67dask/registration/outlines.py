@@ -10,7 +10,13 @@ from numpy.typing import NDArray
 from shapely.geometry import mapping
 
 from ki67dask.errors import UsageError
-from ki67dask.registration.placement import Crossing, Shapes, place, refuse_misplaced, repaired
+from ki67dask.registration.placement import (
+    DirectedTransform,
+    Shapes,
+    check_placement,
+    locate_shapes,
+    repaired,
+)
 from ki67dask.slides import region
 from ki67dask.storage.locations import Location
 
@@ -21,7 +27,7 @@ _CHILDREN = ("childObjects", "children")
 
 @dataclass(frozen=True)
 class Carried:
-    """What became of a file. Each separate point, line or polygon is one shape."""
+    """A summary of what was carried. Each separate point, line or polygon is one shape."""
 
     shapes: int  # written
     confident: float  # the share of them, inside the registered section, in confident tissue
@@ -29,7 +35,7 @@ class Carried:
     trimmed: int = 0  # outlines that reached on to other sections, and were cut back
 
 
-def carry_geojson(path: Location, crossing: Crossing) -> tuple[Feature, Carried]:
+def carry_geojson(path: Location, directed: DirectedTransform) -> tuple[Feature, Carried]:
     """The objects of `path` on the other slide, as a FeatureCollection."""
     top = region.read_features(path)[0]
     try:
@@ -44,19 +50,19 @@ def carry_geojson(path: Location, crossing: Crossing) -> tuple[Feature, Carried]
     if not len(parts):
         raise UsageError(f"{path} has no shape to carry; export the annotations again.")
     every = np.concatenate([parts, nuclei])
-    if shapely.length(every).sum() / crossing.edge_px > region.MAX_VERTICES:
-        raise _too_long(path)
+    if shapely.length(every).sum() / directed.edge_px > region.MAX_VERTICES:
+        raise _too_many_vertices(path)
 
-    # The file stands or falls by what would make the region that is scored.
+    # Accept or refuse the file by the shapes that would define the scored region.
     areas = (shapely.area(parts) > 0) & ~ignored & ~detected
-    judged = next(some for some in (areas, ~ignored, np.ones_like(areas)) if some.any())
-    placement = place(parts, crossing)
-    refuse_misplaced(path, parts, placement, judged, crossing)
+    checked = next(some for some in (areas, ~ignored, np.ones_like(areas)) if some.any())
+    placement = locate_shapes(parts, directed)
+    check_placement(path, parts, placement, checked, directed)
 
     kept = placement.touches
-    moved = _moved(parts[kept], crossing)
-    # An outline round two sections must not take in the other slide's control.
-    others = crossing.other_sections(crossing.to)
+    moved = _moved(parts[kept], directed)
+    # An outline around two sections must not include the other slide's control.
+    others = directed.other_sections(directed.to)
     trimmed = shapely.intersects(others, moved) & areas[kept]
     moved[trimmed] = shapely.difference(moved[trimmed], others)
     pieces: dict[int, list[shapely.Geometry]] = {}
@@ -64,11 +70,11 @@ def carry_geojson(path: Location, crossing: Crossing) -> tuple[Feature, Carried]
         pieces.setdefault(id(features[owner]), []).append(shape)
     geometries = {key: _joined(own) for key, own in pieces.items()}
     if shapely.get_num_coordinates(list(geometries.values())).sum() > region.MAX_VERTICES:
-        raise _too_long(path)
-    for cell, nucleus in zip(cells, _moved(nuclei, crossing), strict=True):
+        raise _too_many_vertices(path)
+    for cell, nucleus in zip(cells, _moved(nuclei, directed), strict=True):
         cell["nucleusGeometry"] = mapping(_joined([nucleus]))
     document = {"type": "FeatureCollection", "features": list(_rewritten(top, geometries))}
-    share = placement.confident_share(judged)
+    share = placement.confident_share(checked)
     return document, Carried(int(kept.sum()), share, int((~kept).sum()), int(trimmed.sum()))
 
 
@@ -90,10 +96,10 @@ def _parts(shapes: Sequence[shapely.Geometry]) -> tuple[Shapes, NDArray[np.intp]
     return parts[real], owners[real]
 
 
-def _moved(shapes: Shapes, crossing: Crossing) -> Shapes:
+def _moved(shapes: Shapes, directed: DirectedTransform) -> Shapes:
     # A straight edge is a curve on the other slide.
-    dense = shapely.segmentize(shapes, crossing.edge_px)
-    return np.asarray(repaired(shapely.transform(dense, crossing.carry)))
+    dense = shapely.segmentize(shapes, directed.edge_px)
+    return np.asarray(repaired(shapely.transform(dense, directed.carry)))
 
 
 def _joined(pieces: Sequence[shapely.Geometry]) -> shapely.Geometry:
@@ -111,9 +117,9 @@ def _joined(pieces: Sequence[shapely.Geometry]) -> shapely.Geometry:
 
 
 def _rewritten(features: Sequence[Feature], shapes: dict[int, Any]) -> Iterator[Feature]:
-    """With new geometries, and without what was true only of the first slide.
+    """The features with new geometries, and without the first slide's measurements.
 
-    A geometry is written afresh: by its `isEllipse`, QuPath would redraw it as an upright ellipse.
+    A geometry's other keys are dropped: with `isEllipse`, QuPath would draw an upright ellipse.
     """
     for feature in features:
         properties = dict(feature.get("properties") or {})
@@ -132,7 +138,7 @@ def _rewritten(features: Sequence[Feature], shapes: dict[int, Any]) -> Iterator[
         yield {"type": "Feature"} | own | {"geometry": geometry, "properties": properties}
 
 
-def _too_long(path: Location) -> UsageError:
+def _too_many_vertices(path: Location) -> UsageError:
     return UsageError(
         f"To follow the deformation, the outlines in {path} would pass the limit of "
         f"{region.MAX_VERTICES:,} vertices; carry fewer at once, or keep them within the slide."

@@ -1,4 +1,4 @@
-"""Where shapes lie against the registered section, beyond which a transform means nothing."""
+"""Where shapes lie relative to the registered section. A transform is valid only on it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,17 +12,17 @@ from numpy.typing import NDArray
 
 from ki67dask.errors import UsageError
 from ki67dask.registration.points import Side
-from ki67dask.registration.transform import CONFIDENT, Frame, Points, Transform
+from ki67dask.registration.transform import CONFIDENT, Coordinates, Frame, Transform
 from ki67dask.storage.locations import Location
 
 Shapes = NDArray[np.object_]
 _SAMPLES = 128  # the most along a shape's side
-_SMALLEST_PIECE = 0.05  # of the section, for an outline round it to be one round the section
+_SMALLEST_PIECE = 0.05  # of the section's area; smaller pieces are ignored in checking placement
 
 
 @dataclass(frozen=True, eq=False)
-class Crossing:
-    """A transform, taken one way."""
+class DirectedTransform:
+    """A transform, and the slide that it is to map on to."""
 
     transform: Transform
     to: Side
@@ -43,18 +43,18 @@ class Crossing:
 
     @property
     def edge_px(self) -> float:
-        """On the first slide, a length that stays straight."""
+        """On the first slide, the length of an edge short enough to stay straight when mapped."""
         return self.transform.step_px * (self.stretches[0] if self.to == "fixed" else 1)
 
-    def carry(self, points: Points) -> Points:
+    def carry(self, points: Coordinates) -> Coordinates:
         return self.on_fixed(points, "moving") if self.to == "fixed" else self.on("moving", points)
 
-    def on_fixed(self, points: Points, side: Side) -> Points:
-        """For points of `side`."""
+    def on_fixed(self, points: Coordinates, side: Side) -> Coordinates:
+        """Map points of `side` to the fixed slide."""
         return points if side == "fixed" else self.transform.to_fixed(points)
 
-    def on(self, side: Side, points: Points) -> Points:
-        """For points of the fixed slide."""
+    def on(self, side: Side, points: Coordinates) -> Coordinates:
+        """Map points of the fixed slide to `side`."""
         return points if side == "fixed" else self.transform.to_moving(points)
 
     def section(self, side: Side) -> Shapes:
@@ -88,8 +88,8 @@ class Placement:
     """Each array has a value for each shape."""
 
     size: NDArray[np.float64]  # its area; 1 for a point or line
-    on_section: NDArray[np.float64]  # the share of it
-    confident: NDArray[np.float64]  # the same
+    on_section: NDArray[np.float64]  # the share of it that is on the registered section
+    confident: NDArray[np.float64]  # the share of it that is on confidently registered tissue
     touches: NDArray[np.bool_]
 
     def confident_share(self, chosen: NDArray[np.bool_]) -> float:
@@ -97,24 +97,24 @@ class Placement:
         return float(self.size[chosen] @ self.confident[chosen] / inside) if inside else 0.0
 
 
-def place(shapes: Shapes, crossing: Crossing) -> Placement:
+def locate_shapes(shapes: Shapes, directed: DirectedTransform) -> Placement:
     """For single points, lines and polygons of the first slide."""
-    section = shapely.union_all(crossing.section(crossing.start))
+    section = shapely.union_all(directed.section(directed.start))
     shapely.prepare(section)
-    area, transform = shapely.area(shapes), crossing.transform
+    area, transform = shapely.area(shapes), directed.transform
     touches = shapely.intersects(section, shapes)
     inside, share = shapes.copy(), touches.astype(float)
-    astride = touches & (area > 0) & ~shapely.covers(section, shapes)
-    inside[astride] = shapely.intersection(shapes[astride], section)
-    share[astride] = shapely.area(inside[astride]) / area[astride]
+    straddling = touches & (area > 0) & ~shapely.covers(section, shapes)
+    inside[straddling] = shapely.intersection(shapes[straddling], section)
+    share[straddling] = shapely.area(inside[straddling]) / area[straddling]
 
-    def confident_at(points: Points) -> NDArray[np.bool_]:
-        return transform.confidence_at(crossing.on_fixed(points, crossing.start)) >= CONFIDENT
+    def confident_at(points: Coordinates) -> NDArray[np.bool_]:
+        return transform.confidence_at(directed.on_fixed(points, directed.start)) >= CONFIDENT
 
     confident = confident_at(shapely.get_coordinates(shapely.point_on_surface(inside))) * share
-    for index in np.flatnonzero(area * share > (4 * crossing.edge_px) ** 2):
+    for index in np.flatnonzero(area * share > (4 * directed.edge_px) ** 2):
         x0, y0, x1, y1 = inside[index].bounds
-        count = min(_SAMPLES, math.ceil(max(x1 - x0, y1 - y0) / crossing.edge_px))
+        count = min(_SAMPLES, math.ceil(max(x1 - x0, y1 - y0) / directed.edge_px))
         x, y = np.meshgrid(*((np.arange(count) + 0.5) / count,) * 2)
         points = np.dstack([x0 + (x1 - x0) * x, y0 + (y1 - y0) * y]).reshape(-1, 2)
         points = points[shapely.contains_xy(inside[index], points)]
@@ -123,24 +123,26 @@ def place(shapes: Shapes, crossing: Crossing) -> Placement:
     return Placement(np.where(area > 0, area, 1.0), share, confident, touches)
 
 
-def refuse_misplaced(
+def check_placement(
     path: Location,
     shapes: Shapes,
     placement: Placement,
-    judged: NDArray[np.bool_],
-    crossing: Crossing,
+    checked: NDArray[np.bool_],
+    directed: DirectedTransform,
 ) -> None:
-    """Unless the `judged` shapes lie mostly on or round the registered section.
+    """Raise `UsageError` unless the `checked` shapes lie mostly on or around the section.
 
-    Those on the slide's other sections count neither way, as long as some are on this one.
+    Shapes on the slide's other sections are ignored, as long as some are on the registered one.
     """
-    shapes, size, share = shapes[judged], placement.size[judged], placement.on_section[judged]
-    start, to = crossing.start, crossing.to
-    if _fits(shapes, crossing.frame(to)) and not _fits(shapes, crossing.frame(start)):
-        raise _wrong_way(f"{path} fits the {to} slide, and runs off the {start} one", crossing)
+    shapes, size, share = shapes[checked], placement.size[checked], placement.on_section[checked]
+    start, to = directed.start, directed.to
+    if _fits(shapes, directed.frame(to)) and not _fits(shapes, directed.frame(start)):
+        raise _direction_error(
+            f"{path} fits the {to} slide, and runs off the {start} one", directed
+        )
     placed = share >= 0.5
-    placed[~placed] = _on_or_round(shapes[~placed], crossing.section(start))
-    elsewhere = ~placed & _on_or_round(shapes, shapely.get_parts(crossing.other_sections(start)))
+    placed[~placed] = _on_or_around(shapes[~placed], directed.section(start))
+    elsewhere = ~placed & _on_or_around(shapes, shapely.get_parts(directed.other_sections(start)))
     if size[placed].sum() > size[~placed & ~elsewhere].sum():
         return
     if elsewhere.any() and not placed.any():
@@ -149,7 +151,7 @@ def refuse_misplaced(
             f"{path} lies on a section of the {start} slide that was not registered; run "
             f"`ki67dask register` with {option} N, as numbered in its report, or check --to."
         )
-    raise off_the_section(path, float(size @ share / size.sum()), crossing)
+    raise off_section_error(path, float(size @ share / size.sum()), directed)
 
 
 def _fits(shapes: Shapes, frame: Frame) -> bool:
@@ -157,7 +159,7 @@ def _fits(shapes: Shapes, frame: Frame) -> bool:
     return bool(corners.min() > -0.1 and corners.max() < 1.1)
 
 
-def _on_or_round(shapes: Shapes, pieces: Shapes) -> NDArray[np.bool_]:
+def _on_or_around(shapes: Shapes, pieces: Shapes) -> NDArray[np.bool_]:
     """Whether half of each shape is on one of `pieces`, or half of one of them is in it."""
     large = pieces[shapely.area(pieces) >= _SMALLEST_PIECE * shapely.area(pieces).sum()]
     shape, piece = shapely.STRtree(large).query(shapes, "intersects")
@@ -166,13 +168,13 @@ def _on_or_round(shapes: Shapes, pieces: Shapes) -> NDArray[np.bool_]:
     return np.isin(np.arange(len(shapes)), shape[shared >= 0.5 * smaller])
 
 
-def off_the_section(path: Location, share: float, crossing: Crossing) -> UsageError:
-    where = f"the registered section of the {crossing.start} slide"
-    return _wrong_way(f"Only {share:.0%} of what is in {path} lies on {where}", crossing)
+def off_section_error(path: Location, share: float, directed: DirectedTransform) -> UsageError:
+    where = f"the registered section of the {directed.start} slide"
+    return _direction_error(f"Only {share:.0%} of what is in {path} lies on {where}", directed)
 
 
-def _wrong_way(fault: str, crossing: Crossing) -> UsageError:
+def _direction_error(fault: str, directed: DirectedTransform) -> UsageError:
     return UsageError(
-        f"{fault}. If it is from the {crossing.to} slide, give --to {crossing.start}; otherwise "
+        f"{fault}. If it is from the {directed.to} slide, give --to {directed.start}; otherwise "
         "check in the registration's report which section was registered."
     )

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from ki67dask.errors import UsageError
-from ki67dask.registration.transform import Points, Transform
+from ki67dask.registration.transform import Coordinates, Transform
 from ki67dask.slides.header import MAX_SIDE_PX
 from ki67dask.storage import tables
 from ki67dask.storage.locations import Location
@@ -21,7 +21,7 @@ _THINNEST = 0.02  # of landmarks' spread across their line, over that along it
 
 @dataclass(frozen=True, eq=False)
 class PointTable:
-    xy: Points  # (n, 2)
+    xy: Coordinates  # (n, 2)
     others: list[dict[str, str]]  # each row's other cells, by their header as typed
 
 
@@ -29,7 +29,7 @@ def read_points(path: Location) -> PointTable:
     """A table with the columns `x` and `y`."""
     xy, rows = _coordinates(path, ("x", "y"))
     if not rows:
-        raise UsageError(f"{path} has no point under its header; add some, or give another file.")
+        raise UsageError(f"{path} has a header but no points; add some, or give another file.")
     return PointTable(xy, [row.others for row in rows])
 
 
@@ -50,7 +50,7 @@ def carried_table(points: PointTable, transform: Transform, *, to: Side) -> str:
     return tables.csv_text(columns, rows)
 
 
-def read_landmarks(path: Location) -> tuple[Points, Points]:
+def read_landmarks(path: Location) -> tuple[Coordinates, Coordinates]:
     """The same places on the fixed and on the moving slide, each as (n, 2)."""
     values, _ = _coordinates(path, LANDMARK_COLUMNS)
     if not 3 <= len(values) <= MAX_LANDMARKS:
@@ -63,13 +63,13 @@ def read_landmarks(path: Location) -> tuple[Points, Points]:
         along, across = np.linalg.svd(xy - xy.mean(axis=0), compute_uv=False)
         if across <= _THINNEST * along:
             raise UsageError(
-                f"The landmarks in {path} lie on one line on the {side} slide, which leaves open "
+                f"The landmarks in {path} lie on one line on the {side} slide, so they cannot show "
                 "whether it is mirrored; add one well to the side of that line."
             )
     return fixed, moving
 
 
-def _coordinates(path: Location, columns: Sequence[str]) -> tuple[Points, list[tables.Row]]:
+def _coordinates(path: Location, columns: Sequence[str]) -> tuple[Coordinates, list[tables.Row]]:
     rows = tables.read_table(path, columns, pixels=columns)
     marks = tables.decimal_marks(row.text(column) for row in rows for column in columns)
     values, problems = [], []

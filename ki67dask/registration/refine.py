@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from ki67dask.registration.confidence import compare
+from ki67dask.registration.confidence import measure_similarity
 from ki67dask.registration.deform import Pairing, deform
-from ki67dask.registration.field import Field
-from ki67dask.registration.flow import by_flow
+from ki67dask.registration.field import ShiftField
+from ki67dask.registration.flow import optical_flow
 from ki67dask.registration.matching import NODE_PX
 
 MOST_NODES = 640**2
@@ -15,30 +15,30 @@ _COARSE_PX, _FINE_PX = 140, 680  # across the section
 _SHARED_FROM = 0.12  # of coarse detail's correlation; below this, detail is of different cells
 
 
-def pixel_range(pairing: Pairing, start: Field) -> tuple[float, float]:
+def pixel_range(pairing: Pairing, start: ShiftField) -> tuple[float, float]:
     """The coarsest and the finest pixels to fit in."""
-    extent = float(np.ptp(pairing.own.corners, axis=0).prod())
+    extent = float(np.ptp(pairing.fixed_piece.corners, axis=0).prod())
     finest = max(start.finest_px, math.sqrt(extent / MOST_NODES) / NODE_PX)
-    return max(pairing.own.size / _COARSE_PX, finest), finest
+    return max(pairing.fixed_piece.size / _COARSE_PX, finest), finest
 
 
-def bend(pairing: Pairing, field: Field) -> Field:
-    """Broad bends alone. Coarse shapes grow and shrink through a block, and mislead a free fit."""
+def bend(pairing: Pairing, field: ShiftField) -> ShiftField:
+    """A stiff fit. Coarse shapes grow and shrink through a block, and mislead a flexible one."""
     coarsest, _ = pixel_range(pairing, field)
     for px in (1.4 * coarsest, 1.4 * coarsest, coarsest):
         field = deform(pairing, field, px, stiffness=3)
     return field
 
 
-def refine(pairing: Pairing, bent: Field) -> Field:
+def refine(pairing: Pairing, bent: ShiftField) -> ShiftField:
     coarsest, finest = pixel_range(pairing, bent)
-    first = max(pairing.own.size / _FINE_PX, 1.2 * finest)
+    first = max(pairing.fixed_piece.size / _FINE_PX, 1.2 * finest)
     octaves = math.ceil(math.log2(first / 1.2 / finest) - 0.3)
-    coarse = max(compare(pairing, bent, px).usual for px in (coarsest, coarsest / 2))
-    field = bent.on(pairing.own, first)
-    field = field.through(by_flow(pairing, bent, field.nodes))
+    coarse = max(measure_similarity(pairing, bent, px).usual for px in (coarsest, coarsest / 2))
+    field = bent.on(pairing.fixed_piece, first)
+    field = field.through(optical_flow(pairing, bent, field.nodes))
     for step, px in enumerate([first, *np.geomspace(first / 1.2, finest, octaves + 1).tolist()]):
-        usual = compare(pairing, field, px).usual
+        usual = measure_similarity(pairing, field, px).usual
         if step > 1 and usual <= _SHARED_FROM * coarse:
             break
         # After coarse detail that agreed closely, poor detail is averaged over a wider area.

@@ -1,4 +1,4 @@
-"""One pair of slides to register: their transform, and the record of how well it holds."""
+"""One pair of slides to register: their transform, and the record of how good it is."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from ki67dask.errors import SlideError, UsageError
-from ki67dask.registration.choice import Side, find_matches, is_main
+from ki67dask.registration.choice import SlidePieces, find_matches, is_main
 from ki67dask.registration.density import Density
-from ki67dask.registration.graph import Fit, fit
+from ki67dask.registration.graph import Fit, fit_matches
 from ki67dask.registration.identity import Match
 from ki67dask.registration.landmarks import match_at
 from ki67dask.registration.pieces import find_pieces
 from ki67dask.registration.points import read_landmarks
 from ki67dask.registration.result import describe_fit, describe_pieces, to_transform
-from ki67dask.registration.transform import Frame, Points, Transform
+from ki67dask.registration.transform import Coordinates, Frame, Transform
 from ki67dask.slides.glass import judge_glass, lighting_fault
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pyramid import Pyramid
@@ -29,7 +29,7 @@ from ki67dask.storage.stamped import fingerprint_of, versions
 
 MIN_QUALITY = 0.4
 FINEST_MPP = 2.0  # Serial sections hold different cells, so finer detail is not shared.
-_UNKNOWN_SCALE_PX = 8192  # the side of a square of as many pixels as are kept, with no pixel size
+_UNKNOWN_SCALE_PX = 8192  # With no pixel size, a slide is shrunk to about a square of this side.
 _SMALL_PX = 2048  # An image is not made smaller than this.
 _FAR_LANDMARK = 0.04  # of the section's width
 _SCALES_DIFFER = 1.25  # by more than cutting and mounting stretch a section
@@ -61,7 +61,7 @@ class Request:
     moving: Slide
     section: int | None = None
     moving_section: int | None = None
-    landmarks: tuple[Points, Points] | None = None
+    landmarks: tuple[Coordinates, Coordinates] | None = None
 
     @classmethod
     def checked(
@@ -96,18 +96,18 @@ class Request:
 
 def align(
     request: Request, scratch: Location
-) -> tuple[dict[str, Any], Transform | None, Side, Side]:
+) -> tuple[dict[str, Any], Transform | None, SlidePieces, SlidePieces]:
     """The record, the transform even if it failed, and the two slides as they were matched."""
-    fixed = _side(request.fixed, request.section, scratch / "fixed.ome.zarr")
-    moving = _side(request.moving, request.moving_section, scratch / "moving.ome.zarr")
+    fixed = _find_tissue(request.fixed, request.section, scratch / "fixed.ome.zarr")
+    moving = _find_tissue(request.moving, request.moving_section, scratch / "moving.ome.zarr")
     matches = _matches(request, fixed, moving)
-    found = fit(matches, fixed, moving) if matches else None
+    found = fit_matches(matches, fixed, moving) if matches else None
     frames = Frame.of(request.fixed), Frame.of(request.moving)
     transform = to_transform(found, *frames) if found else None
     return _record(request, fixed, moving, matches, found, transform), transform, fixed, moving
 
 
-def _side(slide: Slide, chosen: int | None, path: Location) -> Side:
+def _find_tissue(slide: Slide, chosen: int | None, path: Location) -> SlidePieces:
     mpp, side = slide.mpp or (1, 1), math.sqrt(math.prod(slide.bounds.shape))
     wanted = 1.05 * FINEST_MPP / min(mpp) if slide.mpp else 2 * side / _UNKNOWN_SCALE_PX
     factor = max(1, int(min(wanted, side / _SMALL_PX, 16)))
@@ -123,10 +123,10 @@ def _side(slide: Slide, chosen: int | None, path: Location) -> Side:
             f"{slide.path} has no section {chosen}, only {len(pieces)}; register with no section "
             "chosen, and see their numbers in the report."
         )
-    return Side(density, pieces, chosen)
+    return SlidePieces(density, pieces, chosen)
 
 
-def _matches(request: Request, fixed: Side, moving: Side) -> list[Match]:
+def _matches(request: Request, fixed: SlidePieces, moving: SlidePieces) -> list[Match]:
     if not (fixed.pieces and moving.pieces):
         return []
     own, other = fixed.density.pyramid, moving.density.pyramid
@@ -138,8 +138,8 @@ def _matches(request: Request, fixed: Side, moving: Side) -> list[Match]:
 
 def _record(
     request: Request,
-    fixed: Side,
-    moving: Side,
+    fixed: SlidePieces,
+    moving: SlidePieces,
     matches: list[Match],
     found: Fit | None,
     transform: Transform | None,
@@ -147,7 +147,7 @@ def _record(
     names = [encodable(slide.path.name) for slide in (request.fixed, request.moving)]
     facts, own, other = describe_fit(found, transform), request.fixed.mpp, request.moving.mpp
     source, notes = "estimated", []
-    fault = _fault(request, fixed, moving, found, names)
+    fault = _failure_reason(request, fixed, moving, found, names)
     if own and other and facts["scale"]:
         ratio = facts["scale"] / math.sqrt(math.prod(own) / math.prod(other))
         if 1 / _SCALES_DIFFER < ratio < _SCALES_DIFFER:
@@ -157,18 +157,18 @@ def _record(
                 f"By the slides' pixel sizes, the moving section is {ratio:.2f} times as wide as "
                 "the fixed one; check them before you measure anything in µm."
             )
-    if found and len(fixed.pieces) > len(used := found.pairing.own.numbers):
+    if found and len(fixed.pieces) > len(used := found.pairing.fixed_piece.numbers):
         notes.append(
-            f"Of the {len(fixed.pieces)} pieces on {names[0]}, the transform holds only "
+            f"Of the {len(fixed.pieces)} pieces on {names[0]}, the transform is valid only "
             f"for number{'s' if len(used) > 1 else ''} {', '.join(map(str, sorted(used)))}."
         )
     misses = None
     if found and transform and (marks := request.landmarks):
         misses = np.linalg.norm(transform.to_fixed(marks[1]) - marks[0], axis=1).round(1).tolist()
-        far = _FAR_LANDMARK * (found.pairing.own.size * fixed.density.pyramid.scale[0])
-        if doubted := [str(number) for number, miss in enumerate(misses, 1) if miss > far]:
+        far = _FAR_LANDMARK * (found.pairing.fixed_piece.size * fixed.density.pyramid.scale[0])
+        if outliers := [str(number) for number, miss in enumerate(misses, 1) if miss > far]:
             notes.append(
-                f"The images disagree with landmark {', '.join(doubted[:10])}; check the overlay."
+                f"The images disagree with landmark {', '.join(outliers[:10])}; check the overlay."
             )
     return {
         "status": "failed" if fault else "ok",
@@ -179,14 +179,16 @@ def _record(
         "fixed_name": names[0],
         "moving_name": names[1],
         "scale_source": "landmarks" if request.landmarks else source,
-        "sections": describe_pieces(fixed, "own", matches, found),
-        "moving_sections": describe_pieces(moving, "other", matches, found),
+        "sections": describe_pieces(fixed, "fixed_piece", matches, found),
+        "moving_sections": describe_pieces(moving, "moving_piece", matches, found),
         "fingerprint": request.fingerprint,
         "versions": versions(),
     }
 
 
-def _fault(request: Request, fixed: Side, moving: Side, found: Fit | None, names: list[str]) -> str:
+def _failure_reason(
+    request: Request, fixed: SlidePieces, moving: SlidePieces, found: Fit | None, names: list[str]
+) -> str:
     if not found:
         empty = names[1] if fixed.pieces else names[0]
         return f"No tissue was found on {empty}; check that it is the right scan."
@@ -198,9 +200,10 @@ def _fault(request: Request, fixed: Side, moving: Side, found: Fit | None, names
         )
     guided = request.landmarks or fixed.chosen or moving.chosen
     if not (guided or is_main(found.pairing, fixed, moving)):
+        number = found.pairing.fixed_piece.numbers[0]
         return (
             "Only a smaller piece matches, as a control would; check that the slides are of one "
-            f"block, or give --section {found.pairing.own.numbers[0]} if that is the piece to use."
+            f"block, or give --section {number} if that is the piece to use."
         )
     if found.quality < MIN_QUALITY:
         return (

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from ki67dask.geometry import Box
-from ki67dask.registration.choice import Side
+from ki67dask.registration.choice import SlidePieces
 from ki67dask.registration.density import grid_points
 from ki67dask.registration.graph import Fit
 from ki67dask.registration.identity import Match
@@ -17,7 +17,7 @@ from ki67dask.registration.transform import Frame, Transform
 
 
 def to_transform(found: Fit, fixed: Frame, moving: Frame) -> Transform:
-    field, own = found.field, found.pairing.own
+    field, own = found.field, found.pairing.fixed_piece
     here, there = (np.array(d.pyramid.scale) for d in (found.pairing.fixed, found.pairing.moving))
     # The nodes are the field's own, unless the fixed slide's pixels are not square.
     step = field.step * here.min()
@@ -50,13 +50,16 @@ def describe_fit(found: Fit | None, transform: Transform | None) -> dict[str, An
         "rotation_degrees": round(math.degrees(math.atan2(c - b, a + d)), 2),
         "mirrored": bool(determinant < 0),
         "scale": round(math.sqrt(abs(determinant)), 5),
-        "section": found.pairing.own.numbers[0],
-        "moving_section": found.pairing.other.numbers[0],
+        "section": found.pairing.fixed_piece.numbers[0],
+        "moving_section": found.pairing.moving_piece.numbers[0],
     }
 
 
 def describe_pieces(
-    side: Side, role: Literal["own", "other"], matches: Sequence[Match], found: Fit | None
+    side: SlidePieces,
+    role: Literal["fixed_piece", "moving_piece"],
+    matches: Sequence[Match],
+    found: Fit | None,
 ) -> list[dict[str, Any]]:
     """`matches` says if a piece is found on the other slide; None if it was not tried alone."""
     used = getattr(found.pairing, role).numbers if found else ()

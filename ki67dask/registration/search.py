@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ki67dask.registration.deform import Pairing
 from ki67dask.registration.density import EVEN, Density, Plane, grid_points, pattern
-from ki67dask.registration.field import Field
+from ki67dask.registration.field import ShiftField
 from ki67dask.registration.pieces import Piece
 
 SIZE_PX = 72  # of the smaller piece. Finer detail would need finer steps of angle and scale.
@@ -20,17 +20,18 @@ _POSES = 4  # kept for each scale
 
 
 class Pose(NamedTuple):
-    field: Field
+    field: ShiftField
     score: float  # comparable across scales
 
 
 def search(pairing: Pairing, scale: float) -> list[Pose]:
     """The best few poses at `scale` moving pixels to a fixed one."""
-    fixed, own, moving, other = pairing.fixed, pairing.own, pairing.moving, pairing.other
+    fixed, own = pairing.fixed, pairing.fixed_piece
+    moving, other = pairing.moving, pairing.moving_piece
     if other.size >= scale * own.size:
         return _place(fixed, own, moving, other, scale)
     return [
-        Pose(Field.plain(pose.field.inverse_affine), pose.score)
+        Pose(ShiftField.plain(pose.field.inverse_affine), pose.score)
         for pose in _place(moving, other, fixed, own, 1 / scale)
     ]
 
@@ -73,10 +74,8 @@ def _place(fixed: Density, own: Piece, moving: Density, other: Piece, scale: flo
     peaks = (scores >= np.roll(scores, 1, 1)) & (scores >= np.roll(scores, -1, 1))
     from_large = np.linalg.inv(into_large)
     best = np.argsort(-scores[peaks], kind="stable")[:_POSES]
-    return [
-        Pose(Field.plain((from_large @ np.vstack([a, (0, 0, 1)]) @ into_small)[:2]), float(score))
-        for a, score in zip(affines[peaks][best], scores[peaks][best], strict=True)
-    ]
+    maps = [(from_large @ np.vstack([a, (0, 0, 1)]) @ into_small)[:2] for a in affines[peaks][best]]
+    return list(map(Pose, map(ShiftField.plain, maps), scores[peaks][best].tolist()))
 
 
 def _view(density: Density, piece: Piece, px: float) -> tuple[Plane, NDArray[np.float64]]:

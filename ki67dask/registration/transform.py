@@ -19,7 +19,7 @@ from ki67dask.storage.locations import Location
 
 FORMAT_VERSION = 1
 CONFIDENT = 0.5  # from this local confidence, a place is taken as registered
-Points = NDArray[np.float64]  # (..., 2): x and y
+Coordinates = NDArray[np.float64]  # (..., 2): x and y
 _FRAME_KEYS = ("width", "height", "mpp", "likeness")  # a `Frame`, as the file names its fields
 _ARRAYS = ("affine", "origin", "shifts", "confidence", "section")
 
@@ -55,13 +55,13 @@ class Transform:
     confidence: NDArray[np.float32]  # (rows, columns), from 0 to 1; 0 off the section's tissue
     section: NDArray[np.bool_]  # (rows, columns): the registered section with its gaps and rim
 
-    def to_moving(self, points: ArrayLike) -> Points:
+    def to_moving(self, points: ArrayLike) -> Coordinates:
         fixed = np.asarray(points, float)
         return np.asarray(
             (fixed + self._shifts_at(fixed)) @ self.affine[:, :2].T + self.affine[:, 2]
         )
 
-    def to_fixed(self, points: ArrayLike) -> Points:
+    def to_fixed(self, points: ArrayLike) -> Coordinates:
         moving = np.asarray(points, float)
         wanted = ((moving - self.affine[:, 2]) @ np.linalg.inv(self.affine[:, :2]).T).reshape(-1, 2)
         fixed, unsettled = wanted.copy(), np.arange(len(wanted))
@@ -69,7 +69,7 @@ class Transform:
         # The deformation does not fold, so damped steps reach its one inverse.
         for _ in range(500):
             miss = wanted[unsettled] - fixed[unsettled] - self._shifts_at(fixed[unsettled])
-            # Where it stretches strongly, a step overshoots, and would swing for ever.
+            # Where it stretches strongly, a step overshoots, and would oscillate for ever.
             rate[(miss * last).sum(axis=1) < -0.5 * (last**2).sum(axis=1)] /= 2
             fixed[unsettled] += rate * miss
             left = np.abs(miss).max(axis=1) > 1e-4
@@ -79,7 +79,7 @@ class Transform:
         return np.asarray(fixed.reshape(moving.shape))
 
     def confidence_at(self, points: ArrayLike) -> NDArray[np.float64]:
-        """For points of the fixed slide."""
+        """The local confidence, from 0 to 1, at points of the fixed slide."""
         return self._sample(self.confidence, points, "grid-constant")
 
     def covers(self, points: ArrayLike) -> NDArray[np.bool_]:
@@ -101,7 +101,7 @@ class Transform:
             section=self.section[at].copy(),
         )
 
-    def _shifts_at(self, points: Points) -> Points:
+    def _shifts_at(self, points: Coordinates) -> Coordinates:
         return np.stack([self._sample(self.shifts[..., n], points, "nearest") for n in (0, 1)], -1)
 
     def _sample(self, grid: NDArray[Any], points: ArrayLike, mode: str) -> NDArray[np.float64]:

@@ -12,10 +12,10 @@ import numpy as np
 import shapely
 
 from ki67dask.geometry import Box
-from ki67dask.registration.placement import Crossing
+from ki67dask.registration.placement import DirectedTransform
 from ki67dask.registration.points import Side
 from ki67dask.registration.transform import Transform, read_transform, write_transform
-from ki67dask.registration.warping import Image, shrunk, warp_box
+from ki67dask.registration.warping import WarpSource, shrunk, warp_box
 from ki67dask.slides import ome_zarr
 from ki67dask.slides.ome_zarr import ZarrFormat
 from ki67dask.slides.opener import Slide
@@ -32,13 +32,13 @@ _LARGEST_TILE_PX = 1024  # A larger piece of a file would be decoded for too man
 @dataclass(frozen=True, eq=False)
 class Warping:
     source: Slide | Pyramid  # A pyramid is a class map.
-    crossing: Crossing
+    directed: DirectedTransform
     out: Location
     zarr_format: ZarrFormat = 3
 
     @cached_property
     def store(self) -> ResumableStore:
-        source, frame = self.source, self.crossing.frame(self.crossing.to)
+        source, frame = self.source, self.directed.frame(self.directed.to)
         own: dict[str, Any]
         if isinstance(source, Slide):
             header, kind, fingerprint = source.header, "warped", source.fingerprint
@@ -50,7 +50,7 @@ class Warping:
             ome: Any = ome_zarr.open_group(source.path, "r").attrs["ome"]
             own = {"colour": "greyscale", "channels": 1, "dtype": "uint8", "fill": 0}
             own["legend"] = ome["image-label"]
-        made = {"transform": _digest(self.crossing.transform), "to": self.crossing.to}
+        made = {"transform": _digest(self.directed.transform), "to": self.directed.to}
         return ResumableStore(
             self.out,
             self.zarr_format,
@@ -64,11 +64,11 @@ class Warping:
 
     def run(self, note: Callable[[str], None] = lambda _: None) -> None:
         """Write what is still missing. Nothing is written off the registered section."""
-        store, to = self.store, self.crossing.to
+        store, to = self.store, self.directed.to
         if not store.finished():
             with store.writing(note):
                 make_folder(store.scratch)
-                write_transform(self.crossing.transform, store.scratch / "transform")
+                write_transform(self.directed.transform, store.scratch / "transform")
                 task = partial(_warp_shard, self._readable(), store, to)
                 box = self._section_box(to).clipped(store.bounds)
                 store.write(0, task, shards(box, store.bounds))
@@ -77,10 +77,10 @@ class Warping:
 
     def _section_box(self, side: Side) -> Box:
         """With room for the grid's coarseness, and for what is blended in at the edge."""
-        transform, crossing = self.crossing.transform, self.crossing
+        transform, directed = self.directed.transform, self.directed
         zoom = 1.0 if side == "fixed" else float(np.linalg.norm(transform.affine[:, :2], 2))
-        margin = 2 * transform.step_px * zoom + 16 * max(1, crossing.stretches[1])
-        corners = shapely.total_bounds(crossing.section(side))
+        margin = 2 * transform.step_px * zoom + 16 * max(1, directed.stretches[1])
+        corners = shapely.total_bounds(directed.section(side))
         return Box(*map(math.floor, corners)).grown(math.ceil(margin))
 
     def _readable(self) -> Slide | Pyramid:
@@ -88,7 +88,7 @@ class Warping:
 
         The copy keeps two pixels or more to each new one, for the warp's own filter to work on.
         """
-        slide, factor = self.source, max(1, int(self.crossing.stretches[0] / 2))
+        slide, factor = self.source, max(1, int(self.directed.stretches[0] / 2))
         if isinstance(slide, Pyramid):
             return slide
         if factor == 1 and max(slide.header.segment) <= _LARGEST_TILE_PX:
@@ -105,7 +105,7 @@ class Warping:
             compressors={"name": "blosc", "configuration": {"cname": "lz4"}},
         )
         unit = chunk * factor
-        needed = self._section_box(self.crossing.start).coarser(unit).finer(unit)
+        needed = self._section_box(self.directed.start).coarser(unit).finer(unit)
         tasks = ([box.clipped(needed) for box in task] for task in slide.pieces((unit, unit)))
         pieces = [own for task in tasks if (own := [box for box in task if not box.empty])]
         store.write("Reading the slide", partial(_copy, slide, copy), pieces)
@@ -132,17 +132,17 @@ def _copy(slide: Slide, copy: Pyramid, pieces: list[Box]) -> None:
 
 
 @contextmanager
-def _opened(source: Slide | Pyramid, store: ResumableStore) -> Iterator[Image]:
+def _opened(source: Slide | Pyramid, store: ResumableStore) -> Iterator[WarpSource]:
     blank = np.full(store.channels, store.fill, store.dtype)
     if isinstance(source, Pyramid):
-        yield Image(source.read, source.bounds, source.scale, blank, store.legend is not None)
+        yield WarpSource(source.read, source.bounds, source.scale, blank, store.legend is not None)
     else:
         with source.reading() as reader:
-            yield Image(reader.read, source.bounds, (1, 1), blank)
+            yield WarpSource(reader.read, source.bounds, (1, 1), blank)
 
 
 def _warp_shard(source: Slide | Pyramid, store: ResumableStore, to: Side, shard: Box) -> None:
     transform = _transform(store.scratch / "transform", store.identity["transform"])
     with _opened(source, store) as image:
-        planes = warp_box(image, Crossing(transform, to), shard)
+        planes = warp_box(image, DirectedTransform(transform, to), shard)
     ome_zarr.open_level(store.out, 0)[:, *shard.slices] = planes

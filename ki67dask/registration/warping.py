@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ki67dask.geometry import Box
-from ki67dask.registration.placement import Crossing
-from ki67dask.registration.transform import Points
+from ki67dask.registration.placement import DirectedTransform
+from ki67dask.registration.transform import Coordinates
 
 _COARSEST_LATTICE_PX = 8
 _SOURCE_PX = 2048  # about the most that is read along a side at once
@@ -23,24 +23,24 @@ _SUBPIXELS = 32
 
 
 @dataclass(frozen=True)
-class Image:
-    """What is warped. It covers its slide."""
+class WarpSource:
+    """An image to warp, which covers the whole of its slide."""
 
     read: Callable[[Box], NDArray[Any]]  # (y, x, channel), of a box inside `bounds`
     bounds: Box
     scale: tuple[float, float]  # a pixel's width and height, in its slide's pixels
     blank: NDArray[Any]  # one pixel's samples, for where there is nothing to show
-    labels: bool = False  # a mean of which is no label
+    labels: bool = False  # Labels cannot be averaged, so the nearest pixel is taken.
 
 
-def warp_box(image: Image, crossing: Crossing, box: Box) -> NDArray[Any]:
+def warp_box(image: WarpSource, directed: DirectedTransform, box: Box) -> NDArray[Any]:
     """(channel, y, x) samples for a box of the slide `crossing.to`; blank off the section."""
-    shrink = crossing.stretches[1] / min(image.scale)
+    shrink = directed.stretches[1] / min(image.scale)
     side = 2 ** int(np.clip(math.log2(_SOURCE_PX / shrink), 3, 10))
     planes = np.empty((len(image.blank), *box.shape), image.blank.dtype)
     planes[:] = image.blank[:, None, None]
     for tile in box.tiles(side):
-        x, y, shown = _places(image, crossing, tile)
+        x, y, shown = _places(image, directed, tile)
         if shown.any():
             samples = (
                 _nearest(image, x, y, shown) if image.labels else _blend(image, x, y, shown, shrink)
@@ -49,18 +49,20 @@ def warp_box(image: Image, crossing: Crossing, box: Box) -> NDArray[Any]:
     return planes
 
 
-def _places(image: Image, crossing: Crossing, box: Box) -> tuple[Any, Any, NDArray[np.bool_]]:
+def _places(
+    image: WarpSource, directed: DirectedTransform, box: Box
+) -> tuple[Any, Any, NDArray[np.bool_]]:
     """The x and y on `image` of each pixel's centre, and whether the pixel is shown."""
-    transform = crossing.transform
-    step = transform.step_px / (1 if crossing.to == "fixed" else crossing.stretches[1])
+    transform = directed.transform
+    step = transform.step_px / (1 if directed.to == "fixed" else directed.stretches[1])
     cell = 2 ** int(math.log2(np.clip(step / 4, 1, _COARSEST_LATTICE_PX)))
     cells = box.coarser(cell).grown(1)
-    lattice: Points = (np.moveaxis(np.mgrid[cells.slices][::-1], 0, -1) + 0.5) * cell
-    fixed = crossing.on_fixed(lattice, crossing.to)
+    lattice: Coordinates = (np.moveaxis(np.mgrid[cells.slices][::-1], 0, -1) + 0.5) * cell
+    fixed = directed.on_fixed(lattice, directed.to)
     inside = transform.covers(fixed)
     if not inside.any():
         return None, None, np.zeros(box.shape, bool)
-    source = np.rint(1024 * crossing.on(crossing.start, fixed) / image.scale) / 1024
+    source = np.rint(1024 * directed.on(directed.start, fixed) / image.scale) / 1024
     fine = cells.finer(cell)
     x, y, covered = (
         cv2.resize(plane, fine.shape[::-1], interpolation=cv2.INTER_LINEAR)[box.within(fine)]
@@ -70,23 +72,25 @@ def _places(image: Image, crossing: Crossing, box: Box) -> tuple[Any, Any, NDArr
     return x, y, on_image & (covered >= 0.5)
 
 
-def _reach(x: NDArray[Any], y: NDArray[Any], shown: NDArray[np.bool_]) -> Box:
+def _source_box(x: NDArray[Any], y: NDArray[Any], shown: NDArray[np.bool_]) -> Box:
     x, y = x[shown], y[shown]
     return Box(int(x.min()), int(y.min()), int(x.max()) + 1, int(y.max()) + 1)
 
 
-def _nearest(image: Image, x: Any, y: Any, shown: NDArray[np.bool_]) -> NDArray[Any]:
-    box = _reach(x, y, shown)
+def _nearest(image: WarpSource, x: Any, y: Any, shown: NDArray[np.bool_]) -> NDArray[Any]:
+    box = _source_box(x, y, shown)
     rows = (y.astype(np.intp) - box.y0).clip(0, box.height - 1)
     columns = (x.astype(np.intp) - box.x0).clip(0, box.width - 1)
     return np.asarray(image.read(box)[rows, columns]).transpose(2, 0, 1)
 
 
-def _blend(image: Image, x: Any, y: Any, shown: NDArray[np.bool_], shrink: float) -> NDArray[Any]:
-    # Detail finer than the new pixels would turn into false patterns.
+def _blend(
+    image: WarpSource, x: Any, y: Any, shown: NDArray[np.bool_], shrink: float
+) -> NDArray[Any]:
+    # Detail finer than the new pixels would cause aliasing.
     sigma = 0.5 * math.sqrt(max(shrink**2 - 1, 0))
     radius = int(3 * sigma + 0.25)
-    box = _reach(x, y, shown).grown(radius + 2).clipped(image.bounds)
+    box = _source_box(x, y, shown).grown(radius + 2).clipped(image.bounds)
     # OpenCV puts a pixel's centre at a whole number.
     columns, rows = (
         (np.rint(_SUBPIXELS * places) / _SUBPIXELS - (0.5 + start)).astype(np.float32)

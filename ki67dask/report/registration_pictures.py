@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ki67dask.geometry import Box, ceil_div
-from ki67dask.registration.transform import Points, Transform
+from ki67dask.registration.transform import Coordinates, Transform
 
 Rgb = NDArray[np.uint8]
 _SQUARES = 8
@@ -36,21 +36,21 @@ def checkerboard(fixed: Rgb, warped: Rgb) -> Rgb:
     return np.where(((rows // side + columns // side) % 2 == 0)[..., None], fixed, warped)
 
 
-def centres(box: Box, shape: tuple[int, ...]) -> Points:
+def centres(box: Box, shape: tuple[int, ...]) -> Coordinates:
     """Where on the slide the pixels of a picture of `box` lie."""
     x = box.x0 + (np.arange(shape[1]) + 0.5) * box.width / shape[1]
     y = box.y0 + (np.arange(shape[0]) + 0.5) * box.height / shape[0]
     return np.stack(np.meshgrid(x, y), axis=-1)
 
 
-def bends(transform: Transform, points: Points) -> Points:
+def bends(transform: Transform, points: Coordinates) -> Coordinates:
     """How far the deformation moves points of the fixed slide, in its pixels."""
     affine = transform.affine
     straight = (transform.to_moving(points) - affine[:, 2]) @ np.linalg.inv(affine[:, :2]).T
     return np.asarray(straight - points)
 
 
-def bent_grid(transform: Transform, box: Box) -> list[Points]:
+def bent_grid(transform: Transform, box: Box) -> list[Coordinates]:
     """The lines of a square grid over `box`, as the deformation leaves them."""
     step = max(box.shape) / _GRID_LINES
     x, y = (np.arange(a, b + step / 8, step / 4) for a, b in ((box.x0, box.x1), (box.y0, box.y1)))

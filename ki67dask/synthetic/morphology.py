@@ -14,7 +14,7 @@ class Morphology:
     gap_cover: float = 0.04
     nest_um: float = 60.0
     invasion: float = 0.0  # density of single tumour cells in the stroma, as a share of the nests'
-    epithelium_um: float = 0.0  # if above 0, nests are glands with a wall so thick
+    epithelium_um: float = 0.0  # if above 0, nests are glands with a wall this thick
     apical: float = 0.0  # share of that wall, beside the lumen, that has no nuclei
     capsule: float = 0.0  # a dark line round each nest; below 0, a cleft
 
@@ -60,11 +60,11 @@ class Morphology:
     lymphoid_spacing: float = 1.0
     lymphocyte_um: float | None = None  # by default, well under the tumour's
     lymphocyte_spread: float = 0.1
-    other_share: float | None = None  # of those two that are positive; by default, a few
-    other_darkness: float = 1.0  # of those two, as a multiple of the usual
-    infiltration: float = 0.04  # density of those two inside nests, as a share of the stroma's
+    other_share: float | None = None  # share of those two types that is positive; by default, low
+    other_darkness: float = 1.0  # of those two types, as a multiple of the usual
+    infiltration: float = 0.04  # density of those types inside nests, as a share of the stroma's
     specks_mm2: float = 30.0
     red_cells_mm2: float = 0.0
-    lumps: float = 0.2  # of cytoplasm, as large as nuclei but far fainter; for each nucleus
+    lumps: float = 0.2  # faint, nucleus-sized lumps of cytoplasm, per nucleus
     smears: float = 0.0  # blotches of DAB outside nuclei
     membrane_dab: float = 0.0

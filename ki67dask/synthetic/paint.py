@@ -9,14 +9,14 @@ from scipy.spatial import cKDTree
 
 from ki67dask.geometry import Box
 from ki67dask.synthetic.morphology import Morphology
-from ki67dask.synthetic.section import MAP_STEP_PX, Kind, Section
+from ki67dask.synthetic.section import MAP_STEP_PX, Kind, SectionPlan
 from ki67dask.synthetic.texture import fibres, noise, ramp
 
 Plane = NDArray[np.float32]
 HAEMATOXYLIN, DAB, GREY, INK = range(4)
 
 
-def paint_cells(section: Section, box: Box, stains: NDArray[np.float32]) -> None:
+def paint_cells(section: SectionPlan, box: Box, stains: NDArray[np.float32]) -> None:
     """Add the section's cells to the optical densities from `paint_background`, in place."""
     cells = section.cells
     reach = _reach(cells["radius"], cells["elongation"])
@@ -34,7 +34,7 @@ def _reach(radius: Any, elongation: Any) -> Any:
     return 1.4 * radius * np.sqrt(elongation) + 6
 
 
-def paint_background(section: Section, box: Box) -> NDArray[np.float32]:
+def paint_background(section: SectionPlan, box: Box) -> NDArray[np.float32]:
     """Cytoplasm, stroma and gaps, as (4, y, x) optical densities. Noise makes some negative.
 
     The planes are haematoxylin, DAB, grey dirt and pen ink.
@@ -92,7 +92,7 @@ def paint_background(section: Section, box: Box) -> NDArray[np.float32]:
     return stains
 
 
-def _cell_walls(section: Section, x: Plane, y: Plane) -> tuple[Plane, Plane]:
+def _cell_walls(section: SectionPlan, x: Plane, y: Plane) -> tuple[Plane, Plane]:
     """At each point: how much it lies between two tumour cells, and how dark its own cell is."""
     cells = section.cells.compress(np.isin(section.cells["kind"], [Kind.TUMOUR, Kind.LUMP]))
     nuclei, lumps = (cells[cells["kind"] == kind] for kind in (Kind.TUMOUR, Kind.LUMP))
@@ -142,7 +142,7 @@ def _paint_cell(
         blue = cytoplasm + rng.uniform(0.4, 0.7) * (blue - cytoplasm)
         body = ramp(inside - 0.1 * radius, rng.uniform(2, 5))
         detail = 0.5
-    # A nucleus no darker than its cytoplasm could not be seen, and must not be taught.
+    # A nucleus no darker than its cytoplasm would be invisible, and so a false training label.
     blue = float(max(blue, 1.35 * cytoplasm + 0.025))
     at = window.within(box)
     planes = stains[:, at[0], at[1]]

@@ -32,7 +32,7 @@ CELL = np.dtype(
 
 
 @dataclass(frozen=True)
-class Section:
+class SectionPlan:
     """Lengths are in pixels of `RENDER_MPP`. The maps have a sample every `MAP_STEP_PX`."""
 
     morphology: Morphology
@@ -50,7 +50,7 @@ class Section:
 
 def plan_section(
     shape: tuple[int, int], morphology: Morphology, *, seed: int, margin: float = 0.0
-) -> Section:
+) -> SectionPlan:
     """Lay out a section of (height, width) pixels.
 
     With a `margin` (a share of each side), the tissue is one rounded piece with glass round it.
@@ -71,7 +71,7 @@ def plan_section(
         nests = np.where(nests > MAP_STEP_PX, np.maximum(depth, MAP_STEP_PX), nests)
         tissue = np.minimum(tissue, wall_px - nests)
     cells = _place_cells(rng, shape, morphology, nests, tissue)
-    return Section(morphology, shape, nests, tissue, cells, seed)
+    return SectionPlan(morphology, shape, nests, tissue, cells, seed)
 
 
 def _blobs(
@@ -117,7 +117,7 @@ def _place_cells(
 
     gap_px = 2 * radius_px * look.spacing
     tumour = scatter(Kind.TUMOUR, 3.5 * area_px / gap_px**2, radius_px, look.size_spread)
-    invading = rng.random(len(tumour)) < look.invasion / 5  # most of a nest's do not fit
+    invading = rng.random(len(tumour)) < look.invasion / 5  # Packing drops most in nests.
     tumour = tumour[invading | (_at(nests, tumour) > 0.3 * tumour["radius"])]
     if look.epithelium_um:
         tumour = tumour[_at(nests, tumour) < (1 - look.apical) * look.epithelium_um / RENDER_MPP]
@@ -128,7 +128,7 @@ def _place_cells(
     if look.vacancy:
         patchy = _at(_blobs(rng, nests.shape, 4 * gap_px, 0.5), tumour) / gap_px
         tumour = tumour[rng.random(len(tumour)) + 0.1 * patchy > look.vacancy]
-    # Drawn after packing, so that the share is not bent by the positives' larger size.
+    # Drawn after packing, so that the share is not biased by the positives' larger size.
     tumour["positive"] = rng.random(len(tumour)) < look.positive_share
     tumour["radius"] *= np.where(tumour["positive"], look.positive_size, 1)
 

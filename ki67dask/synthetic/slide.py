@@ -13,13 +13,15 @@ from ki67dask.geometry import Box, ceil_div
 from ki67dask.synthetic.morphology import RENDER_MPP, Morphology
 from ki67dask.synthetic.paint import paint_background, paint_cells
 from ki67dask.synthetic.scanner import Scanner, scan
-from ki67dask.synthetic.section import Section, plan_section
+from ki67dask.synthetic.section import SectionPlan, plan_section
 
 TILE_PX = 512
 HALO_PX = 8  # for the scanner's blur
 
 
-def photograph(section: Section, box: Box, scanner: Scanner, *, zoom: int = 1) -> NDArray[np.uint8]:
+def photograph(
+    section: SectionPlan, box: Box, scanner: Scanner, *, zoom: int = 1
+) -> NDArray[np.uint8]:
     """A box of a section as RGB, at `zoom` times the resolution that it is planned at."""
     wide = box.grown(HALO_PX)
     rng = np.random.default_rng([section.seed, box.x0, box.y0])

@@ -6,7 +6,7 @@ from typing import Any
 from ki67dask.analysis.file_names import REGISTRATION, TRANSFORM
 from ki67dask.errors import UsageError
 from ki67dask.registration.outlines import Carried, carry_geojson
-from ki67dask.registration.placement import Crossing, off_the_section
+from ki67dask.registration.placement import DirectedTransform, off_section_error
 from ki67dask.registration.points import Side, carried_table, read_points
 from ki67dask.registration.transform import CONFIDENT, Transform, read_transform
 from ki67dask.storage import tables
@@ -33,7 +33,7 @@ def _open(folder: Location) -> tuple[dict[str, Any], Transform]:
         raise UsageError(f"The registration in {folder} failed. {record.get('message')}")
     if not record or not (folder / TRANSFORM).is_file():
         raise UsageError(
-            f"{folder} holds no finished registration; give the folder that `ki67dask register` "
+            f"{folder} has no finished registration; give the folder that `ki67dask register` "
             f"wrote, with its {REGISTRATION} and {TRANSFORM}."
         )
     return record, read_transform(folder / TRANSFORM)
@@ -66,29 +66,29 @@ def carry(folder: AnyPath, file: AnyPath, out: AnyPath, *, to: Side) -> Carried:
     is_table = file.suffix.lower() in tables.SUFFIXES
     suffixes = (".csv",) if is_table else (".geojson", ".json")
     if out.suffix.lower() not in suffixes:
-        raise UsageError(f"{file.name} is carried as a {suffixes[0]} file; end --out in that.")
+        raise UsageError(f"{file.name} is written as {suffixes[0]}; give --out that extension.")
     keys: dict[Side, str] = {"fixed": "sections", "moving": "moving_sections"}
     outlines = {side: [s["outline"] for s in record.get(key) or ()] for side, key in keys.items()}
-    crossing = Crossing(transform, to, outlines)
+    directed = DirectedTransform(transform, to, outlines)
     if is_table:
-        text, carried = _carry_table(file, crossing)
+        text, carried = _carry_table(file, directed)
     else:
-        document, carried = carry_geojson(file, crossing)
+        document, carried = carry_geojson(file, directed)
         text = json.dumps(document) + "\n"
     if not out.exists():
         make_writable_folder(out.parent)
         replace_text(out, text)
     elif not (out.is_file() and out.read_bytes() == text.encode()):
-        raise UsageError(f"{out} exists; choose another name, or move it away.")
+        raise UsageError(f"{out} exists; move it or choose another name.")
     return carried
 
 
-def _carry_table(file: Location, crossing: Crossing) -> tuple[str, Carried]:
-    points, transform = read_points(file), crossing.transform
-    fixed = crossing.on_fixed(points.xy, crossing.start)
+def _carry_table(file: Location, directed: DirectedTransform) -> tuple[str, Carried]:
+    points, transform = read_points(file), directed.transform
+    fixed = directed.on_fixed(points.xy, directed.start)
     inside = transform.covers(fixed)
     if inside.mean() < 0.5:
-        raise off_the_section(file, float(inside.mean()), crossing)
+        raise off_section_error(file, float(inside.mean()), directed)
     confident = float((transform.confidence_at(fixed[inside]) >= CONFIDENT).mean())
     carried = Carried(len(fixed), confident, int((~inside).sum()))
-    return carried_table(points, transform, to=crossing.to), carried
+    return carried_table(points, transform, to=directed.to), carried

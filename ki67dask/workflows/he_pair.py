@@ -66,14 +66,15 @@ def _measure(
         folder / "ki67"
     )
     if summary.refusal or not (summary.measured and summary.measured.classes):
-        why = re.sub(r", or draw a --roi[^.]*", "", str(summary.refusal))  # A data set takes none.
+        # `he dataset` has no --roi option.
+        why = re.sub(r", or draw a --roi[^.]*", "", str(summary.refusal))
         raise SlideError(f"{ki67.path}, in the ki67 column: {why}")
     patches = measure_patches(
         find_cells(section, patch_px), section, summary.measured.classes, transform
     )
     if patches.empty:
         raise SlideError(f"No whole patch with tissue fits on {he.path}; lower --patch-px.")
-    return patches, list(map(_said, summary.flags))
+    return patches, list(map(_flag_message, summary.flags))
 
 
 def _check_scale(he: Slide, ki67: Slide, transform: Transform) -> None:
@@ -86,7 +87,7 @@ def _check_scale(he: Slide, ki67: Slide, transform: Transform) -> None:
         )
 
 
-def _said(flag: Flag) -> str:
-    if flag.name == "control":  # Its message is of what `score` does with the piece.
+def _flag_message(flag: Flag) -> str:
+    if flag.name == "control":  # Its own message describes what `score` does with the piece.
         return "On the Ki67 slide, a piece looks like a control; check that it gave no patches."
     return f"On the Ki67 slide, {flag.message}"

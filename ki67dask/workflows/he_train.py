@@ -1,4 +1,4 @@
-"""Teach ResNet18 to tell low Ki67 from high on H&E patches, and test it."""
+"""Train ResNet18 to tell low Ki67 from high on H&E patches, and test it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from ki67dask.storage.files import make_writable_folder, replace_text
 from ki67dask.storage.locations import AnyPath, locate
 from ki67dask.storage.stamped import FORMAT_VERSION, versions, write_stamped
 
-_WRITING_S = 4  # the model and the report
+_WRITING_S = 4  # seconds to write the model and the report
 
 
 def he_train(
@@ -42,7 +42,7 @@ def he_train(
     dataset : The folder that `he_dataset` wrote.
     weights : An ImageNet ResNet18 as safetensors; by default timm's, from Hugging Face.
     epochs : The most to run. Training stops sooner once the validation loss has stopped falling.
-    minutes : Stop learning in time to finish within this. Such a run is not repeatable.
+    minutes : Stop training in time to finish within this. Such a run is not repeatable.
     shuffle_labels : A control. The train and validation labels are shuffled, and the test labels
         are not, so the test figures show what chance gives. `he_predict` refuses the model.
 
@@ -62,42 +62,42 @@ def he_train(
         raise UsageError("--minutes and --epochs must be above 0, and --seed 0 or more.")
     data = open_dataset(dataset)
     rows = _labelled_rows(data)
-    beside = [out.parent / f"{out.name}.{end}" for end in ("metrics.json", "report.html")]
+    reports = [out.parent / f"{out.name}.{end}" for end in ("metrics.json", "report.html")]
 
     def refuse_to_overwrite() -> None:
-        if taken := [str(path) for path in (out, *beside) if path.exists()]:
+        if taken := [str(path) for path in (out, *reports) if path.exists()]:
             raise UsageError(f"Give --out another name, or delete {' and '.join(taken)}.")
 
     refuse_to_overwrite()
     make_writable_folder(out.parent)
 
-    from ki67dask.he.metrics import measure
-    from ki67dask.he.training import BATCH, Learner, Split, fit
+    from ki67dask.he.metrics import split_metrics
+    from ki67dask.he.training import BATCH, Learner, Split, fit_classifier
     from ki67dask.inference.device import training_device
     from ki67dask.report.he_pages import training_page
 
-    on = training_device(device)
+    device_name = training_device(device)
     network, start = imagenet_network(locate(weights) if weights else None)
-    learner, rng = Learner(network, data.read, on), np.random.default_rng(seed)
+    learner, rng = Learner(network, data.read, device_name), np.random.default_rng(seed)
     high, patients = (data.table.label == "high").to_numpy(bool), data.table.patient.to_numpy(str)
     splits = {name: Split(own, high[own]) for name, own in rows.items()}
     if shuffle_labels:
         for name in ("train", "validation"):
             splits[name] = Split(rows[name], rng.permutation(splits[name].high))
     watcher.note(
-        f"Training on {len(rows['train']):,} patches on the {on}, with "
+        f"Training on {len(rows['train']):,} patches on the {device_name}, with "
         f"{len(rows['validation']):,} to choose the weights and {len(rows['test']):,} to test."
     )
 
     timing, sample = time.monotonic(), rows["train"][:BATCH]
     learner.logits(sample)
-    each = (time.monotonic() - timing) / len(sample)
-    # Kept back for the last step, its validation, and the figures.
-    reserve = each * (2 * BATCH + len(rows["validation"]) + sum(map(len, rows.values())))
+    patch_s = (time.monotonic() - timing) / len(sample)
+    # Time reserved for the last step, its validation, and the figures.
+    reserve = patch_s * (2 * BATCH + len(rows["validation"]) + sum(map(len, rows.values())))
     deadline = began + 60 * (minutes or math.inf) - reserve - _WRITING_S
     if deadline < time.monotonic():
-        watcher.note("Measuring the patches leaves no time to learn in; raise --minutes.")
-    outcome = fit(
+        watcher.note("Evaluation will take all the time, leaving none to train; raise --minutes.")
+    log = fit_classifier(
         learner,
         splits["train"],
         splits["validation"],
@@ -110,7 +110,7 @@ def he_train(
     figures = {}
     for done, (name, split) in enumerate(splits.items()):
         watcher.progress("Measuring the splits", done, len(splits))
-        figures[name] = measure(split.high, learner.logits(split.rows), patients[split.rows])
+        figures[name] = split_metrics(split.high, learner.logits(split.rows), patients[split.rows])
     card = Card(
         data.patch_px,
         data.mpp,
@@ -132,12 +132,12 @@ def he_train(
         "dataset_fingerprint": data.fingerprint,
         "start": start,
         "seed": seed,
-        "device": on,
-        **asdict(outcome),
+        "device": device_name,
+        **asdict(log),
         "versions": versions(),
     }
-    write_stamped(beside[0], result)
-    replace_text(beside[1], training_page(out.name, result))
+    write_stamped(reports[0], result)
+    replace_text(reports[1], training_page(out.name, result))
     return result
 
 
@@ -146,18 +146,18 @@ def _labelled_rows(data: Dataset) -> dict[str, NDArray[np.intp]]:
     table = data.table
     if not data.split_by:
         raise UsageError(
-            f"{data.path} has too few patients to be split, so nothing could test a classifier; "
+            f"{data.path} has too few patients to be split, so there is no test set; "
             "add patients, or see `ki67dask he dataset --help` for a split by regions."
         )
-    lacks = [
+    missing = [
         f"the {split} split has no {label} patch"
         for split in SPLITS
         for label in CLASSES
         if not ((table.split == split) & (table.label == label)).any()
     ]
-    if lacks:
+    if missing:
         raise UsageError(
-            f"Each split needs both classes, but in {data.path} {' and '.join(lacks)}. Make the "
+            f"Each split needs both classes, but in {data.path} {' and '.join(missing)}. Make the "
             f"data set again with more patients, or with cut-offs that suit them: now, low is "
             f"below {data.low:g}% and high is above {data.high:g}%."
         )

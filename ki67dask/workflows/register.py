@@ -90,7 +90,7 @@ def register(
             pixels = sum(slide.bounds.width * slide.bounds.height for slide in slides)
             files = [slide.path for slide in slides], out / WORKING
             with cluster.computing(pixels=pixels, files=files):
-                stale = [POINTS] if _points_are_ours(out) else []
+                stale = [POINTS] if _points_are_unedited(out) else []
                 result = run_request(request, out, stale=stale)
         if table and result.transform:
             content = carried_table(table, result.transform, to="fixed").encode()
@@ -113,7 +113,7 @@ def stored_registration(request: Request, folder: Location) -> Registration | No
 
 
 def run_request(request: Request, folder: Location, *, stale: Sequence[str] = ()) -> Registration:
-    """`stale` names files that were made with an earlier transform, and go with it."""
+    """`stale` names files that were made with an earlier transform, and are deleted with it."""
     scratch = folder / WORKING / f"{SCRATCH}{uuid4().hex}"
     remove(scratch.parent)
     make_folder(scratch)
@@ -132,8 +132,8 @@ def run_request(request: Request, folder: Location, *, stale: Sequence[str] = ()
         clear_scratch(scratch.parent)
 
 
-def _points_are_ours(out: Location) -> bool:
-    """Not if the user has edited them."""
+def _points_are_unedited(out: Location) -> bool:
+    """Whether points.csv is exactly as `register` wrote it."""
     written, path = (read_stamped(out / REGISTRATION) or {}).get("points"), out / POINTS
     return path.is_file() and sha256(path.read_bytes()).hexdigest() == written
 
@@ -146,9 +146,9 @@ def _check_folder(out: Location, inputs: list[Location], carries: bool) -> None:
         )
     begun = read_stamped(out / REGISTRATION) or any((out / WORKING).glob(f"{SCRATCH}*"))
     names = [REGISTRATION, TRANSFORM, REPORT] if not begun else []
-    names += [POINTS] if carries and not _points_are_ours(out) else []
+    names += [POINTS] if carries and not _points_are_unedited(out) else []
     if taken := [name for name in names if (out / name).exists()]:
         raise UsageError(
-            f"{out / taken[0]} is not as `register` wrote it, and would be replaced; move it away, "
-            "or choose another output folder."
+            f"{out / taken[0]} was edited or was not written by `register`, and would be replaced; "
+            "move it or choose another output folder."
         )

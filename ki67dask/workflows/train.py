@@ -1,4 +1,4 @@
-"""Teach UV-Net a lab's own marks."""
+"""Train UV-Net on a lab's own marked nuclei."""
 
 import hashlib
 import time
@@ -64,7 +64,7 @@ def train(
     2
     """
     began, watcher, out = time.monotonic(), watcher or Watcher(), Path(out)
-    scratch = isinstance(start, Shape)
+    from_scratch = isinstance(start, Shape)
     if seed < 0 or not all(limit is None or limit > 0 for limit in (steps, minutes)):
         raise UsageError("--minutes and --steps must be above 0, and --seed 0 or more.")
     if out.exists():
@@ -87,36 +87,36 @@ def train(
     from ki67dask.nuclei.uvnet import UVNet
     from ki67dask.report.charts import write_training_curves
 
-    on = training_device(device)
-    scale = ANALYSIS_MPP if scratch else old.mpp
-    typed = old.typed and not scratch
+    device_name = training_device(device)
+    scale = ANALYSIS_MPP if from_scratch else old.mpp
+    typed = old.typed and not from_scratch
     with computing_on(None):
         fields = [one for slide in slides for one in read_fields(slide, mpp=scale, typed=typed)]
     training, validation, split_by = split_fields(fields, seed=seed)
     held_out = list(dict.fromkeys(field.slide for field in validation))
     marks = sum(len(counted_marks(field)) for field in training)
-    if scratch and all(np.isnan(counted_marks(field)["positive"]).all() for field in training):
+    if from_scratch and all(np.isnan(counted_marks(field)["positive"]).all() for field in training):
         raise UsageError(
-            "A new network cannot learn positive from negative, since no mark says which it is; "
-            "label them so, or leave out --from-scratch."
+            "A new network cannot learn positive from negative, since no mark is labelled as "
+            "either; label the marks, or leave out --from-scratch."
         )
-    steps = steps or (SCRATCH_STEPS if scratch else fine_tuning_steps(marks))
+    steps = steps or (SCRATCH_STEPS if from_scratch else fine_tuning_steps(marks))
     watcher.note(
-        f"Training on {marks:,} marks, on the {on}; "
+        f"Training on {marks:,} marks, on the {device_name}; "
         f"{sum(len(counted_marks(field)) for field in validation):,} are held out, by {split_by}."
     )
 
     def figures(
         network: torch.nn.Module, threshold: float, own: list[MarkedField]
     ) -> dict[str, Any]:
-        return measure_at(threshold, predict_fields(network, own, on), own, mpp=scale)
+        return measure_at(threshold, predict_fields(network, own, device_name), own, mpp=scale)
 
     measuring = time.monotonic()
     for_old = validation
-    if old.typed != typed:  # The two kinds of network are given a slide differently.
+    if old.typed != typed:  # The two kinds of network scale their input differently.
         for_old = [replace(field, how=Restaining(field.stains)) for field in validation]
     before = figures(old.network(), old.threshold, for_old)
-    # Kept back for the last validation, the comparison and the curves.
+    # Time reserved for the last validation, the comparison and the curves.
     reserve = 4 * (time.monotonic() - measuring) + 6
     seconds = minutes and max(60 * minutes - (time.monotonic() - began) - reserve, 1)
 
@@ -124,21 +124,23 @@ def train(
         torch.manual_seed(seed)
         network = UVNet(start) if isinstance(start, Shape) else old.network()
     teacher = old.network() if typed else None
-    trainer = Trainer(network, FROM_SCRATCH if scratch else FINE_TUNING, on, teacher=teacher)
+    recipe = FROM_SCRATCH if from_scratch else FINE_TUNING
+    trainer = Trainer(network, recipe, device_name, teacher=teacher)
     checkpoint = out.with_name(f"{out.name}.checkpoint")
-    key = _key(fields, [asdict(network.shape), scratch or old.sha256, steps, minutes, seed])
-    standing = Fitting(trainer, training, validation, scale, seed, (checkpoint, key)).run(
+    settings = [asdict(network.shape), from_scratch or old.sha256, steps, minutes, seed]
+    key = _checkpoint_key(fields, settings)
+    state = Fitting(trainer, training, validation, scale, seed, (checkpoint, key)).run(
         steps=steps,
         seconds=seconds,
         on_step=lambda _, progress: watcher.progress("Training, %", int(100 * progress), 100),
     )
-    threshold = standing.best["threshold"]
+    threshold = state.best["threshold"]
     after = figures(network, threshold, validation)
-    replace_text(out.with_name(f"{out.name}.history.csv"), csv_text(_HISTORY, standing.history))
+    replace_text(out.with_name(f"{out.name}.history.csv"), csv_text(_HISTORY, state.history))
     curves = out.with_name(f"{out.name}.curves.png")
-    write_training_curves(curves, standing.history, kept_step=standing.best["step"])
+    write_training_curves(curves, state.history, kept_step=state.best["step"])
     source = f"{marks:,} marked nuclei"
-    trained_on = source if scratch else f"{old.trained_on}, then {source}"
+    trained_on = source if from_scratch else f"{old.trained_on}, then {source}"
     save_model(network.cpu(), out, mpp=scale, threshold=threshold, trained_on=trained_on)
     checkpoint.unlink()
     return {
@@ -146,8 +148,8 @@ def train(
         "after": after,
         "held_out": held_out,
         "split_by": split_by,
-        "steps": standing.step,
-        "kept_step": standing.best["step"],
+        "steps": state.step,
+        "kept_step": state.best["step"],
         "threshold": threshold,
         "curves": curves,
     }
@@ -169,11 +171,11 @@ def open_marked(manifest: Input, points: AnyPath, *, mpp: float | None) -> list[
 
 
 def fine_tuning_steps(marks: int) -> int:
-    """A long run learns a few fields by heart, and a few held-out ones are too noisy to stop it."""
+    """A long run overfits a few fields, and a small validation set is too noisy to stop it."""
     return min(max(marks // 2, 300), 4000)
 
 
-def _key(fields: list[MarkedField], settings: list[Any]) -> str:
+def _checkpoint_key(fields: list[MarkedField], settings: list[Any]) -> str:
     digest = hashlib.sha256(repr(settings).encode())
     for field in fields:
         digest.update(repr((field.slide, field.patient)).encode())

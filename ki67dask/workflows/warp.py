@@ -10,7 +10,7 @@ from ki67dask.cohort.records import STATUS
 from ki67dask.cohort.watcher import Watcher
 from ki67dask.cohort.workers import Workers
 from ki67dask.errors import UsageError
-from ki67dask.registration.placement import Crossing
+from ki67dask.registration.placement import DirectedTransform
 from ki67dask.registration.points import Side
 from ki67dask.registration.transform import Transform
 from ki67dask.registration.warp_graph import Warping
@@ -57,8 +57,8 @@ def warp(
     cluster = Workers(workers, client, watcher)
     transform = open_transform(folder)
     source, content_hashes = _open_image(image.path if isinstance(image, Slide) else locate(image))
-    crossing = Crossing(transform, _direction(source, content_hashes, transform, to))
-    warping = Warping(source, crossing, out, zarr_format)
+    directed = DirectedTransform(transform, _direction(source, content_hashes, transform, to))
+    warping = Warping(source, directed, out, zarr_format)
     if warping.store.finished():
         watcher.note(f"{out} is already complete.")
         warping.store.tidy()
@@ -72,16 +72,16 @@ def warp(
 
 def _open_image(path: Location) -> tuple[Slide | Pyramid, set[str | None]]:
     """The image, and the content hashes of the slides whose pixels it lies on."""
-    ours: Any = {}
+    attributes: Any = {}
     with suppress(OSError, ValueError):  # `open_slide` says what is wrong with it.
-        ours = open_group(path, "r").attrs.get("ki67dask", {}) if is_zarr(path) else {}
-    if ours.get("kind") != "classes":
+        attributes = open_group(path, "r").attrs.get("ki67dask", {}) if is_zarr(path) else {}
+    if attributes.get("kind") != "classes":
         slide = open_slide(path)
-        return slide, {slide.content_hash, ours.get("copy_of")}
+        return slide, {slide.content_hash, attributes.get("copy_of")}
     status = read_stamped(path.parent / STATUS) if path.name == CLASSES else None
     if not status:
         raise UsageError(
-            f"Nothing says which slide the class map {path} is from; give the {CLASSES} in the "
+            f"The class map {path} has no record of its slide; give the {CLASSES} in the "
             "slide's folder, where `score` wrote it."
         )
     if not status["row"] or status["row"]["status"] == "failed":

@@ -11,7 +11,7 @@ from ki67dask.geometry import Box
 from ki67dask.nuclei.targets import new_labels
 from ki67dask.synthetic.morphology import Morphology
 from ki67dask.synthetic.paint import DAB, GREY, INK, paint_background, paint_cells
-from ki67dask.synthetic.section import MAP_STEP_PX, Kind, Section, plan_section
+from ki67dask.synthetic.section import MAP_STEP_PX, Kind, SectionPlan, plan_section
 from pipelines.bundled_model.scene import (
     PIGMENT,
     PLANES,
@@ -37,7 +37,7 @@ def render_scene(seed: int) -> Scene:
     return scene_of(random_section(np.random.default_rng(seed)))
 
 
-def random_section(rng: np.random.Generator) -> Section:
+def random_section(rng: np.random.Generator) -> SectionPlan:
     look = _varied(random_morphology(rng), rng)
     if rng.random() < 0.07:
         marker = {str(rng.choice(_MARKERS)): spread(rng, _LEAST_MARKER, 1.5)}
@@ -45,7 +45,7 @@ def random_section(rng: np.random.Generator) -> Section:
     return plan_section((SCENE_PX, SCENE_PX), look, seed=int(rng.integers(2**31)))
 
 
-def scene_of(section: Section, *, nuclei: bool = True) -> Scene:
+def scene_of(section: SectionPlan, *, nuclei: bool = True) -> Scene:
     shape, look = section.shape, section.morphology
     cells = section.cells[_TYPES[section.cells["kind"]] > 0]
     labels = new_labels(len(cells))
@@ -66,7 +66,7 @@ def scene_of(section: Section, *, nuclei: bool = True) -> Scene:
     return Scene(planes.astype(np.float16), labels)
 
 
-def _paint(section: Section, *, nuclei: bool) -> NDArray[np.float32]:
+def _paint(section: SectionPlan, *, nuclei: bool) -> NDArray[np.float32]:
     box = Box.of_shape(section.shape)
     stains = paint_background(section, box)
     if not nuclei:

@@ -10,7 +10,7 @@ from ki67dask.optics import Rgb
 from ki67dask.synthetic.morphology import Morphology
 from ki67dask.synthetic.paint import GREY, HAEMATOXYLIN, INK, Plane
 from ki67dask.synthetic.scanner import Scanner
-from ki67dask.synthetic.section import Section
+from ki67dask.synthetic.section import SectionPlan
 from ki67dask.synthetic.texture import noise, ramp
 
 PENS: tuple[Rgb, ...] = (
@@ -124,7 +124,7 @@ def random_scanner(rng: np.random.Generator) -> Scanner:
     )
 
 
-def paint_artefacts(section: Section, box: Box, stains: NDArray[np.float32]) -> None:
+def paint_artefacts(section: SectionPlan, box: Box, stains: NDArray[np.float32]) -> None:
     """Add folds, carbon pigment, dust and pen ink to the optical densities, in place."""
     look = section.morphology
 

@@ -123,7 +123,7 @@ def test_a_newer_or_cut_model_is_refused(model, tmp_path):
     with pytest.raises(UsageError, match="newer ki67dask"):
         open_classifier(tmp_path / "new")
     (tmp_path / "cut").write_bytes(model.read_bytes()[:100_000])
-    with pytest.raises(UsageError, match="not a whole H&E classifier"):
+    with pytest.raises(UsageError, match="not an H&E classifier, or is damaged"):
         open_classifier(tmp_path / "cut")
 
 

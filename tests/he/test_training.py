@@ -7,9 +7,9 @@ from safetensors.torch import load_file
 
 import ki67dask
 from ki67dask import UsageError
-from ki67dask.he.metrics import measure
+from ki67dask.he.metrics import split_metrics
 from ki67dask.he.model_file import open_classifier
-from ki67dask.he.training import Learner, Split, fit, oriented
+from ki67dask.he.training import Learner, Split, fit_classifier, oriented
 from tests.he.classifiers import dotted_patches, random_network, save_dataset, save_random_weights
 
 
@@ -29,7 +29,7 @@ def train(weights, tmp_path):
 
 def test_the_figures_are_those_counted_by_hand():
     high = np.array([0, 0, 0, 0, 0, 0, 1, 1], bool)
-    found = measure(high, np.array([-3, -3, -2, -1, 1, 2, -1.5, 3]), np.array([*"aaaabbbb"]))
+    found = split_metrics(high, np.array([-3, -3, -2, -1, 1, 2, -1.5, 3]), np.array([*"aaaabbbb"]))
     assert found["confusion"] == {
         "low": {"called_low": 4, "called_high": 2},
         "high": {"called_low": 1, "called_high": 1},
@@ -112,7 +112,7 @@ def test_training_stops_when_validation_worsens_and_keeps_the_best_weights(monke
     rows, high = np.arange(16), (table.label == "high").to_numpy()
     learner, contrary = Learner(random_network(1), patches.__getitem__, "cpu"), Split(rows, ~high)
     options = {"deadline": np.inf, "rng": np.random.default_rng(0), "progress": lambda *_: None}
-    outcome = fit(learner, Split(rows, high), contrary, epochs=500, **options)
+    outcome = fit_classifier(learner, Split(rows, high), contrary, epochs=500, **options)
     losses = [epoch["validation_loss"] for epoch in outcome.history]
     assert (outcome.stopped_by, len(losses)) == ("validation", outcome.kept_epoch + 3)
     now = np.logaddexp(0, np.where(high, 1, -1) * learner.logits(rows))

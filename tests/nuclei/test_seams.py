@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import ki67dask
-from ki67dask.nuclei.tiles import SIGHTING, settle_seams
+from ki67dask.nuclei.tiles import DETECTION, merge_across_seams
 from ki67dask.scoring.matching import pair_up
 from tests.scenes import BLUE, BROWN, discs, render, save
 
@@ -26,10 +26,10 @@ def test_nuclei_on_seams_and_corners_are_counted_once(block_px, score, tmp_path)
     [([0.5, 1], [1]), ([-0.5, -1], [-0.5]), ([1, -1], [1]), ([-1], []), ([0], [0])],
 )
 def test_one_of_two_tiles_keeps_a_nucleus_that_they_place_differently(depths, kept):
-    sightings = np.zeros(len(depths), SIGHTING)
-    sightings["depth"], sightings["tile"] = depths, range(len(depths))
-    sightings["x"] = 512 + sightings["depth"] * (2 * sightings["tile"] - 1)
-    assert settle_seams(sightings, within=4)["depth"].tolist() == kept
+    detections = np.zeros(len(depths), DETECTION)
+    detections["depth"], detections["tile"] = depths, range(len(depths))
+    detections["x"] = 512 + detections["depth"] * (2 * detections["tile"] - 1)
+    assert merge_across_seams(detections, within=4)["depth"].tolist() == kept
 
 
 @pytest.mark.parametrize("mpp", [0.3, 0.5, 0.7])

@@ -4,8 +4,8 @@ import pytest
 from scipy.ndimage import gaussian_filter
 from sklearn.cluster import KMeans
 
-from ki67dask.regions.evaluation import evaluate
-from ki67dask.regions.expression import MarkerDifference, compare
+from ki67dask.regions.evaluation import score_against_marks
+from ki67dask.regions.expression import MarkerDifference, compare_marker
 from ki67dask.regions.split import find_tumour, two_means
 from ki67dask.regions.yiq import fit_yiq
 from tests.regions.livers import UNIFORM, liver, whole_image
@@ -113,7 +113,7 @@ def test_brown_nuclei_are_nuclei_too():
 def test_the_interval_holds_the_true_difference_although_neighbours_are_alike(sigma):
     left, rng = np.indices((32, 32))[1] < 16, np.random.default_rng(0)
     fields = [gaussian_filter(rng.normal(size=left.shape), sigma, mode="wrap") for _ in range(200)]
-    results = [compare(field + 0.3 * left, left, ~left) for field in fields]
+    results = [compare_marker(field + 0.3 * left, left, ~left) for field in fields]
     assert 0.88 <= np.mean([one.low <= 0.3 <= one.high for one in results]) <= 0.99
 
 
@@ -139,9 +139,9 @@ def test_the_papers_masks_tell_blue_nuclei_from_brown_and_from_pale():
 
 def test_the_figures_leave_out_glass_and_the_svm_learns_from_other_windows_alone():
     density = np.tile([np.nan, 0.1, 0.1, 0.1, 0.1, 0.2, 0.2, 0.5, 0.9], (8, 1))
-    figures = evaluate(density, density > 0.6, density > 0.15)
+    figures = score_against_marks(density, density > 0.6, density > 0.15)
     assert (figures["f_score"], figures["accuracy"]) == (0.4, 0.625)
     assert (figures["mean_f_score"], figures["mean_accuracy"]) == (0.6667, 0.75)
     density[:] = 0.1
     density[:2, :2] = 0.9
-    assert evaluate(density, density > 0.5, density > 0.5)["svm_f_score"] == 0
+    assert score_against_marks(density, density > 0.5, density > 0.5)["svm_f_score"] == 0

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import ki67dask
 from ki67dask.cli.main import main
 from ki67dask.cluster.tasks import computing_on
-from ki67dask.registration.field import Field
+from ki67dask.registration.field import ShiftField
 from ki67dask.registration.request import Request
 from ki67dask.workflows.register import run_request, stored_registration
 from tests.registration.real_pairs import disguise, error, landmarks, pairs_of
@@ -207,7 +207,7 @@ def test_blocks_change_nothing(sections, tmp_path, monkeypatch):
 def test_no_deformation_folds(seed, roughness):
     rng = np.random.default_rng(seed)
     shifts = rng.normal(0, 10 * roughness, (12, 9, 2)).astype(np.float32)
-    field = Field(np.eye(2, 3), np.zeros(2), 10, shifts).unfolded()
+    field = ShiftField(np.eye(2, 3), np.zeros(2), 10, shifts).unfolded()
     points = rng.uniform(0, 90, (1, 500, 2))
     across, down = (field(points + step) - field(points) for step in np.eye(2))
     assert (across[..., 0] * down[..., 1] > across[..., 1] * down[..., 0]).all()

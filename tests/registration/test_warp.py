@@ -11,9 +11,9 @@ from scipy.ndimage import map_coordinates
 import ki67dask
 from ki67dask import Box, SlideError, UsageError, open_pyramid, open_slide
 from ki67dask.registration import warp_graph
-from ki67dask.registration.placement import Crossing
+from ki67dask.registration.placement import DirectedTransform
 from ki67dask.registration.warp_graph import Warping
-from ki67dask.registration.warping import Image, warp_box
+from ki67dask.registration.warping import WarpSource, warp_box
 from ki67dask.slides import ome_zarr
 from ki67dask.slides.readers.tiff import TiffReader
 from tests.registration.made import made, save_registration
@@ -29,7 +29,7 @@ def noise(height, width, channels=3, dtype=np.uint8):
 
 def image_of(pixels, **options):
     blank = np.full(pixels.shape[2], np.iinfo(pixels.dtype).max, pixels.dtype)
-    return Image(
+    return WarpSource(
         lambda box: pixels[box.slices], Box.of_shape(pixels.shape), (1, 1), blank, **options
     )
 
@@ -39,7 +39,7 @@ def centres(height, width):
 
 
 def written(slide, transform, out, to="fixed"):
-    Warping(slide, Crossing(transform, to), out).run()
+    Warping(slide, DirectedTransform(transform, to), out).run()
     return open_slide(out).read()
 
 
@@ -47,8 +47,8 @@ def written(slide, transform, out, to="fixed"):
 def test_a_quarter_turn_and_a_mirroring_move_pixels_without_changing_them(labels):
     pixels = noise(61, 90, 5, np.uint16)
     transform = made((90, 61), (61, 90), degrees=-90, mirrored=True, step=32.0)
-    crossing = Crossing(transform, "moving")
-    planes = warp_box(image_of(pixels, labels=labels), crossing, Box(0, 0, 61, 90))
+    directed = DirectedTransform(transform, "moving")
+    planes = warp_box(image_of(pixels, labels=labels), directed, Box(0, 0, 61, 90))
     np.testing.assert_array_equal(planes, pixels.transpose(2, 1, 0))
 
 
@@ -84,10 +84,10 @@ def test_each_pixel_comes_from_where_the_transform_says(to, scale, tmp_path):
 def test_the_result_does_not_depend_on_how_it_is_cut(degrees, scale, to, labels, side):
     transform = made((130, 110), (130, 110), bend=9, degrees=degrees, scale=scale, step=37.0)
     image, box = image_of(noise(110, 130), labels=labels), Box(0, 0, 130, 110)
-    whole = warp_box(image, Crossing(transform, to), box)
+    whole = warp_box(image, DirectedTransform(transform, to), box)
     for tile in box.tiles(side):
         np.testing.assert_array_equal(
-            warp_box(image, Crossing(transform, to), tile), whole[:, *tile.slices]
+            warp_box(image, DirectedTransform(transform, to), tile), whole[:, *tile.slices]
         )
 
 
@@ -107,7 +107,7 @@ def test_what_is_read_at_once_is_bounded_however_much_is_shrunk():
         image_of(pixels, labels=True), read=lambda box: read.append(box) or pixels[box.slices]
     )
     transform = made((400, 400), (40_000, 40_000), degrees=45, scale=50)
-    assert (warp_box(image, Crossing(transform, "fixed"), Box(0, 0, 400, 400)) == 1).all()
+    assert (warp_box(image, DirectedTransform(transform, "fixed"), Box(0, 0, 400, 400)) == 1).all()
     assert max(max(box.shape) for box in read) < 3000
 
 
@@ -125,7 +125,7 @@ def test_a_striped_slide_is_decoded_once_and_resumed_to_the_whole_array_warp(tmp
         open_slide(tmp_path / "z")
     warped = written(slide, transform, tmp_path / "z")
     assert decoded == [(0, row) for row in range(22)]
-    whole = warp_box(image_of(pixels), Crossing(transform, "fixed"), Box(0, 0, 2300, 300))
+    whole = warp_box(image_of(pixels), DirectedTransform(transform, "fixed"), Box(0, 0, 2300, 300))
     np.testing.assert_array_equal(warped.transpose(2, 0, 1), whole)
     np.testing.assert_array_equal(open_pyramid(tmp_path / "z").levels[1], ome_zarr.halve(whole))
     assert not (tmp_path / "z" / ".converting").exists()
@@ -156,7 +156,7 @@ def test_a_class_map_keeps_its_classes_and_its_place(pair, score, client, tmp_pa
     assert {2, 3} <= set(np.unique(found))
     assert (found == expected).mean() > 0.999
     v05.ImageLabel.from_zarr(zarr.open_group(warped.path, mode="r"))
-    with pytest.raises(UsageError, match="Nothing says which slide"):
+    with pytest.raises(UsageError, match="has no record of its slide"):
         ki67dask.warp(pair[0], warped.path, tmp_path / "again", client=client)
 
 
