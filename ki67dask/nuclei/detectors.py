@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 DetectorFunction = Callable[[NDArray[np.uint8]], Iterable[Any]]
 # For each tile its `NUCLEUS` records and `TileOutput.areas`; and the device's name.
 Detected = tuple[list[tuple[NDArray[np.void], NDArray[np.bool_] | None]], str]
-# Each half-precision number as a single. NumPy's own conversion takes three times as long.
+# A lookup table from float16 to float32. NumPy's own conversion takes three times as long.
 _SINGLE = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 _FORM = (
     "return, for each tile, an (n, 2) array of x and y in the tile's pixels, or an (n, 3) one with "
@@ -71,7 +71,7 @@ class NetworkDetector:
 
 @dataclass(frozen=True)
 class UserModel:
-    """A detector function, with what a record says of a `Model`."""
+    """A detector function, with the attributes of a `Model` that results record."""
 
     function: DetectorFunction
     name: str
@@ -107,9 +107,7 @@ class FunctionDetector:
                 raise ValueError(f"{len(tables)} results for {len(tiles)} tiles")
         except (ValueError, TypeError, LookupError) as error:
             raise UsageError(f"The detector's result is wrong ({error}); {_FORM}.") from error
-        return [
-            (self._measured(*pair), None) for pair in zip(tiles, tables, strict=True)
-        ], "workers"
+        return [(nuclei, None) for nuclei in map(self._measured, tiles, tables)], "workers"
 
     def _measured(
         self, tile: NDArray[np.uint8], table: dict[str, NDArray[Any]]
