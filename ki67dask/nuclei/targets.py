@@ -1,4 +1,4 @@
-"""From what is known of a crop's nuclei to what the network should answer."""
+"""Training targets, from the labels of a crop's nuclei."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +13,7 @@ LABEL = np.dtype(
     [(name, np.float32) for name in ("x", "y", "positive", "radius", "elongation", "angle")]
     + [("types", np.uint8)]
 )
-SIGMA_PX = 3.2  # for a nucleus of unknown size; it forgives a mark that is a little off centre
+SIGMA_PX = 3.2  # for a nucleus of unknown size; it tolerates a mark that is a little off centre
 
 
 class Example(NamedTuple):
@@ -82,10 +82,8 @@ def _add_gaussians(
         np.where((at >= 0) & (at < size), at + 0.5 - labels[axis][:, None], 1e3).astype(np.float32)
         for at, size, axis in ((columns, width, "x"), (rows, height, "y"))
     )
-    stretch, angle = (
-        np.nan_to_num(labels["elongation"], nan=1) ** 0.6,
-        np.nan_to_num(labels["angle"]),
-    )
+    stretch = np.nan_to_num(labels["elongation"], nan=1) ** 0.6
+    angle = np.nan_to_num(labels["angle"])
     along, across = (1 / (2 * sigma**2 * factor)[:, None] for factor in (stretch, 1 / stretch))
     cos, sin = np.cos(angle)[:, None], np.sin(angle)[:, None]
     squares = (2 * (along - across) * cos * sin * dy)[:, :, None] * dx[:, None]
