@@ -53,7 +53,7 @@ def take_readings(
     """
     readings, total = Readings.empty(tissue.grid, pattern=pattern), None
     parts = [tissue.part(block) for block in tissue.blocks(block_px)]
-    task = partial(_measure_block, pixels, count, pattern)
+    task = partial(_inspect_tissue, pixels, count, pattern)
     for chunks, size, at, counts in map_tasks("Inspecting the tissue", task, parts):
         for own in chunks:
             readings.add(own)
@@ -63,7 +63,7 @@ def take_readings(
     return readings, total
 
 
-def _measure_block(
+def _inspect_tissue(
     pixels: PixelSource, count: CountPixels, with_pattern: bool, tissue: Tissue
 ) -> tuple[list[Readings], int, NDArray[np.intp], Histogram]:
     box, mpp, readings = tissue.grid.box, pixels.mean_mpp, []

@@ -44,7 +44,7 @@ def test_a_rendered_slide_gives_its_true_index_and_nuclei(score, tmp_path):
     assert record["model"]["sha256"] == hashlib.sha256(BUNDLED_MODEL.read_bytes()).hexdigest()
     page = (folder / "report.html").read_text()
     assert f"{shown(row.ki67_percent)}%" in page
-    assert "takes for tumour nuclei" in page
+    assert "nuclei that the model classes as tumour" in page
     assert "Elbow plot" in page
     assert {link[:11] for link in re.findall(r'(?:src|href)="(.*?)"', page)} == {"data:image/"}
 
