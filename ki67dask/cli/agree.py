@@ -15,11 +15,15 @@ def agree(
     ],
     out: Annotated[str, Option(metavar="DIR", help="The folder for the figures and the page.")],
     hotspot: Annotated[
-        bool, Option("--hotspot", help="Compare the hot spot, and not the global index.")
-    ] = False,
+        bool | None,
+        Option(help="Compare the hot spot, or the global index. [default: the one that is graded]"),
+    ] = None,
     guideline: Annotated[
         Literal["net", "breast"] | None,
-        Option(case_sensitive=False, help="The categories for kappa. [default: both]"),
+        Option(
+            case_sensitive=False,
+            help="The categories for kappa. [default: the scores' own, or both]",
+        ),
     ] = None,
 ) -> None:
     """Compare the scores with a pathologist's.

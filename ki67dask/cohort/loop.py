@@ -140,6 +140,9 @@ class _Run(Generic[RowT]):
         if self.method.tables and store.outdated(plan.entries):
             self.tables.write()  # A kill may have left it behind the slides' statuses.
             note(f"Some results will change, so the table is kept as {self.tables.set_aside()}")
+        for entry in plan.entries:
+            if entry.name in store and entry.patient != store.patient(entry.name):
+                self.method.rename_patient(store.folder(entry.name), entry.patient)
         store.enter(plan.entries, plan.settled)
         self.tables.write()
         for name in plan.jobs if self.method.keeps_earlier else ():

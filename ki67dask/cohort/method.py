@@ -48,6 +48,8 @@ class Method(Generic[RowT]):
     # slides' table. Without any, slides of earlier runs are of no concern.
     tables: Mapping[str, Callable[[Rows, list[str]], str]] = field(default_factory=dict)
     block_px: int = 2048
+    # In the folder of a slide whose results are reused, if its files name the patient.
+    rename_patient: Callable[[Location, str], None] = lambda folder, patient: None
     announce: Callable[[RowT], None] = lambda row: None
 
     def failure(self, name: str, message: str, job: Job | None = None) -> RowT:

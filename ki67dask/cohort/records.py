@@ -1,14 +1,15 @@
 """The two JSON files in each slide's folder, as this release and earlier ones wrote them."""
 
 import hashlib
+from collections.abc import Callable
 from itertools import count
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from ki67dask.storage.files import move
+from ki67dask.storage.files import move, replace_bytes
 from ki67dask.storage.locations import Location
-from ki67dask.storage.stamped import read_stamped
+from ki67dask.storage.stamped import read_stamped, write_stamped
 
 STATUS, RECORD = "status.json", "record.json"
 PREDICTION = "prediction.json"  # what `he predict` wrote in place of both, in 0.2.0
@@ -69,6 +70,18 @@ def keep_if_edited(path: Location, record: Record | None) -> None:
         return
     others = (path.with_name(f"{path.stem}-earlier-{n}{path.suffix}") for n in count(1))
     move(path, next(other for other in others if not other.exists()))
+
+
+def rewrite_result(path: Location, change: Callable[[bytes], bytes]) -> None:
+    """Change a result in place. One that the user has edited still counts as edited."""
+    if not (path.is_file() and (record := read_record(path.parent))):
+        return
+    unedited = record.sha256.get(path.name) == file_hash(path)
+    if (content := change(old := path.read_bytes())) != old:
+        replace_bytes(path, content)
+        if unedited:
+            record.sha256[path.name] = file_hash(path)
+            write_stamped(path.with_name(RECORD), record.model_dump())
 
 
 def _is_newer(path: Location, other: Location) -> bool:

@@ -96,6 +96,9 @@ class ResultStore(Generic[RowT]):
     def folder(self, name: str) -> Location:
         return self.out / self._folders[name]
 
+    def patient(self, name: str) -> str:
+        return self._statuses[name].patient
+
     def check_names(self, entries: Sequence[SlideEntry]) -> None:
         """Refuse to put another file's results in place of a slide's."""
         problems = [

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ki67dask.report.charts import BLUE, GREY, ORANGE, figure_url, new_plot
 from ki67dask.report.html import render
+from ki67dask.scoring.grades import shown
 
 _WORST = 10
 COMPARED = {"ki67_percent": "global index", "hotspot_percent": "hot spot"}
@@ -23,6 +24,7 @@ def agreement_page(
     return render(
         "agreement.html",
         figures=figures,
+        shown=shown,
         compared=COMPARED[column],
         scatter=_scatter(ours, manual, COMPARED[column]),
         bland_altman=_bland_altman(ours, manual, figures),

@@ -10,6 +10,22 @@ from ki67dask.scoring.grades import FEWEST_TO_GRADE, GUIDELINES, shown
 from ki67dask.scoring.patients import TableRow
 
 BIN_POINTS = 5
+FLAG_MEANINGS = {
+    "failed": "The slide could not be read or scored.",
+    "no score": "Any figure from the slide would be wrong.",
+    "waiting": "The slide is not finished.",
+    "blur": "Tissue is out of focus. Heavy blur is left out, and slight blur is counted.",
+    "pen": "Pen or ink is left out.",
+    "pigment": "Carbon, melanin or other pigment is left out.",
+    "non-nuclear": "Much of the brown is outside nuclei, and may be counted as positive.",
+    "nuclear-size": "The nuclei are unusually small or large; check the pixel size.",
+    "cells": "Tumour alone and all cells give different categories; look at the cell types.",
+    "control": "A piece lies apart with a far higher index, as a control would.",
+    "disagreement": "The count of nuclei and the pixel ratio are far apart.",
+    "pixel ratio only": "No nuclei were counted.",
+    f"under {FEWEST_TO_GRADE} nuclei": "There are too few nuclei to grade.",
+    "other settings": "Its settings, model or version differ from those of most slides.",
+}
 
 
 def cohort_page(
@@ -22,9 +38,13 @@ def cohort_page(
     figure = "ki67_percent" if any(s["positive"] is not None for s in scored) else "pixel_percent"
     values = [slide[figure] for slide in scored if slide[figure] is not None]
     bins = Counter(min(int(value), 99) // BIN_POINTS for value in values)
+    rows = [{**slide, "flags": _flags(slide, usual)} for slide in slides]
+    raised = {flag for row in rows for flag in row["flags"]}
     return render(
         "cohort.html",
-        slides=[{**slide, "flags": _flags(slide, usual)} for slide in slides],
+        slides=rows,
+        meanings={flag: meaning for flag, meaning in FLAG_MEANINGS.items() if flag in raised},
+        ranks={name: n for one in GUIDELINES.values() for n, name in enumerate(one.names)},
         patients=patients,
         extras=extras,
         spotted=any(slide["hotspot_percent"] is not None for slide in scored),

@@ -1,5 +1,8 @@
 """One slide's report: a self-contained HTML file."""
 
+import html
+import re
+from datetime import date
 from threading import Lock
 from typing import Any
 
@@ -21,7 +24,7 @@ from ki67dask.storage.locations import Location
 _drawing = Lock()  # Matplotlib is not thread-safe.
 
 
-def write_report(folder: Location, record: dict[str, Any], summary: Summary) -> None:
+def write_report(folder: Location, record: dict[str, Any], summary: Summary, patient: str) -> None:
     """`record` is what goes in the slide's record.json."""
     figures = {}
     if measured := summary.measured:
@@ -32,6 +35,9 @@ def write_report(folder: Location, record: dict[str, Any], summary: Summary) -> 
         "slide.html",
         record=record,
         score=record["score"],
+        patient=patient,
+        date=date.today().isoformat(),
+        css_name="".join(f"\\{ord(letter):06x}" for letter in record["score"]["slide"]),
         summary=summary,
         figures=figures,
         enough_cover=ENOUGH_COVER,
@@ -41,6 +47,11 @@ def write_report(folder: Location, record: dict[str, Any], summary: Summary) -> 
         area_text=area_text,
     )
     replace_text(folder / REPORT, page)
+
+
+def with_patient(page: bytes, patient: str) -> bytes:
+    """A report whose patient is corrected, with no new work on the slide."""
+    return re.sub(rb'(?<=<span id="patient">)[^<]*', lambda _: html.escape(patient).encode(), page)
 
 
 def _figures(source: pictures.Source, measured: Measurements, summary: Summary) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from ki67dask.scoring.nuclei_table import to_table
 from ki67dask.slides.ome_zarr import open_level
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pyramid import Pyramid
+from ki67dask.slides.region import Region
 from ki67dask.slides.resampling import to_eight_bits
 from ki67dask.slides.working import full_scale
 from ki67dask.stains.class_map import CLASS_RGB
@@ -166,6 +167,12 @@ def outlined(measured: Measurements, summary: Summary, crops: list[Crop]) -> str
             at = shapely.get_coordinates(spot.outline.centroid)[0] * from_source
             _label(view, f"H{rank}", at, HOT_SPOT_RGB)
     return image_url(view)
+
+
+def draw_region(picture: NDArray[np.uint8], region: Region, bounds: Box) -> None:
+    """Outline it on a picture of the whole slide."""
+    scale = np.divide(picture.shape[1::-1], (bounds.width, bounds.height))
+    _draw(picture, [ring * scale for ring in _rings(region.area)], REGION_RGB)
 
 
 def hot_spot(source: Source, outline: shapely.Geometry, counted: NDArray[np.void]) -> str:

@@ -11,8 +11,9 @@ from ki67dask.optics import Rgb
 from ki67dask.regions.finding import Regions
 from ki67dask.regions.segmentation import Mask
 from ki67dask.report.html import render
-from ki67dask.report.pictures import image_url
+from ki67dask.report.pictures import draw_region, image_url
 from ki67dask.report.qupath import TUMOUR_PROPERTIES
+from ki67dask.slides.region import Region
 
 DENSE_IS_NOT_TUMOUR = (
     "Dense is not always tumour: folds are dense too, and so is lymphoid tissue, which is known "
@@ -32,13 +33,15 @@ class Review:
     overview: NDArray[np.uint8]
     segmented: NDArray[np.uint8]  # a picture, of the same size
     white: Rgb
+    region: Region | None
 
 
-def review_page(row: dict[str, Any], review: Review | None) -> str:
+def review_page(row: dict[str, Any], review: Review | None, *, has_roi: bool) -> str:
     """A self-contained HTML file. `row` is the slide's row of regions.csv."""
     return render(
         "regions.html",
         row=row,
+        has_roi=has_roi,
         caution=DENSE_IS_NOT_TUMOUR,
         data=review and _data(row, review),
         pictures=review and _pictures(review),
@@ -72,4 +75,8 @@ def _pictures(review: Review) -> list[str]:
     original = review.overview.copy()
     # Glass that was left out gets its colour back.
     original[original.min(axis=2) == 255] = np.minimum(review.white, 255)
-    return [image_url(rgb, quality=85) for rgb in (original, review.segmented)]
+    pictures = original, review.segmented.copy()
+    if review.region:
+        for picture in pictures:
+            draw_region(picture, review.region, review.found.grid.bounds)
+    return [image_url(rgb, quality=85) for rgb in pictures]

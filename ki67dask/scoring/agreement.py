@@ -77,6 +77,7 @@ def compare_categories(
         "rule": guideline.rule,
         "names": names,
         "table": table.tolist(),
+        "n": len(ours),
         "same": int(np.trace(table)),
         "kappa_quadratic": kappa("quadratic"),
         "kappa_linear": kappa("linear"),

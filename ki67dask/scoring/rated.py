@@ -35,7 +35,7 @@ def read_ours(path: Location, column: str) -> list[Rating]:
     def find(titles: Sequence[str]) -> int | None:
         return titles.index(column) if column in titles else None
 
-    optional = ("status", "message", "folder", "patient", "settings_id")
+    optional = ("status", "message", "folder", "patient", "settings_id", "guideline", "grade")
     rows = read_table(path, ("slide", column), optional, percent=(column, find))
     return _ratings(path, rows, column)
 

@@ -27,7 +27,7 @@ def agree(
     manual: AnyPath,
     out: AnyPath,
     *,
-    hotspot: bool = False,
+    hotspot: bool | None = None,
     guideline: Literal["net", "breast"] | None = None,
 ) -> dict[str, Any]:
     """Write the agreement's figures, table and page into `out`, and return the figures.
@@ -37,8 +37,8 @@ def agree(
     scores : A scores.csv, or the folder that holds it.
     manual : A CSV or xlsx table with the columns `slide` and `ki67_percent`, or for the hot spot,
         `hotspot_percent` if it has one.
-    hotspot : Compare the hot spot, instead of the global index.
-    guideline : The categories for kappa; by default, each guideline's.
+    hotspot : Compare the hot spot, or else the global index; by default, the one that is graded.
+    guideline : The categories for kappa; by default the one that graded the slides, or else each.
 
     Examples
     --------
@@ -51,6 +51,11 @@ def agree(
     if guideline not in (None, *GUIDELINES):
         raise UsageError(f"--guideline must be one of {', '.join(GUIDELINES)}.")
     _check_files(scores, manual, out)
+    graded = {rating.row.text("guideline") for rating in read_ours(scores, "ki67_percent")}
+    chosen = [guideline] if guideline else [name for name in GUIDELINES if name in graded]
+    if hotspot is None:
+        hotspot = bool(chosen) and all(GUIDELINES[name].by_hot_spot for name in chosen)
+    unfit = [name for name in chosen if GUIDELINES[name].by_hot_spot != hotspot]
     column = "hotspot_percent" if hotspot else "ki67_percent"
     rated = read_ours(scores, column)
     by_hand, header = read_manual(manual, hotspot=hotspot)
@@ -65,8 +70,9 @@ def agree(
         "compared": column,
         "manual_column": header,
         "categories": {
-            name: compare_categories(ours.tolist(), theirs.tolist(), GUIDELINES[name])
-            for name in ([guideline] if guideline else GUIDELINES)
+            name: categories
+            for name in chosen or GUIDELINES
+            if name not in unfit and (categories := _categories(pairs, name))
         },
         "only_in_scores": [rating.slide for rating in joined.only_ours],
         "only_in_manual": [rating.slide for rating in joined.only_manual],
@@ -75,7 +81,11 @@ def agree(
             for own, other in joined.pairs
             if None in (own.percent, other.percent)
         ],
-        "cautions": _cautions([own for own, _ in pairs]),
+        "cautions": _cautions([own for own, _ in pairs])
+        + [
+            f"The {name} categories are not compared, as they are not of this figure."
+            for name in unfit
+        ],
     }
     rows = [
         {
@@ -93,6 +103,19 @@ def agree(
     replace_text(out / TABLE, csv_text(list(rows[0]), rows))
     replace_text(out / PAGE, page)
     return figures
+
+
+def _categories(pairs: list[tuple[Rating, Rating]], name: str) -> dict[str, Any] | None:
+    """A slide that `score` would not grade is not graded here."""
+    percents = [
+        (own.percent or 0, other.percent or 0)
+        for own, other in pairs
+        if own.row.text("guideline") != name or own.row.given("grade")
+    ]
+    if not percents:
+        return None
+    ours, manual = zip(*percents, strict=True)
+    return compare_categories(ours, manual, GUIDELINES[name])
 
 
 def _check_files(scores: Location, manual: Location, out: Location) -> None:

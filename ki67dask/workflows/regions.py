@@ -126,7 +126,8 @@ def _compare_slide(
 ) -> dict[str, Any]:
     review, segmenter = None, None
     row = SlideRegions(entry.name, "", "scored", mpp=slide.tabled_mpp, window_px=grid.window_px)
-    inside = read_region(entry.roi).holds(*grid.centres) if entry.roi else np.ones(grid.shape, bool)
+    region = read_region(entry.roi) if entry.roi else None
+    inside = region.holds(*grid.centres) if region else np.ones(grid.shape, bool)
     try:
         measured = measure_windows(slide, grid, nuclei, folder / PYRAMID, block_px=block_px)
     except Unscorable as refusal:
@@ -146,9 +147,9 @@ def _compare_slide(
             area = outline(found.tumour, grid)
             replace_text(folder / OUTLINE, qupath.tumour_geojson(area, "Dense region (detected)"))
         pictures = measured.overview.rgb, measured.counted.picture
-        review = Review(found, marked, *pictures, segmenter.white)
+        review = Review(found, marked, *pictures, segmenter.white, region)
     row = replace(row, message=f"{row.message} {slide.mpp_note}".strip())
-    replace_text(folder / REPORT, review_page(asdict(row), review))
+    replace_text(folder / REPORT, review_page(asdict(row), review, has_roi=bool(region)))
     facts = {"slide": slide.describe(), "segmentation": segmenter and asdict(segmenter)}
     return {"score": asdict(row)} | facts
 

@@ -17,6 +17,7 @@ from ki67dask.cohort.inputs import Inputs, SlideEntry, gather
 from ki67dask.cohort.loop import run_cohort
 from ki67dask.cohort.method import Job, Method, Rows
 from ki67dask.cohort.plan import Plan, make_plan
+from ki67dask.cohort.records import rewrite_result
 from ki67dask.cohort.remote import Remote
 from ki67dask.cohort.results import open_scores
 from ki67dask.cohort.sources import remember_sources
@@ -25,7 +26,7 @@ from ki67dask.cohort.watcher import Watcher
 from ki67dask.cohort.workers import Workers
 from ki67dask.nuclei.detectors import DetectorFunction
 from ki67dask.report.cohort_page import cohort_page
-from ki67dask.report.page import write_report
+from ki67dask.report.page import with_patient, write_report
 from ki67dask.report.result_files import write_results
 from ki67dask.scoring import patients
 from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT
@@ -119,7 +120,7 @@ def _method(settings: Settings, detector: DetectorFunction | None) -> Method[Sli
         if slide.header.colour == "rgb":  # Any other is refused for that, whatever its scale.
             slide.require_mpp()
         request = ScoreRequest(slide, entry.roi, settings, model)
-        run, files = partial(_score_slide, entry.name, request), (entry.roi, model_file)
+        run, files = partial(_score_slide, entry, request), (entry.roi, model_file)
         fingerprint = request.results_id(region.sha256 if region else None)
         return Job(fingerprint, run, (slide,), files, request.measurements_id)
 
@@ -140,6 +141,7 @@ def _method(settings: Settings, detector: DetectorFunction | None) -> Method[Sli
         ),
         measured_files=MEASURED_FILES,
         needed=needed,
+        rename_patient=_rename_patient,
         tables={
             SCORES: partial(slides_table, SlideScore),
             "patients.csv": lambda rows, _: csv_text(patients.COLUMNS, patients.patient_rows(rows)),
@@ -149,13 +151,17 @@ def _method(settings: Settings, detector: DetectorFunction | None) -> Method[Sli
     )
 
 
+def _rename_patient(folder: Location, patient: str) -> None:
+    rewrite_result(folder / names.REPORT, partial(with_patient, patient=patient))
+
+
 def _score_slide(
-    name: str, request: ScoreRequest, folder: Location, stored: Location | None
+    entry: SlideEntry, request: ScoreRequest, folder: Location, stored: Location | None
 ) -> dict[str, Any]:
     summary = request.summarise(folder, stored)
     report_step("Writing the report")
     write_results(folder, summary)
-    row = summary.row(name, request.settings_id)
+    row = summary.row(entry.name, request.settings_id)
     record = {"score": asdict(row)} | request.record(summary) | {"versions": versions()}
-    write_report(folder, record, summary)
+    write_report(folder, record, summary, entry.patient)
     return record

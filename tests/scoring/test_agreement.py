@@ -30,6 +30,23 @@ def agree(tmp_path):
     return run
 
 
+def test_grades_are_compared_as_they_were_reported(tmp_path):
+    (tmp_path / "scores.csv").write_text(
+        "slide,ki67_percent,hotspot_percent,guideline,grade\n"
+        "a,1,2.96,net,G1\nb,2,5,net,G2\nc,15,25,net,G3\nd,1,40,net,\n"
+    )
+    (tmp_path / "manual.csv").write_text("slide,ki67_percent\na,2.97\nb,6\nc,22\nd,1\n")
+    files = tmp_path / "scores.csv", tmp_path / "manual.csv", tmp_path / "out"
+    found = ki67dask.agree(*files)
+    assert (found["compared"], list(found["categories"])) == ("hotspot_percent", ["net"])
+    assert found["categories"]["net"]["table"] == np.eye(3, dtype=int).tolist()
+    page = (tmp_path / "out" / "agreement.html").read_text()
+    assert all(words in page for words in (">2.96<", ">2.97<", "3 of 3 in the same"))
+    found = ki67dask.agree(*files, hotspot=False)
+    assert (found["compared"], found["categories"]) == ("ki67_percent", {})
+    assert "net categories are not compared" in found["cautions"][0]
+
+
 def test_the_icc_is_that_of_shrout_and_fleiss():
     """Their table 2, with the interval that R's psych package gives for it."""
     judges = [[9, 2, 5, 8], [6, 1, 3, 2], [8, 4, 6, 8], [7, 1, 2, 6], [10, 5, 6, 9], [6, 2, 4, 7]]
