@@ -1,17 +1,18 @@
 """From slides, folders and manifests to a list of named slides."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import compress
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
 
+from ki67dask.analysis.file_names import CLASSES, PYRAMID
 from ki67dask.cohort.given_mpp import share_mpp
 from ki67dask.cohort.records import PREDICTION, RECORD, STATUS
 from ki67dask.errors import Ki67Error, SlideError, UsageError
@@ -29,10 +30,7 @@ from ki67dask.storage.threads import map_in_threads
 
 Input: TypeAlias = "AnyPath | Slide | pd.DataFrame"
 Inputs: TypeAlias = "Input | Sequence[Input]"
-_RESULT_IMAGES = re.compile(
-    r"(pyramid|stain_classes)\.ome\.zarr|patches\.zarr|"
-    r"(heat_map|contact_sheet|thumbnail)(-earlier-\d+)?\.(png|jpg)"
-)
+_RESULT_IMAGES = PYRAMID, CLASSES, "patches.zarr", "contact_sheet.png"
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,8 @@ def _entries_of(path: Location) -> Iterator[SlideEntry]:
         raise UsageError(f"There is no file or folder at {path}; check the path.")
     if path.is_dir():
         try:
-            found = [slide for slide in find_slides(path) if not is_result(slide)]
+            files = list(find_slides(path))
+            found = list(compress(files, map_in_threads(lambda one: not is_result(one), files)))
         except OSError as error:
             raise UsageError(
                 f"Cannot search {error.filename} ({error.strerror}); give folders you can read."
@@ -116,14 +115,18 @@ def _entries_of(path: Location) -> Iterator[SlideEntry]:
 
 
 def is_result(path: Location) -> bool:
-    """Whether a command wrote this picture or store. Other slides in its folder are the user's."""
-    folder = path.parent
-    if folder.name == "overlays":
-        folder = folder.parent
-    elif not _RESULT_IMAGES.fullmatch(path.name):
+    """Our own pictures and stores, and any figure saved in a slide's own folder of results."""
+    folder, picture = path.parent, path.suffix in (".png", ".jpg")
+    if not picture and path.name not in _RESULT_IMAGES:
         return False
-    records = (STATUS, RECORD, PREDICTION, "evaluation.json")
-    return any(read_stamped(folder / record) for record in records) or bool(read_stamp(folder))
+    if folder.name == "overlays":
+        return _has_any(folder.parent, STATUS, "evaluation.json")
+    in_dataset = path.name in _RESULT_IMAGES and bool(read_stamp(folder))
+    return in_dataset or _has_any(folder, STATUS, RECORD, PREDICTION)
+
+
+def _has_any(folder: Location, *records: str) -> bool:
+    return any(read_stamped(folder / record) for record in records)
 
 
 def read_manifest(table: Location | pd.DataFrame) -> list[SlideEntry]:

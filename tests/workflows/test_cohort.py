@@ -88,7 +88,8 @@ def test_correcting_a_manifest_redoes_nothing_and_counts_no_slide_twice(run, tmp
 def test_other_settings_keep_the_earlier_table_and_are_not_pooled(run, tmp_path):
     out = tmp_path / "out"
     first = run("path,patient", "a.png,1", "b.png,1")
-    second = run("path,patient", "a.png,1", dab_cutoff=0.5)
+    ki67dask.score(tmp_path / "a.png", out, mpp=0.5, settings=Settings("nuclei", dab_cutoff=0.5))
+    second = read(out / "scores.csv")
     assert read(out / "scores-earlier-1.csv").equals(first)
     assert (second.settings_id == first.settings_id).tolist() == [False, True]
     (patient,) = read(out / "patients.csv").itertuples()

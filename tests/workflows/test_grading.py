@@ -49,7 +49,7 @@ def test_the_table_the_parts_and_the_report_agree_on_the_grade(graded):
     for fact in "0.25 µm", "region", "density of 0.2", "the 500 nuclei nearest", "WHO grade":
         assert fact in methods
     assert "k-means" not in methods
-    assert "<td>G3" in (folder / "out/index.html").read_text()
+    assert '<td data-key="2">G3' in (folder / "out/index.html").read_text()
 
 
 def test_exported_annotations_hold_the_detections_that_they_state(graded):

@@ -12,7 +12,7 @@ import pytest
 import ki67dask
 from ki67dask import Settings
 from ki67dask.cluster.tasks import run_tasks
-from ki67dask.cohort import plan as planning
+from ki67dask.cohort import opening
 from ki67dask.cohort.scheduling import Queued, run_slides
 from ki67dask.cohort.slide_task import SlideTask
 from ki67dask.slides.readers import dicom_series
@@ -71,7 +71,7 @@ def test_the_plan_has_room_for_a_pyramid_on_each_worker(tmp_path, scene):
 def test_slides_are_opened_side_by_side_and_planned_in_order(scene, monkeypatch, tmp_path):
     paths = [save(tmp_path / f"{n}.png", scene.rgb[:16, :16]) for n in range(THREADS + 1)]
     paths[3].write_bytes(b"")
-    together, open_slide = threading.Barrier(THREADS, timeout=60), planning.open_slide
+    together, open_slide = threading.Barrier(THREADS, timeout=60), opening.open_slide
 
     def waiting(path, **options):
         if threading.current_thread() is not threading.main_thread():
@@ -80,7 +80,7 @@ def test_slides_are_opened_side_by_side_and_planned_in_order(scene, monkeypatch,
         return open_slide(path, **options)
 
     waited = []
-    monkeypatch.setattr(planning, "open_slide", waiting)
+    monkeypatch.setattr(opening, "open_slide", waiting)
     table = ki67dask.plan(paths, tmp_path / "out", mpp=0.5).table()
     assert len(waited) == THREADS
     assert table.slide.tolist() == [path.stem for path in paths]

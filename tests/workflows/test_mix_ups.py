@@ -128,7 +128,7 @@ def test_slides_with_an_index_are_counted_though_their_settings_differ(run):
 
 def test_slides_in_a_folder_of_results_are_found_and_the_results_are_not(run, tmp_path):
     run("a.png", settings=Settings(keep_pyramids=True))
-    shutil.move("b.png", "out/a/b.png")
+    shutil.move("scan.svs", "out/a/scan.svs")
     for record in ("evaluation.json", "registration.json"):
         shutil.copy("out/a/record.json", record)
     Path("overlays").mkdir()
