@@ -1,7 +1,7 @@
 """Slides with marked nuclei, checked and cut into fields: the input of `evaluate` and `train`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -64,6 +64,7 @@ def marked_slide(
         raise UsageError(
             f"{slide.path} is not a colour image at {COARSEST_MPP} µm/px or finer; leave it out."
         )
+    region = _marked_area(region, marks.region and marks.region.on(slide))
     whole = shapely.box(0, 0, bounds.width, bounds.height)
     if not shapely.intersects_xy(whole.buffer(2), *marks.points.xy.T).all():
         raise UsageError(
@@ -83,6 +84,14 @@ def marked_slide(
         region,
         marks.where(region.holds(*marks.points.xy.T)) if region else marks,
     )
+
+
+def _marked_area(given: Region | None, own: Region | None) -> Region | None:
+    """Where the manifest's region, of any class, overlaps the outlines in the marks' file."""
+    given = given and given.with_apart()
+    if not (given and own):
+        return given or own
+    return replace(given, area=given.area & own.area, classes=given.classes or own.classes)
 
 
 def read_fields(marked: MarkedSlide, *, mpp: float, typed: bool = False) -> Iterator[MarkedField]:

@@ -17,7 +17,7 @@ from ki67dask.analysis.summary import Summary
 from ki67dask.errors import SlideError, Unscorable
 from ki67dask.nuclei.model_file import Model
 from ki67dask.slides.opener import Slide
-from ki67dask.slides.region import read_region
+from ki67dask.slides.region import Region, read_region
 from ki67dask.storage.files import encodable
 from ki67dask.storage.locations import Location
 from ki67dask.storage.stamped import fingerprint_of, hash_of
@@ -41,8 +41,10 @@ class ScoreRequest:
             self.slide.fingerprint, self.slide.mpp, stated, self.model.fingerprint
         )
 
-    def results_id(self, region_sha256: str | None) -> str:
-        return hash_of(self.measurements_id, region_sha256, self._stated(without=_OF_NO_RESULT))
+    def results_id(self, region_fingerprint: str | None) -> str:
+        return hash_of(
+            self.measurements_id, region_fingerprint, self._stated(without=_OF_NO_RESULT)
+        )
 
     @property
     def settings_id(self) -> str:
@@ -56,10 +58,15 @@ class ScoreRequest:
     def _stated(self, *, without: tuple[str, ...]) -> dict[str, Any]:
         return {name: value for name, value in asdict(self.settings).items() if name not in without}
 
-    def summarise(self, folder: Location, stored: Location | None = None) -> Summary:
-        """From the measurements in `stored` if they are whole; else it measures, into `folder`."""
+    def summarise(
+        self, folder: Location, stored: Location | None = None, region: Region | None = None
+    ) -> Summary:
+        """From the measurements in `stored` if they are whole; else it measures, into `folder`.
+
+        `region` is for a request with no `roi`.
+        """
         slide, settings = self.slide, self.settings
-        region = read_region(self.roi) if self.roi else None
+        region = read_region(self.roi).on(slide) if self.roi else region
         if stored:
             with suppress(
                 OSError, ValueError, KeyError, BadZipFile, DecompressionError, SlideError

@@ -13,7 +13,7 @@ from ki67dask.quality.count_grid import CountGrid
 from ki67dask.quality.flags import Flag, control_flag
 from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.slides.pieces import TissuePiece
-from ki67dask.slides.region import Region
+from ki67dask.slides.region import Named, Region
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,16 @@ class Scope:
 
     def on_slide(self, area: shapely.Geometry) -> shapely.Geometry:
         return area.intersection(self._whole)
+
+    def parts_on_slide(self, parts: Named) -> dict[str, shapely.Geometry]:
+        return {name: area for name, drawn in parts if (area := self.on_slide(drawn)).area}
+
+    @property
+    def apart_note(self) -> str:
+        if not (self.region and (names := list(self.parts_on_slide(self.region.apart)))):
+            return ""
+        more = f", and {len(names) - 3} more" if len(names) > 3 else ""
+        return f"Only the tumour annotations count; left out: {', '.join(names[:3])}{more}."
 
     def outline(self, pieces: list[TissuePiece]) -> shapely.Geometry:
         """The place of a flag that is about all that was counted."""

@@ -22,7 +22,7 @@ from ki67dask.quality.areas import FIELD_PX
 from ki67dask.quality.controls import find_control
 from ki67dask.quality.count_grid import NUCLEUS_UM2, CountGrid
 from ki67dask.quality.nuclear import NuclearSummary
-from ki67dask.scoring.assessment import Assessment, Rules, assess, grade_of
+from ki67dask.scoring.assessment import Assessment, Rules, assess, assess_apart, grade_of
 from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.scoring.nuclei_table import Tally
 from ki67dask.scoring.tumour_area import tumour_area
@@ -189,6 +189,14 @@ def _with_grades(summary: Summary, measured: Measurements, nuclei: NDArray[np.vo
             tumour, everything = (own, other) if settings.cells == "tumour" else (other, own)
             place = summary.scope.outline(pieces)
             flags = [*flags, checks.cells_flag(tumour.name, everything.name, place)]
+    if (region := summary.scope.region) and region.apart:
+        sound = np.isin(nuclei["reason"], (Reason.COUNTED, Reason.REGION, Reason.CONTROL))
+        if settings.cells == "tumour":
+            sound &= nuclei["cell_type"] == CellType.TUMOUR
+        parts = assess_apart(
+            nuclei[sound], pieces, summary.scope.parts_on_slide(region.apart), rules
+        )
+        figures = replace(figures, parts=(*figures.parts, *parts))
     return replace(summary, assessment=figures, flags=flags)
 
 
@@ -202,8 +210,7 @@ def _assess(
         if summary.settings.cells == "tumour":
             apart &= nuclei["cell_type"] == CellType.TUMOUR
         chosen |= apart & scope.region.holds(nuclei["x"], nuclei["y"]) if scope.region else apart
-    named = scope.region.named if scope.region else ()
-    regions = {name: area for name, drawn in named if (area := scope.on_slide(drawn)).area}
+    regions = scope.parts_on_slide(scope.region.named if scope.region else ())
     numbers = control.pieces if control else ()
     figures = assess(nuclei[chosen], measured.pieces, regions, rules, apart=numbers)
     if not control:

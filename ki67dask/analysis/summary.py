@@ -53,7 +53,7 @@ class Summary:
         )
         if self.refusal:
             return replace(blank, message=f"{self.refusal} {self.slide.mpp_note}".strip())
-        row, notes = replace(blank, status="scored"), [self.slide.caution]
+        row, notes = replace(blank, status="scored"), [self.scope.apart_note, self.slide.caution]
         guideline, where = self.settings.guideline, self.scope.where
         if self.tally and self.assessment:
             everything = stored(self.tally.all_cells.percent or 0)

@@ -48,5 +48,8 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Slides, folders or manifests.")]
 Manifest = Annotated[str, Argument(metavar="MANIFEST", help="The slides, with their roi if any.")]
 PointsFile = Annotated[
-    str, Argument(metavar="POINTS", help="A table of slide,x,y,label, or QuPath GeoJSON.")
+    str,
+    Argument(
+        metavar="POINTS", help="A table of slide,x,y,label, or points from QuPath or Cell Counter."
+    ),
 ]

@@ -19,7 +19,7 @@ def score(
     out: Annotated[str, Option(metavar="DIR", help="The folder for tables and reports.")],
     mpp: options.Mpp = None,
     roi: Annotated[
-        str | None, Option(metavar="GEOJSON", help="Count only in these QuPath annotations.")
+        str | None, Option(metavar="GEOJSON", help="Count only in these outlines (GeoJSON or XML).")
     ] = None,
     model: options.ModelFile = None,
     method: Annotated[

@@ -65,7 +65,7 @@ def make_plan(
             if isinstance(slide, str):
                 raise SlideError(slide)
             entry = replace(entry, content_hash=slide.content_hash)
-            region = region_at(entry.roi) if entry.roi else None
+            region = region_at(entry.roi).on(slide) if entry.roi else None
             found[entry.name] = job = method.job(entry, slide, region)
             if region and not region.touches(slide.bounds):
                 raise SlideError(

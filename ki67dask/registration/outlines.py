@@ -17,12 +17,19 @@ from ki67dask.registration.placement import (
     locate_shapes,
     repaired,
 )
-from ki67dask.slides import region
+from ki67dask.slides.annotation_files import MAX_VERTICES, not_geojson
+from ki67dask.slides.features import (
+    CHILDREN,
+    MALFORMED,
+    Feature,
+    is_ignored,
+    kind_of,
+    valid_shape,
+    with_children,
+)
 from ki67dask.storage.locations import Location
 
-Feature = dict[str, Any]
 _PRECISION_PX = 0.01  # as QuPath writes
-_CHILDREN = ("childObjects", "children")
 
 
 @dataclass(frozen=True)
@@ -35,22 +42,23 @@ class Carried:
     trimmed: int = 0  # outlines that reached on to other sections, and were cut back
 
 
-def carry_geojson(path: Location, directed: DirectedTransform) -> tuple[Feature, Carried]:
-    """The objects of `path` on the other slide, as a FeatureCollection."""
-    top = region.read_features(path)[0]
+def carry_geojson(
+    top: list[Feature], path: Location, directed: DirectedTransform, tag: dict[str, str]
+) -> tuple[Feature, Carried]:
+    """The objects from `path` as a FeatureCollection on the other slide, which `tag` names."""
     try:
-        features = [feature for feature in _with_children(top) if feature["geometry"]]
-        parts, owners = _parts([region.valid_shape(feature["geometry"]) for feature in features])
+        features = [feature for feature in with_children(top) if feature.get("geometry")]
+        parts, owners = _parts([valid_shape(feature["geometry"]) for feature in features])
         cells = [feature for feature in features if feature.get("nucleusGeometry")]
-        nuclei = np.array([region.valid_shape(cell["nucleusGeometry"]) for cell in cells], object)
-        ignored = np.array([region.is_ignored(feature) for feature in features], bool)[owners]
-        detected = np.array([region.is_detection(feature) for feature in features], bool)[owners]
-    except (*region.MALFORMED, RecursionError) as error:
-        raise region.not_geojson(path) from error
+        nuclei = np.array([valid_shape(cell["nucleusGeometry"]) for cell in cells], object)
+        ignored = np.array([is_ignored(feature) for feature in features], bool)[owners]
+        detected = np.array([kind_of(one) in ("cell", "tile") for one in features], bool)[owners]
+    except MALFORMED as error:
+        raise not_geojson(path) from error
     if not len(parts):
         raise UsageError(f"{path} has no shape to carry; export the annotations again.")
     every = np.concatenate([parts, nuclei])
-    if shapely.length(every).sum() / directed.edge_px > region.MAX_VERTICES:
+    if shapely.length(every).sum() / directed.edge_px > MAX_VERTICES:
         raise _too_many_vertices(path)
 
     # Accept or refuse the file by the shapes that would define the scored region.
@@ -69,21 +77,17 @@ def carry_geojson(path: Location, directed: DirectedTransform) -> tuple[Feature,
     for owner, shape in zip(owners[kept].tolist(), moved, strict=True):
         pieces.setdefault(id(features[owner]), []).append(shape)
     geometries = {key: _joined(own) for key, own in pieces.items()}
-    if shapely.get_num_coordinates(list(geometries.values())).sum() > region.MAX_VERTICES:
+    if shapely.get_num_coordinates(list(geometries.values())).sum() > MAX_VERTICES:
         raise _too_many_vertices(path)
     for cell, nucleus in zip(cells, _moved(nuclei, directed), strict=True):
         cell["nucleusGeometry"] = mapping(_joined([nucleus]))
+    for feature in features:
+        own = feature["properties"] = feature.get("properties") or {}
+        if kind_of(feature) in ("annotation", "core"):
+            own["metadata"] = (old if isinstance(old := own.get("metadata"), dict) else {}) | tag
     document = {"type": "FeatureCollection", "features": list(_rewritten(top, geometries))}
     share = placement.confident_share(checked)
     return document, Carried(int(kept.sum()), share, int((~kept).sum()), int(trimmed.sum()))
-
-
-def _with_children(features: Sequence[Feature]) -> Iterator[Feature]:
-    for feature in features:
-        yield feature
-        for key in _CHILDREN:
-            if isinstance(children := (feature.get("properties") or {}).get(key), list):
-                yield from _with_children(children)
 
 
 def _parts(shapes: Sequence[shapely.Geometry]) -> tuple[Shapes, NDArray[np.intp]]:
@@ -125,12 +129,12 @@ def _rewritten(features: Sequence[Feature], shapes: dict[int, Any]) -> Iterator[
         properties = dict(feature.get("properties") or {})
         properties.pop("measurements", None)
         children: list[Feature] = []
-        for key in _CHILDREN:
+        for key in CHILDREN:
             if isinstance(properties.get(key), list):
                 properties[key] = list(_rewritten(properties[key], shapes))
                 children += properties[key]
         shape = shapes.get(id(feature))
-        if feature["geometry"] and (shape is None or shape.is_empty):
+        if feature.get("geometry") and (shape is None or shape.is_empty):
             yield from children
             continue
         own = {key: value for key, value in feature.items() if key != "bbox"}
@@ -141,5 +145,5 @@ def _rewritten(features: Sequence[Feature], shapes: dict[int, Any]) -> Iterator[
 def _too_many_vertices(path: Location) -> UsageError:
     return UsageError(
         f"To follow the deformation, the outlines in {path} would pass the limit of "
-        f"{region.MAX_VERTICES:,} vertices; carry fewer at once, or keep them within the slide."
+        f"{MAX_VERTICES:,} vertices; carry fewer at once, or keep them within the slide."
     )

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import pyarrow as pa
 import shapely
@@ -10,7 +9,7 @@ import shapely
 from ki67dask.scoring.assessment import Assessment
 from ki67dask.scoring.grades import stored
 from ki67dask.scoring.index import FEWEST_NUCLEI, Count
-from ki67dask.slides.region import CLASS_PREFIX
+from ki67dask.slides.features import CLASS_PREFIX, Feature
 from ki67dask.storage.stamped import FORMAT_VERSION
 
 # For each kind of annotation, its class and colour.
@@ -47,8 +46,6 @@ _MEASUREMENTS = {
     "elongation": "Elongation",
 }
 
-Feature = dict[str, Any]
-
 
 def annotation(
     kind: str, name: str, outline: shapely.Geometry, count: Count | None = None, **metadata: str
@@ -76,9 +73,12 @@ def annotation(
     }
 
 
-def tumour_geojson(outline: shapely.Geometry, name: str) -> str:
-    """A file that `--roi` accepts, unlike the annotations that only show results."""
-    properties = TUMOUR_PROPERTIES | {"name": name}
+def tumour_geojson(outline: shapely.Geometry, name: str, tag: dict[str, str]) -> str:
+    """A file that `--roi` accepts, unlike the annotations that only show results.
+
+    `tag` names its slide.
+    """
+    properties = TUMOUR_PROPERTIES | {"name": name, "metadata": tag}
     return "".join(collection([annotation("tumour", name, outline) | {"properties": properties}]))
 
 

@@ -32,6 +32,7 @@ class Review:
     overview: NDArray[np.uint8]
     segmented: NDArray[np.uint8]  # a picture, of the same size
     white: Rgb
+    tag: dict[str, str]  # names the slide, in the marks that the page saves
 
 
 def review_page(row: dict[str, Any], review: Review | None) -> str:
@@ -63,7 +64,7 @@ def _data(row: dict[str, Any], review: Review) -> dict[str, Any]:
         "split": bool(found.tumour.any()),
         "marker": found.comparison and vars(found.comparison),
         "verdicts": VERDICTS,
-        "properties": TUMOUR_PROPERTIES,
+        "properties": TUMOUR_PROPERTIES | {"metadata": review.tag},
         "slide": row["slide"],
     }
 

@@ -7,14 +7,17 @@ from ki67dask.analysis.summary import Summary
 from ki67dask.report import qupath
 from ki67dask.scoring.assessment import FIGURE_COLUMNS, Assessment
 from ki67dask.scoring.nuclei_table import write_nuclei
+from ki67dask.slides.drawn_on import tag_for
+from ki67dask.slides.features import Feature
 from ki67dask.storage.files import replace_text
 from ki67dask.storage.locations import Location
 from ki67dask.storage.tables import csv_text
 
-PART_COLUMNS = ("kind", "name", "x", "y", "area_mm2", *FIGURE_COLUMNS, "control")
+PART_COLUMNS = ("kind", "name", "x", "y", "area_mm2", *FIGURE_COLUMNS, "control", "in_index")
 
 
 def write_results(folder: Location, summary: Summary) -> None:
+    tag = tag_for(summary.slide)
     if summary.nuclei is not None:
         write_nuclei(summary.nuclei, folder)
     if summary.patches and summary.measured:
@@ -23,10 +26,13 @@ def write_results(folder: Location, summary: Summary) -> None:
     if summary.assessment:
         replace_text(folder / PARTS, _parts_table(summary.assessment))
         if summary.tumour_area:
-            geojson = qupath.tumour_geojson(summary.tumour_area, "Tumour area (detected)")
+            geojson = qupath.tumour_geojson(summary.tumour_area, "Tumour area (detected)", tag)
             replace_text(folder / TUMOUR_AREA, geojson)
     if summary.assessment or summary.flags:
-        replace_text(folder / ANNOTATIONS, "".join(qupath.collection(_annotations(summary))))
+        features = _annotations(summary)
+        for feature in features:  # A user may give one another class, and count in it.
+            feature["properties"]["metadata"] |= tag
+        replace_text(folder / ANNOTATIONS, "".join(qupath.collection(features)))
 
 
 def _parts_table(assessment: Assessment) -> str:
@@ -34,13 +40,14 @@ def _parts_table(assessment: Assessment) -> str:
         {"kind": part.kind, "name": part.name, "area_mm2": round(part.area_mm2, 4)}
         | dict(zip("xy", map(round, part.outline.centroid.coords[0]), strict=True))
         | part.figures.columns()
-        | {"control": "left out" if part.apart else None}
+        | {"control": "left out" if part.apart and part.kind == "piece" else None}
+        | {"in_index": "no" if part.apart else "yes"}
         for part in assessment.parts
     ]
     return csv_text(PART_COLUMNS, rows)
 
 
-def _annotations(summary: Summary) -> list[qupath.Feature]:
+def _annotations(summary: Summary) -> list[Feature]:
     features, scope = [], summary.scope
     if summary.assessment:
         counted = scope.region and scope.on_slide(scope.region.area)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -114,12 +114,31 @@ def assess(
     if apart:
         nuclei = nuclei.where(~np.isin(nuclei.piece, list(apart)))
         whole = _score(nuclei, outlines, rules, HOT_SPOTS)[0]
-    for name, outline in regions.items():
-        near = nuclei.in_y_range(outline)
-        figures = _score(near.where(near.inside(outline)), outlines, rules, 1)[0]
-        area_mm2 = outline.area * rules.mpp[0] * rules.mpp[1] / 1e6
-        parts.append(Part("region", name, outline, area_mm2, figures))
+    parts += [_region(nuclei, *region, outlines, rules) for region in regions.items()]
     return Assessment(whole, tuple(parts), everything)
+
+
+def assess_apart(
+    table: NDArray[np.void],
+    pieces: Sequence[TissuePiece],
+    regions: Mapping[str, shapely.Geometry],
+    rules: Rules,
+) -> list[Part]:
+    """Score regions that are no part of the slide's figures."""
+    nuclei, outlines = _Nuclei.of(table, pieces), {piece.number: piece.outline for piece in pieces}
+    return [replace(_region(nuclei, *one, outlines, rules), apart=True) for one in regions.items()]
+
+
+def _region(
+    nuclei: _Nuclei,
+    name: str,
+    outline: shapely.Geometry,
+    pieces: Mapping[int, shapely.Geometry],
+    rules: Rules,
+) -> Part:
+    near = nuclei.in_y_range(outline)
+    figures = _score(near.where(near.inside(outline)), pieces, rules, 1)[0]
+    return Part("region", name, outline, outline.area * rules.mpp[0] * rules.mpp[1] / 1e6, figures)
 
 
 def grade_of(table: NDArray[np.void], pieces: Sequence[TissuePiece], rules: Rules) -> Grade | None:

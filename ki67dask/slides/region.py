@@ -1,41 +1,69 @@
-"""A region of interest, from GeoJSON as QuPath exports it, in full-resolution pixels."""
+"""A region of interest, from a file of outlines, in full-resolution pixels."""
 
 from __future__ import annotations
 
 import hashlib
-import json
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
-from shapely.geometry import shape
+from shapely.affinity import affine_transform
 
-from ki67dask.errors import UsageError
+from ki67dask.errors import SlideError, UsageError
 from ki67dask.geometry import Box
+from ki67dask.slides import drawn_on, features
+from ki67dask.slides.annotation_files import QUPATH, Annotations, not_geojson, read_annotations
+from ki67dask.slides.opener import Slide
+from ki67dask.slides.tissue_classes import tumour_among
 from ki67dask.storage.locations import Location
 
-# An outline traced by a pixel classifier has some 100,000 vertices.
-MAX_VERTICES = 2_000_000
-MAX_BYTES = 200 * 10**6
-MALFORMED = (ValueError, LookupError, AttributeError, TypeError, shapely.errors.ShapelyError)
-CLASS_PREFIX = "ki67dask"  # starts the class of each annotation that ki67dask writes
 _EVERYWHERE = shapely.box(-1e8, -1e8, 1e8, 1e8)
+Named = tuple[tuple[str, shapely.Geometry], ...]
 
 
 @dataclass(frozen=True)
 class Region:
     area: shapely.Geometry
-    sha256: str
+    sha256: str  # of its file
     classes: tuple[str, ...]  # of the annotations that it includes
     # Those annotations' areas by name, or else by class, minus the ignored areas.
-    named: tuple[tuple[str, shapely.Geometry], ...] = ()
+    named: Named = ()
+    apart: Named = ()  # the same, of the annotations beside the tumour, which it does not include
+    path: Location | None = None
+    program: str = QUPATH  # whose coordinates it is in, until it is put `on` a slide
+    tags: frozenset[drawn_on.SlideTag] = frozenset()
+
+    @property
+    def fingerprint(self) -> str:
+        """Of its file, and of what that was taken to mean."""
+        digest = hashlib.sha256(self.sha256.encode() + self.area.wkb)
+        for parts in self.named, self.apart:
+            digest.update(repr([name for name, _ in parts]).encode())
+        return digest.hexdigest()
+
+    def on(self, slide: Slide) -> Region:
+        """The region in the slide's pixels. Raises if it names another slide."""
+        if self.tags and (other := drawn_on.other_slide(self.tags, drawn_on.hashes_of(slide))):
+            raise SlideError(drawn_on.wrong_slide(self.path, other, slide.path))
+        if self.program == QUPATH:
+            return self
+        drawn = self.area if self.classes else _EVERYWHERE.difference(self.area)
+        matrix = drawn_on.to_pixels(self.program, slide, drawn, self.path)
+        moved = partial(affine_transform, matrix=matrix)
+        named, apart = (tuple((n, moved(a)) for n, a in own) for own in (self.named, self.apart))
+        return replace(self, area=moved(self.area), named=named, apart=apart, program=QUPATH)
+
+    def with_apart(self) -> Region:
+        """All that was outlined, whatever its class."""
+        area = shapely.union_all([self.area, *(area for _, area in self.apart)])
+        return replace(self, area=area, named=self.named + self.apart, apart=())
 
     def in_pixels_of(self, scale: tuple[float, float]) -> Region:
-        """For an image whose pixels are (x, y) `scale` times as large; without `named`."""
+        """For an image whose pixels are (x, y) `scale` times as large; without its parts."""
         area = shapely.transform(self.area, lambda points: points / scale)
-        return replace(self, area=area, named=())
+        return replace(self, area=area, named=(), apart=())
 
     def holds(self, x: NDArray[np.floating], y: NDArray[np.floating]) -> NDArray[np.bool_]:
         shapely.prepare(self.area)
@@ -60,104 +88,95 @@ class Region:
         return inside
 
 
-def read_features(path: Location) -> tuple[list[dict[str, Any]], str]:
-    """The features of a GeoJSON file in any of QuPath's layouts, and the file's hash."""
+@dataclass(frozen=True)
+class Outline:
+    feature: features.Feature
+    area: shapely.Geometry
+
+    @property
+    def label(self) -> str:
+        return features.class_of(self.feature) or features.name_of(self.feature)
+
+    @property
+    def name(self) -> str:
+        return features.name_of(self.feature) or features.class_of(self.feature)
+
+
+def outlines_in(annotations: Annotations, path: Location) -> list[Outline]:
+    """The annotations and cores that enclose an area."""
+    outlines = []
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise _too_large(path)
-        content = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"Cannot read {path} ({error.strerror}); check the path.") from error
-    # Each vertex opens a bracket, so they can be counted before anything is built.
-    if content.count(b"[") > MAX_VERTICES:
-        raise _too_large(path)
-    try:
-        document = json.loads(content)
-        items = document if isinstance(document, list) else document.get("features", [document])
-        features = [item if "geometry" in item else {"geometry": item} for item in items]
-    except (ValueError, AttributeError, TypeError, RecursionError) as error:
+        for feature in features.each_shape(annotations.features):
+            if features.kind_of(feature) in ("annotation", "core"):
+                features.class_of(feature)  # Raises if it is malformed.
+                parts = shapely.get_parts(features.valid_shape(feature["geometry"]))
+                if areas := [part for part in parts if part.area]:
+                    outlines.append(Outline(feature, shapely.union_all(areas)))
+    except features.MALFORMED as error:
         raise not_geojson(path) from error
-    return features, hashlib.sha256(content).hexdigest()
-
-
-def class_of(feature: dict[str, Any]) -> str:
-    classification = (feature.get("properties") or {}).get("classification") or {}
-    if isinstance(classification, dict):
-        classification = classification.get("name") or classification.get("names") or ""
-    return ": ".join(classification) if isinstance(classification, list) else str(classification)
-
-
-def is_ignored(feature: dict[str, Any]) -> bool:
-    return any(part.strip().startswith("ignore") for part in class_of(feature).lower().split(":"))
-
-
-def is_detection(feature: dict[str, Any]) -> bool:
-    return (feature.get("properties") or {}).get("objectType") in ("detection", "cell", "tile")
-
-
-def valid_shape(geometry: dict[str, Any]) -> shapely.Geometry:
-    drawn = shape(geometry)
-    if not np.isfinite(shapely.get_coordinates(drawn)).all():
-        raise ValueError("a coordinate is NaN or infinite")
-    # Hand-drawn outlines touch and cross themselves.
-    return shapely.make_valid(drawn, method="structure", keep_collapsed=False)
+    return outlines
 
 
 def read_region(path: Location) -> Region:
-    """The annotations' areas minus those classed `Ignore*`. With only those, everything else."""
-    return region_of(*read_features(path), path)
+    """The region of a file. Put it `on` its slide before use."""
+    return region_of(read_annotations(path), path)
 
 
-def region_of(features: list[dict[str, Any]], sha256: str, path: Location) -> Region:
-    """As `read_region`, for features that are parsed already. `path` names them in errors."""
-    kept, ignored, classes = [], [], set()
-    named: dict[str, list[shapely.Geometry]] = {}
-    try:
-        for feature in features:
-            if is_detection(feature) or not feature["geometry"]:
-                continue
-            if class_of(feature).startswith(f"{CLASS_PREFIX} "):
-                raise UsageError(
-                    f"{path} holds results of ki67dask (classed '{class_of(feature)}'), which are "
-                    "not a region to count in. In QuPath, give those that you want counted "
-                    "another class, such as Tumor, delete the rest, and export it again."
-                )
-            areas = [
-                part for part in shapely.get_parts(valid_shape(feature["geometry"])) if part.area
-            ]
-            if is_ignored(feature):
-                ignored += areas
-            elif areas:
-                kept += areas
-                classes.add(class_of(feature) or "unclassified")
-                name = str((feature.get("properties") or {}).get("name") or "").strip()
-                if name := name or class_of(feature):
-                    named.setdefault(name, []).extend(areas)
-    except MALFORMED as error:
-        raise not_geojson(path) from error
-    if not kept and not ignored:
+def region_of(annotations: Annotations, path: Location) -> Region:
+    """As `read_region`, for a file that is parsed already. `path` names it in errors."""
+    return join_outlines(outlines_in(annotations, path), annotations, path)
+
+
+def join_outlines(outlines: list[Outline], source: Annotations, path: Location) -> Region:
+    """The tumour annotations; with none, all annotations; with none, the cores; or else everything.
+
+    Ignored classes and missing cores are taken away.
+    """
+    if result := next((one for one in outlines if features.is_result(one.feature)), None):
         raise UsageError(
-            f"{path} has no annotation that encloses an area; draw the region in QuPath with "
-            "the polygon, brush or rectangle tool, and export it again."
+            f"{path} holds results of ki67dask (classed '{result.label}'), which are "
+            "not a region to count in. In QuPath, give those that you want counted "
+            "another class, such as Tumor, delete the rest, and export it again."
         )
-    area = shapely.union_all(kept) if kept else _EVERYWHERE
-    parts = {name: shapely.union_all(areas) for name, areas in named.items()}
-    if ignored:
-        holes = shapely.union_all(ignored)
-        area = area.difference(holes)
-        parts = {name: part.difference(holes) for name, part in parts.items()}
-    return Region(area, sha256, tuple(sorted(classes)), tuple(parts.items()))
+    if not outlines:
+        raise UsageError(
+            f"{path} has no annotation that encloses an area; draw the region with the polygon, "
+            "brush or rectangle tool, and export it again."
+        )
+    drawn, cores, ignored, missing = (list[Outline]() for _ in range(4))
+    for one in outlines:
+        is_core = features.kind_of(one.feature) == "core"
+        if features.is_ignored(one.feature):
+            (missing if is_core else ignored).append(one)
+        else:
+            (cores if is_core else drawn).append(one)
+    holes = _union(ignored)
+    if missing:  # The circles of neighbouring cores may overlap.
+        holes = holes.union(_union(missing).difference(_union(cores)))
+    tumour = tumour_among(one.label for one in drawn or cores)
+    counted = [one for one in drawn or cores if not tumour or one.label in tumour]
+    others = [one for one in drawn or cores if tumour and one.label not in tumour]
+    area = _union(counted) if counted else _EVERYWHERE
+    area = area.difference(holes) if holes else area
+    named = _by_name([(one.name, one.area) for one in counted], holes)
+    if drawn:
+        named += _by_name([(one.name, one.area.intersection(area)) for one in cores], holes)
+    taken = {name for name, _ in named}
+    titles = [f"{o.name} ({o.label})" if o.name in taken else o.name or "Unnamed" for o in others]
+    apart = _by_name(list(zip(titles, (one.area for one in others), strict=True)), holes)
+    classes = sorted({features.class_of(one.feature) or "unclassified" for one in counted})
+    tags = drawn_on.tags_in(one.feature for one in outlines)
+    return Region(area, source.sha256, tuple(classes), named, apart, path, source.program, tags)
 
 
-def not_geojson(path: Location) -> UsageError:
-    return UsageError(
-        f"{path} is not valid GeoJSON; in QuPath, use File > Export objects as GeoJSON, "
-        "without compression."
-    )
+def _union(outlines: list[Outline]) -> shapely.Geometry:
+    return shapely.union_all([one.area for one in outlines])
 
 
-def _too_large(path: Location) -> UsageError:
-    return UsageError(
-        f"{path} is past the limit of {MAX_VERTICES:,} vertices and {MAX_BYTES // 10**6} MB; "
-        "export the annotations alone, without detections, or simplify them."
-    )
+def _by_name(areas: list[tuple[str, shapely.Geometry]], holes: shapely.Geometry) -> Named:
+    groups: dict[str, list[shapely.Geometry]] = {}
+    for name, area in areas:
+        if name:
+            groups.setdefault(name, []).append(area)
+    joined = ((name, shapely.union_all(group)) for name, group in groups.items())
+    return tuple((name, area.difference(holes) if holes else area) for name, area in joined)

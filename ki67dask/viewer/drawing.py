@@ -12,7 +12,9 @@ from ki67dask.geometry import Box
 from ki67dask.scoring.assessment import Figures
 from ki67dask.scoring.grades import shown
 from ki67dask.scoring.index import FEWEST_NUCLEI
-from ki67dask.slides.region import region_of, valid_shape
+from ki67dask.slides.annotation_files import Annotations
+from ki67dask.slides.features import valid_shape
+from ki67dask.slides.region import region_of
 from ki67dask.viewer.nuclei import Nuclei
 
 _PERCENTS = ("percent", "ci_low", "ci_high")
@@ -37,7 +39,7 @@ def count_drawing(
 ) -> dict[str, Any]:
     """The index with its counts and interval, or a `message` that says why there is none."""
     try:
-        region = region_of(json.loads(geojson)["features"], "", Path("drawing"))
+        region = region_of(Annotations(json.loads(geojson)["features"], ""), Path("drawing"))
     except (UsageError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise UsageError("The drawing encloses no area; draw around some tissue.") from error
     if nuclei is None:

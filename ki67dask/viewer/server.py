@@ -16,7 +16,7 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 
 from ki67dask.errors import Ki67Error, UsageError
-from ki67dask.slides.region import MAX_BYTES
+from ki67dask.slides.annotation_files import MAX_BYTES
 
 # The port is free to differ, as it does through an SSH tunnel.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")

@@ -16,8 +16,9 @@ from ki67dask.cohort.sources import Sources
 from ki67dask.errors import Ki67Error, SlideError, UsageError
 from ki67dask.geometry import Box
 from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT
+from ki67dask.slides.annotation_files import read_annotations
+from ki67dask.slides.drawn_on import tag, tag_for
 from ki67dask.slides.pyramid import open_pyramid
-from ki67dask.slides.region import read_features
 from ki67dask.storage.listing import FileVersion, file_version
 from ki67dask.storage.locations import Location
 from ki67dask.storage.stamped import read_stamped
@@ -58,11 +59,12 @@ class ShownSlide:
         self._notices: list[str] = []
         self.image: DeepZoom | None = None
         self._watched = [folder / STATUS, folder / RECORD]
+        self._tag = tag(facts.get("file", ""), [content_hash] if content_hash else [])
         if content_hash:
             try:
                 slide, caution = sources.find(row["slide"], content_hash, facts.get("file", ""))
                 self.image = DeepZoom(slide, self._thumbnail())
-                self._facts = facts or slide.describe()
+                self._facts, self._tag = facts or slide.describe(), tag_for(slide)
                 self._notices += [caution] if caution else []
                 self._watched += [slide.path]
             except Ki67Error as error:
@@ -81,9 +83,9 @@ class ShownSlide:
         if ANNOTATIONS not in self._files:
             return []
         with suppress(UsageError):
-            features, sha256 = read_features(self._folder / ANNOTATIONS)
-            if sha256 == self._record["sha256"][ANNOTATIONS]:
-                return features
+            found = read_annotations(self._folder / ANNOTATIONS)
+            if found.sha256 == self._record["sha256"][ANNOTATIONS]:
+                return found.features
         self._notices.append(f"{ANNOTATIONS} was changed after scoring, so it is not shown.")
         return []
 
@@ -148,6 +150,7 @@ class ShownSlide:
             "layers": self._layers(),
             "heat_maps": self._heat_maps(),
             "features": list(map(_with_figure, self._features)),
+            "tag": self._tag,
             "roi": bool(self._record.get("region")),
             "report": bool(self._record),
             "notices": self._notices,

@@ -9,10 +9,17 @@ from ki67dask.registration.outlines import Carried, carry_geojson
 from ki67dask.registration.placement import DirectedTransform, off_section_error
 from ki67dask.registration.points import Side, carried_table, read_points
 from ki67dask.registration.transform import CONFIDENT, Transform, read_transform
+from ki67dask.slides import drawn_on
+from ki67dask.slides.annotation_files import QUPATH, not_geojson, read_annotations
+from ki67dask.slides.annotation_xml import NDP_VIEW
+from ki67dask.slides.features import MALFORMED, Feature, with_children
 from ki67dask.storage import tables
 from ki67dask.storage.files import make_writable_folder, replace_text
 from ki67dask.storage.locations import AnyPath, Location, locate
 from ki67dask.storage.stamped import read_stamped
+
+# On these files, every program that counts in pixels has the same origin.
+_ONE_ORIGIN = (".svs", ".ndpi", ".tif", ".tiff", ".png", ".jpg", ".jpeg")
 
 
 def open_transform(folder: AnyPath) -> Transform:
@@ -45,7 +52,7 @@ def check_side(to: str) -> None:
 
 
 def carry(folder: AnyPath, file: AnyPath, out: AnyPath, *, to: Side) -> Carried:
-    """Carry a table of points, or QuPath's GeoJSON, from one slide of a pair to the other.
+    """Carry a table of points, or a file of outlines, from one slide of a pair to the other.
 
     Parameters
     ----------
@@ -73,7 +80,7 @@ def carry(folder: AnyPath, file: AnyPath, out: AnyPath, *, to: Side) -> Carried:
     if is_table:
         text, carried = _carry_table(file, directed)
     else:
-        document, carried = carry_geojson(file, directed)
+        document, carried = _carry_outlines(file, directed, record)
         text = json.dumps(document) + "\n"
     if not out.exists():
         make_writable_folder(out.parent)
@@ -81,6 +88,30 @@ def carry(folder: AnyPath, file: AnyPath, out: AnyPath, *, to: Side) -> Carried:
     elif not (out.is_file() and out.read_bytes() == text.encode()):
         raise UsageError(f"{out} exists; move it or choose another name.")
     return carried
+
+
+def _carry_outlines(
+    file: Location, directed: DirectedTransform, record: dict[str, Any]
+) -> tuple[Feature, Carried]:
+    found = read_annotations(file)
+    start, end = (str(record.get(f"{side}_name", side)) for side in (directed.start, directed.to))
+    if found.program == NDP_VIEW or (
+        found.program != QUPATH and not start.lower().endswith(_ONE_ORIGIN)
+    ):
+        raise UsageError(
+            f"{file} is from {found.program}, whose coordinates on {start} the registration does "
+            "not record; draw the outlines in QuPath, and give its GeoJSON."
+        )
+    try:
+        tags = drawn_on.tags_in(with_children(found.features))
+    except MALFORMED as error:
+        raise not_geojson(file) from error
+    here, there = (directed.frame(side).content_hash for side in (directed.start, directed.to))
+    if start.lower().endswith(".zarr"):  # It may be a copy of the slide that a tag names.
+        tags = frozenset(tag for tag in tags if there in tag[1])
+    if other := drawn_on.other_slide(tags, frozenset([here])):
+        raise UsageError(drawn_on.wrong_slide(file, other, f"{start}, the {directed.start} slide"))
+    return carry_geojson(found.features, file, directed, drawn_on.tag(end, [there]))
 
 
 def _carry_table(file: Location, directed: DirectedTransform) -> tuple[str, Carried]:

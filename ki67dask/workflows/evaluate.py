@@ -87,11 +87,12 @@ def evaluate(
         marked[entry.name] = own = marked_slide(
             entry.name, entry.patient, slide, region, marks[entry.name], points
         )
-        request = ScoreRequest(slide, entry.roi, settings, model)
+        request = ScoreRequest(slide, None, settings, model)
         drawn = [
             np.asarray(one).tolist() for one in (*vars(own.marks.points).values(), own.marks.types)
         ]
-        fingerprint = hash_of(request.results_id(region.sha256 if region else None), drawn)
+        area = own.region.fingerprint if own.region else None
+        fingerprint = hash_of(request.results_id(area), drawn)
         run = partial(_evaluate_slide, request, own, with_pictures=bool(out))
         files = entry.roi, settings.model and locate(settings.model)
         return Job(fingerprint, run, (slide,), files, request.measurements_id)
@@ -140,7 +141,7 @@ def _evaluate_slide(
     *,
     with_pictures: bool,
 ) -> dict[str, Any]:
-    summary = request.summarise(folder, stored)
+    summary = request.summarise(folder, stored, marked.region)
     if summary.nuclei is not None:
         write_nuclei(summary.nuclei, folder)
     if with_pictures:

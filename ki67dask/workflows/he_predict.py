@@ -88,7 +88,7 @@ def he_predict(
     def job(entry: SlideEntry, slide: Slide, region: Region | None) -> Job:
         if slide.header.colour == "rgb":
             slide.require_mpp()
-        facts = slide.fingerprint, slide.mpp, region and region.sha256, entry.patient
+        facts = slide.fingerprint, slide.mpp, region and region.fingerprint, entry.patient
         fingerprint = fingerprint_of(*facts, classifier.sha256, device, precision)
         run = partial(_predict_slide, entry, slide, classifier, settings)
         return Job(fingerprint, run, (slide,), (entry.roi, classifier.path))
@@ -137,7 +137,7 @@ def _predict_slide(
         section = make_section(
             slide, "he", folder / PYRAMID, mpp=card.mpp, block_px=settings.block_px
         )
-        region = read_region(entry.roi) if entry.roi else None
+        region = read_region(entry.roi).on(slide) if entry.roi else None
         calls = call_patches(section, model, region, settings)
     except Unscorable as refusal:
         row = replace(row, status="no_prediction", message=refusal.message)

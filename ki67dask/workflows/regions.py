@@ -28,6 +28,7 @@ from ki67dask.regions.truth import read_truth
 from ki67dask.regions.windows import LAYERS, SMALLEST_WINDOW_PX, Grid
 from ki67dask.report import qupath
 from ki67dask.report.regions_page import Review, regions_index, review_page
+from ki67dask.slides.drawn_on import tag_for
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.region import Region, read_region
 from ki67dask.storage.files import replace_text
@@ -85,13 +86,13 @@ def compare_regions(
 
     def job(entry: SlideEntry, slide: Slide, region: Region | None) -> Job:
         grid, file = _grid(slide, window_px), truths.get(entry.name)
-        marks = read_truth(file) if file else None
+        marks = read_truth(file).on(slide) if file else None
         if marks and not marks.touches(slide.bounds):
             raise SlideError(
                 f"{file} lies outside {entry.path}; give marks drawn on this slide, in its "
                 "full-resolution pixels."
             )
-        drawn = [one and one.sha256 for one in (region, marks)]
+        drawn = [one and one.fingerprint for one in (region, marks)]
         facts = slide.fingerprint, slide.mpp, drawn, grid.window_px, nuclei, float(threshold)
         run = partial(_compare_slide, entry, slide, file, grid, nuclei, threshold, block_px)
         return Job(fingerprint_of(*facts), run, (slide,), (entry.roi, file))
@@ -126,7 +127,9 @@ def _compare_slide(
 ) -> dict[str, Any]:
     review, segmenter = None, None
     row = SlideRegions(entry.name, "", "scored", mpp=slide.tabled_mpp, window_px=grid.window_px)
-    inside = read_region(entry.roi).holds(*grid.centres) if entry.roi else np.ones(grid.shape, bool)
+    # Tumour is compared with the rest, so every class counts here.
+    region, tag = entry.roi and read_region(entry.roi).on(slide).with_apart(), tag_for(slide)
+    inside = region.holds(*grid.centres) if region else np.ones(grid.shape, bool)
     try:
         measured = measure_windows(slide, grid, nuclei, folder / PYRAMID, block_px=block_px)
     except Unscorable as refusal:
@@ -136,7 +139,7 @@ def _compare_slide(
             replace_text(folder / WINDOWS, window_table(glass, None))
     else:
         segmenter = measured.segmenter
-        marked = read_truth(truth).holds(*grid.centres) if truth else None
+        marked = read_truth(truth).on(slide).holds(*grid.centres) if truth else None
         found = find_regions(measured.counted.counts, grid, inside, measured.typed)
         if segmenter.nuclear_dab:
             found = replace(found, comparison=None)
@@ -144,9 +147,11 @@ def _compare_slide(
         replace_text(folder / WINDOWS, window_table(found, marked))
         if found.tumour.any():
             area = outline(found.tumour, grid)
-            replace_text(folder / OUTLINE, qupath.tumour_geojson(area, "Dense region (detected)"))
+            replace_text(
+                folder / OUTLINE, qupath.tumour_geojson(area, "Dense region (detected)", tag)
+            )
         pictures = measured.overview.rgb, measured.counted.picture
-        review = Review(found, marked, *pictures, segmenter.white)
+        review = Review(found, marked, *pictures, segmenter.white, tag)
     row = replace(row, message=f"{row.message} {slide.mpp_note}".strip())
     replace_text(folder / REPORT, review_page(asdict(row), review))
     facts = {"slide": slide.describe(), "segmentation": segmenter and asdict(segmenter)}

@@ -61,7 +61,7 @@ def score(
     out : The output folder. Results in it that are still current are not made again, and a new
         region, cut-off, guideline, hot-spot size or choice of cells needs no new measurement.
     mpp : The pixel size in µm, in place of the files' own. A manifest's value overrides it.
-    roi : QuPath GeoJSON of the region to count in. A manifest's value overrides it.
+    roi : GeoJSON or XML of the region to count in. A manifest's value overrides it.
     detector : As for `detect_nuclei`. Its results are reused only if it has a `version` attribute.
     workers : Processes of the local cluster; by default, as many as cores and memory allow.
     client : A `distributed` client to use instead, or a `Remote` cluster to join or start.
@@ -120,7 +120,7 @@ def _method(settings: Settings, detector: DetectorFunction | None) -> Method[Sli
             slide.require_mpp()
         request = ScoreRequest(slide, entry.roi, settings, model)
         run, files = partial(_score_slide, entry.name, request), (entry.roi, model_file)
-        fingerprint = request.results_id(region.sha256 if region else None)
+        fingerprint = request.results_id(region.fingerprint if region else None)
         return Job(fingerprint, run, (slide,), files, request.measurements_id)
 
     def needed(files: list[str]) -> set[str]:

@@ -161,7 +161,7 @@ def open_marked(manifest: Input, points: AnyPath, *, mpp: float | None) -> list[
     try:
         for entry in entries:
             slide = open_slide(entry.path, mpp=entry.mpp)
-            region = read_region(entry.roi) if entry.roi else None
+            region = read_region(entry.roi).on(slide) if entry.roi else None
             slides.append(
                 marked_slide(entry.name, entry.patient, slide, region, marks[entry.name], points)
             )

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -76,6 +77,7 @@ def test_what_was_true_only_of_the_first_slide_is_dropped_or_carried(carry, tmp_
     line = feature("LineString", [[5, 6], [7, 8]])
     _, (parent, marks, line) = carry(folder, parent, marks, line)
     (cell,) = parent["properties"].pop("childObjects")
+    del parent["properties"]["metadata"]
     assert (parent["properties"], parent["id"], "bbox" in parent) == (kept, "abc", False)
     assert set(parent["geometry"]) == {"type", "coordinates"}
     assert shape(cell["geometry"]).bounds == (40, 40, 48, 48)
@@ -155,3 +157,13 @@ def test_a_failed_registration_is_refused_with_its_reason(tmp_path):
     save_registration(tmp_path, made(), status="failed", message="The tissue is unrelated.")
     with pytest.raises(UsageError, match="The tissue is unrelated"):
         ki67dask.open_transform(tmp_path)
+
+
+def test_what_is_carried_names_its_slide_and_is_refused_from_any_other(carry, tmp_path):
+    transform = made((600, 400), (600, 400))
+    transform = replace(transform, moving=replace(transform.moving, content_hash="ki67"))
+    folder = save_registration(tmp_path / "r", transform, moving_name="ki67.svs")
+    _, there = carry(folder, box(SECTION, "Tumor"))
+    assert read_region(tmp_path / "out.geojson").tags == {("ki67.svs", frozenset(["ki67"]))}
+    with pytest.raises(UsageError, match=r"another slide \(ki67.svs\)"):
+        carry(folder, *there, out="twice.geojson")

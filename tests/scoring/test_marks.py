@@ -1,3 +1,6 @@
+import gzip
+import json
+
 import numpy as np
 import pytest
 
@@ -90,3 +93,38 @@ def test_a_slide_without_marks_is_not_taken_for_empty(tmp_path):
 def test_points_without_a_class_are_refused(tmp_path):
     with pytest.raises(UsageError, match="class each set of points"):
         read_marks(save_geojson(tmp_path / "a.geojson", feature("Point", [1, 2])), ["a"])
+
+
+def test_qupaths_points_tool_cell_counter_and_named_points_are_marks(tmp_path):
+    def counter(name, x, y):
+        marker = f"<Marker><MarkerX>{x}</MarkerX><MarkerY>{y}</MarkerY></Marker>"
+        return f"<Marker_Type><Name>{name}</Name>{marker}</Marker_Type>"
+
+    counters = counter("Positive", 1, 2) + counter("neg", 3, 4) + "<Marker_Type/>"
+    (tmp_path / "CellCounter_a.xml").write_text(
+        f"<CellCounter_Marker_File>{counters}</CellCounter_Marker_File>"
+    )
+    (tmp_path / "b-points.tsv").write_text(
+        "x\ty\tclass\tname\t\n1.5\t2.5\tTumor\tPositive\n3.5\t4.5\t\tNegative\n9\t9\tFold*\t\n"
+    )
+    cell = feature("Polygon", [ring(3, 4, 4, 5)], "Negative", None) | {"id": "PathCellObject"}
+    point = feature("Point", [1.5, 2.5]) | {"id": "0" * 36, "properties": {"name": "Positive"}}
+    parent = feature("Polygon", [ring(0, 0, 9, 9)])
+    parent["properties"]["childObjects"] = [point, cell]
+    (tmp_path / "c.geojson.gz").write_bytes(gzip.compress(json.dumps([parent, point]).encode()))
+    for marks in read_marks(tmp_path, ["a", "b", "c"]).values():
+        assert listed(marks) == [(1.5, 2.5, True), (3.5, 4.5, False)]
+
+
+def test_the_outlines_that_hold_the_marks_bound_them(tmp_path):
+    def region(*outlines):
+        points = feature("MultiPoint", [[n, 5] for n in range(1, 10)] + [[15, 5]], "Positive")
+        drawn = [feature("Polygon", [ring(*corners)], name) for name, corners in outlines]
+        return read_marks(save_geojson(tmp_path / "a.json", points, *drawn), ["a"])["a"].region
+
+    assert region(("ki67dask hot spot", (0, 0, 5, 9))) is None
+    assert region(("Tumor", (0, 0, 99, 99)), (None, (0, 0, 10, 10))).area.area == 100
+    fields = ("Tumor", (0, 0, 10, 10)), ("Stroma", (10, 0, 20, 10)), ("Tumor", (50, 0, 60, 10))
+    assert region(*fields).area.bounds == (0, 0, 20, 10)
+    with pytest.raises(UsageError, match="no mark inside"):
+        region(fields[2])

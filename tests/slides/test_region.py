@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from shapely import Polygon, make_valid
 
 from ki67dask import Box, UsageError
-from ki67dask.slides.region import MAX_VERTICES, Region, read_region
+from ki67dask.slides.annotation_files import MAX_VERTICES
+from ki67dask.slides.region import Region, read_region
 from tests.scenes import feature, ring, save_geojson
 
 SQUARE = feature("Polygon", [ring(0, 0, 100, 100)], "Tumor")
@@ -27,7 +28,7 @@ def test_each_layout_of_geojson_is_read(document, tmp_path):
     [
         ([feature("Polygon", [ring(0, 0, 100, 100), ring(10, 10, 20, 20)])], 9_900),
         ([feature("MultiPolygon", [[ring(0, 0, 10, 10)], [ring(50, 50, 70, 70)]])], 500),
-        ([SQUARE, feature("Polygon", [ring(50, 0, 150, 100)])], 15_000),
+        ([SQUARE, feature("Polygon", [ring(50, 0, 150, 100)], "Tumor")], 15_000),
         ([feature("Polygon", [ring(50, 0, 150, 100)], "Ignore*"), SQUARE], 5_000),
         ([feature("Polygon", [ring(0, 0, 10, 10)], "Region*")], 100),
         ([feature("Polygon", [[[0, 0], [10, 10], [10, 0], [0, 10], [0, 0]]])], 50),

@@ -13,7 +13,10 @@ from ki67dask import Box, SlideError, UsageError, open_slide
 from ki67dask.errors import StorageError
 from ki67dask.slides import conversion
 from ki67dask.slides.discovery import find_slides
+from ki67dask.slides.drawn_on import tag_for
+from ki67dask.slides.region import read_region
 from ki67dask.storage.listing import files_below
+from tests.scenes import feature, ring, save, save_geojson
 from tests.slides import writers
 
 ONLY_OPENSLIDE = ["mrxs", "svs, jpeg 2000 ycbcr"]
@@ -145,3 +148,13 @@ def test_a_wrong_key_bucket_or_endpoint_is_explained(fault, remote):
     assert result.returncode == 1
     assert fault in line
     assert "ki67-test" not in line
+
+
+def test_a_region_that_names_a_slide_is_taken_on_its_copy_in_a_bucket(upload, tmp_path):
+    path = save(
+        tmp_path / "a.png", np.random.default_rng(0).integers(255, size=(64, 64, 3), dtype="u1")
+    )
+    drawn = feature("Polygon", [ring(0, 0, 9, 9)])
+    drawn["properties"]["metadata"] = tag_for(open_slide(path))
+    region = read_region(save_geojson(tmp_path / "a.json", drawn))
+    assert region.on(open_slide(upload(path))).area.area == 81

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ki67dask import Box
+from ki67dask.slides.annotation_files import Annotations
 from ki67dask.slides.region import Region, region_of
 from ki67dask.viewer import layers
 from ki67dask.viewer.deep_zoom import Tile
@@ -39,7 +40,9 @@ corners = st.lists(st.tuples(st.integers(-2, 32), st.integers(-2, 22)), min_size
 def test_a_region_counts_as_a_test_of_every_nucleus_does(stored, points, name):
     table, nuclei = stored
     drawn = feature("Polygon", [(100 * np.array([*points, points[0]])).tolist()], name)
-    region = region_of([drawn, feature("Polygon", [ring(500, 500, 900, 900)], "Ignore*")], "", None)
+    region = region_of(
+        Annotations([drawn, feature("Polygon", [ring(500, 500, 900, 900)], "Ignore*")], ""), None
+    )
     inside = table[region.holds(table.x.to_numpy(), table.y.to_numpy())]
     wanted = inside[inside.reason.isin(["", "region", *["control"] * bool(region.classes)])]
     count, left_out = nuclei.count_in(region)
@@ -48,7 +51,7 @@ def test_a_region_counts_as_a_test_of_every_nucleus_does(stored, points, name):
 
 
 def test_a_slide_without_nuclei_counts_none():
-    region = region_of([feature("Polygon", [ring(0, 0, 900, 900)])], "", None)
+    region = region_of(Annotations([feature("Polygon", [ring(0, 0, 900, 900)])], ""), None)
     assert nuclei_at().count_in(region)[0].total == 0
 
 

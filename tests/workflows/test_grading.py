@@ -42,7 +42,10 @@ def test_the_table_the_parts_and_the_report_agree_on_the_grade(graded):
     parts = pd.read_csv(folder / "out/a/parts.csv", keep_default_na=False)
     assert parts.name.tolist() == ["Piece 1", "Piece 2", "'=<b>hot", "Stroma"]
     assert parts.grade.tolist() == ["G3", "", "G3", ""]
-    assert parts.groupby("kind").negative.sum().tolist() == [row.negative] * 2
+    assert parts.in_index.tolist() == ["yes", "yes", "yes", "no"]
+    assert parts.negative.tolist()[:3] == [row.negative, 0, row.negative]
+    assert parts.negative[3] > 100
+    assert "left out: Stroma" in row.message
     page = (folder / "out/a/report.html").read_text()
     assert "=&lt;b&gt;hot" in page
     methods = " ".join(re.search(r'id="methods">(.*?)</p>', page, re.DOTALL)[1].split())
@@ -65,7 +68,7 @@ def test_exported_annotations_hold_the_detections_that_they_state(graded):
     assert classes.tolist() == nuclei.label.str.title().tolist()
     assert " ".join(drawn["metadata.kind"]) == "hotspot piece piece region region roi tumour"
     assert drawn["measurements.Positive"].iloc[0] == row.hotspot_positive
-    for _, one in drawn[:-1].iterrows():
+    for _, one in drawn[:-1].query("name != 'Stroma'").iterrows():  # Its nuclei do not count.
         area = shape({"type": one["geometry.type"], "coordinates": one["geometry.coordinates"]})
         assert area.is_valid
         inside = classes[shapely.intersects_xy(area, xy)].tolist()

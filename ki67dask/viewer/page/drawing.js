@@ -24,7 +24,7 @@ function geojson() {
   const features = shapes().map((shape) => ({
     type: "Feature",
     geometry: shape.geometry,
-    properties: { objectType: "annotation", name: titleOf(shape), classification: CLASSES[shape.kind] },
+    properties: { objectType: "annotation", name: titleOf(shape), classification: CLASSES[shape.kind], metadata: slide.tag },
   }));
   return JSON.stringify({ type: "FeatureCollection", features });
 }
