@@ -72,7 +72,7 @@ def test_marks_give_an_f_score_and_can_be_saved_and_fed_back(page, folder, clien
     assert row.f_score == pytest.approx(expected, abs=1e-4)
     assert pd.read_csv(tmp_path / "again/a/windows.csv").marked.tolist() == marked.ravel().tolist()
     save(ki67 := tmp_path / "ki67.png", render((250, 310), tumour_cover=1).rgb)
-    assert score(ki67, mpp=0.5, roi=marks, method="pixels").status == "scored"
+    assert "made for another slide (a.png)" in score(ki67, mpp=0.5, roi=marks).message
     page.goto((tmp_path / "again/a/report.html").as_uri())
     assert page.inner_text("#f-score") == f"{expected:.3f}"
 
