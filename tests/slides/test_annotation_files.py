@@ -11,6 +11,7 @@ from ki67dask import SlideError, UsageError, open_slide
 from ki67dask.slides import annotation_files, drawn_on
 from ki67dask.slides.region import read_region
 from tests.scenes import feature, ring, save_geojson
+from tests.slides import writers
 
 LEFT, RIGHT, BOTH = (0, 0, 100, 100), (100, 0, 200, 100), (0, 0, 200, 100)
 
@@ -119,7 +120,7 @@ def vertices(tag, corners):
     return "".join(f'<{tag} Order="{n}" X="{x}" Y="{y}"/>' for n, (x, y) in enumerate(corners))
 
 
-def test_asap_groups_are_classes_and_its_origin_is_the_glass(slide, tmp_path, monkeypatch):
+def test_asap_groups_are_classes_and_its_origin_is_the_glass(slide, tmp_path):
     shapes = "".join(
         f'<Annotation Name="Annotation 0" Type="{kind}" PartOfGroup="{group}"><Coordinates>'
         f"{vertices('Coordinate', corners)}</Coordinates></Annotation>"
@@ -132,8 +133,9 @@ def test_asap_groups_are_classes_and_its_origin_is_the_glass(slide, tmp_path, mo
     path = tmp_path / "a.xml"
     path.write_text(f"<ASAP_Annotations><Annotations>{shapes}</Annotations></ASAP_Annotations>")
     assert read_region(path).on(slide).area.bounds == (0, 0, 99.5, 100)
-    monkeypatch.setattr(drawn_on, "_openslide_properties", lambda _: {"openslide.bounds-x": "30"})
-    assert bounds(read_region(path).on(slide).apart) == {"Stroma": (70, 0, 170, 100)}
+    writers.mrxs(tmp_path / "b.mrxs", np.zeros((256, 256, 3), np.uint8))  # scanned from (512, 256)
+    moved = read_region(path).on(open_slide(tmp_path / "b.mrxs"))
+    assert bounds(moved.apart) == {"Stroma": (100 - 512, -256, 200 - 512, 100 - 256)}
 
 
 def test_imagescope_has_ellipses_and_holes_in_one_layer(slide, tmp_path):

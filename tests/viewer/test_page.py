@@ -132,6 +132,7 @@ def test_a_drawn_region_has_the_index_that_score_gives_for_it(page, cohort, scor
 
     corners = np.array(json.loads(saved.read_text())["features"][0]["geometry"]["coordinates"][0])
     assert all(np.hypot(*(corners - corner).T).min() < 5 for corner in outline)
+    assert '"ki67dask_slide":"tumour.svs"' in saved.read_text()
     row = score(cohort.parent / "tumour.svs", roi=saved, method="nuclei")
     counts = f"{row.positive:,.0f} positive, {row.negative:,.0f} negative"
     assert counts not in included
