@@ -34,6 +34,7 @@ class Review:
     segmented: NDArray[np.uint8]  # a picture, of the same size
     white: Rgb
     region: Region | None
+    tag: dict[str, str]  # names the slide, in the marks that the page saves
 
 
 def review_page(row: dict[str, Any], review: Review | None, *, has_roi: bool) -> str:
@@ -66,7 +67,7 @@ def _data(row: dict[str, Any], review: Review) -> dict[str, Any]:
         "split": bool(found.tumour.any()),
         "marker": found.comparison and vars(found.comparison),
         "verdicts": VERDICTS,
-        "properties": TUMOUR_PROPERTIES,
+        "properties": TUMOUR_PROPERTIES | {"metadata": review.tag},
         "slide": row["slide"],
     }
 

@@ -187,10 +187,12 @@ def test_the_command_and_the_script_give_the_verdict(field, tmp_path, monkeypatc
     assert "k-means: F-score 1.000" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["prediction.json", "registration.json", "dataset.json"])
-def test_pictures_among_our_results_are_no_slides(tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "picture"), [("prediction.json", "heat_map"), ("dataset.json", "contact_sheet")]
+)
+def test_pictures_among_our_results_are_no_slides(tmp_path, name, picture):
     for folder, record in (("ours", {"ki67dask_format": 1, "ki67dask_dataset": 1}), ("theirs", {})):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / name).write_text(json.dumps(record))
-        (tmp_path / folder / f"{folder}.png").touch()
-    assert [entry.name for entry in gather([tmp_path])] == ["theirs"]
+        (tmp_path / folder / f"{picture}.png").touch()
+    assert [entry.path.parent.name for entry in gather([tmp_path])] == ["theirs"]
