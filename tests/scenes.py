@@ -9,10 +9,10 @@ from PIL import Image
 
 from ki67dask.geometry import Box
 from ki67dask.scoring.matching import Points
-from ki67dask.synthetic.morphology import Morphology
 from ki67dask.synthetic.scanner import Scanner
 from ki67dask.synthetic.section import plan_section
 from ki67dask.synthetic.slide import photograph
+from pipelines.bundled_model.variation import MorphologyWithArtefacts, paint_artefacts
 
 BLUE, BROWN, CYTOPLASM, GLASS = (95, 120, 180), (110, 65, 35), (222, 224, 234), (243, 242, 244)
 LYMPHOID = {"tumour_cover": 0, "lymphoid_cover": 1, "lymphocyte_um": 4.8, "spindle_cells_mm2": 200}
@@ -24,10 +24,11 @@ class Scene(NamedTuple):
 
 
 def render(shape, *, seed=1, margin=0.0, scanner=None, **morphology):
-    section = plan_section(shape, Morphology(**morphology), seed=seed, margin=margin)
+    section = plan_section(shape, MorphologyWithArtefacts(**morphology), seed=seed, margin=margin)
     nuclei = section.tumour_nuclei
     truth = Points(np.column_stack([nuclei["x"], nuclei["y"]]), nuclei["positive"])
-    return Scene(photograph(section, Box.of_shape(shape), scanner or Scanner()), truth)
+    rgb = photograph(section, Box.of_shape(shape), scanner or Scanner(), add=paint_artefacts)
+    return Scene(rgb, truth)
 
 
 def discs(shape, centres, colours):

@@ -1,6 +1,6 @@
 """Write a rendered section as a scanner would: a tiled JPEG TIFF, with its truth beside it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import cv2
@@ -17,16 +17,19 @@ from ki67dask.synthetic.section import SectionPlan, plan_section
 
 TILE_PX = 512
 HALO_PX = 8  # for the scanner's blur
+Painter = Callable[[SectionPlan, Box, NDArray[np.float32]], None]  # adds to the stains
 
 
 def photograph(
-    section: SectionPlan, box: Box, scanner: Scanner, *, zoom: int = 1
+    section: SectionPlan, box: Box, scanner: Scanner, *, zoom: int = 1, add: Painter | None = None
 ) -> NDArray[np.uint8]:
     """A box of a section as RGB, at `zoom` times the resolution that it is planned at."""
     wide = box.grown(HALO_PX)
     rng = np.random.default_rng([section.seed, box.x0, box.y0])
     stains = paint_background(section, wide)
     paint_cells(section, wide, stains)
+    if add:
+        add(section, wide, stains)
     rgb = scan(np.maximum(stains, 0), scanner, rng)
     rgb = np.asarray(cv2.resize(rgb, None, None, zoom, zoom, cv2.INTER_CUBIC), np.uint8)
     return rgb[box.finer(zoom).within(wide.finer(zoom))]

@@ -50,7 +50,8 @@ def options_of(command):
 def script_options(text):
     """Those of the scripts that `text` names."""
     paths = (ROOT / folder / f"{name}.py" for folder, name in SCRIPT.findall(text))
-    return {name for path in paths for name in re.findall(r'"(--[\w-]+)"', path.read_text("utf-8"))}
+    texts = (path.read_text("utf-8") for path in paths if not path.with_suffix("").is_dir())
+    return {name for text in texts for name in re.findall(r'"(--[\w-]+)"', text)}
 
 
 @each_page
