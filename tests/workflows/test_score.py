@@ -46,7 +46,10 @@ def test_a_rendered_slide_gives_its_true_index_and_nuclei(score, tmp_path):
     assert f"{shown(row.ki67_percent)}%" in page
     assert "nuclei that the model classes as tumour" in page
     assert "Elbow plot" in page
-    assert {link[:11] for link in re.findall(r'(?:src|href)="(.*?)"', page)} == {"data:image/"}
+    assert {link[:11] for link in re.findall(r'(?:src|href)="(.*?)"', page)} == {
+        "data:image/",
+        "../index.ht",
+    }
 
 
 @pytest.mark.parametrize("share", [0, 1])
