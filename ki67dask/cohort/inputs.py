@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from ki67dask.cohort.given_mpp import share_mpp
+from ki67dask.cohort.other_columns import check_other_columns
 from ki67dask.cohort.records import PREDICTION, RECORD, STATUS
 from ki67dask.errors import Ki67Error, SlideError, UsageError
 from ki67dask.he.dataset import read_stamp
@@ -29,6 +30,7 @@ from ki67dask.storage.threads import map_in_threads
 
 Input: TypeAlias = "AnyPath | Slide | pd.DataFrame"
 Inputs: TypeAlias = "Input | Sequence[Input]"
+_OTHER_UNIT = r"(?<![a-z])[nmc]m(?![a-z])|nano|milli|dpi|ppi|(px|pixels?)[ _]*(/|per)"
 _RESULT_IMAGES = re.compile(
     r"(pyramid|stain_classes)\.ome\.zarr|patches\.zarr|"
     r"(heat_map|contact_sheet|thumbnail)(-earlier-\d+)?\.(png|jpg)"
@@ -135,6 +137,7 @@ def read_manifest(table: Location | pd.DataFrame) -> list[SlideEntry]:
     optional = ["slide", "patient", "mpp", "roi"]
     manifest = tables.place_of(table)
     rows = tables.read_table(table, ["path"], optional, problems=problems)
+    check_other_columns(manifest, rows)
 
     def path_of(row: tables.Row) -> Location | None:
         path = None
@@ -179,6 +182,11 @@ def read_manifest(table: Location | pd.DataFrame) -> list[SlideEntry]:
 def given_mpp(row: tables.Row, column: str) -> float | None:
     if not row.given(column):
         return None
+    title = row.titles.get(column, column)
+    if re.search(_OTHER_UNIT, title, re.IGNORECASE):
+        raise ValueError(
+            f"the column {title!r} is not in µm per pixel; convert it, and name it {column}"
+        )
     size = row.decimal(column, unit="[µμu]m(/px|/pixel)?|microns?")
     return check_not_magnification(size, given_as=column)
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ki67dask.cohort.given_mpp import share_mpp
 from ki67dask.cohort.inputs import exists, given_mpp, named_beside
+from ki67dask.cohort.other_columns import check_other_columns
 from ki67dask.errors import Ki67Error, SlideError, UsageError
 from ki67dask.scoring.patients import NOBODY
 from ki67dask.slides.discovery import slide_name
@@ -40,7 +41,9 @@ def read_pairs(table: Location | pd.DataFrame, *, mpp: float | None = None) -> l
     problems: Problems = []
     pairs: dict[int, Pair] = {}
     path = tables.place_of(table)
-    for row in tables.read_table(table, ["he", "ki67", "patient"], _OPTIONAL, problems=problems):
+    rows = tables.read_table(table, ["he", "ki67", "patient"], _OPTIONAL, problems=problems)
+    check_other_columns(path, rows, ("mpp", "patient"))
+    for row in rows:
         try:
             pairs[row.number] = _pair(row, path)
         except (Ki67Error, ValueError) as error:

@@ -11,21 +11,25 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
+from zipfile import ZipFile
 
 from ki67dask.errors import UsageError
+from ki67dask.storage.headers import name_columns, own_name
 from ki67dask.storage.locations import Location
+from ki67dask.storage.text import decode_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 MAX_BYTES = 100 * 10**6  # some 3 million marked nuclei
+_MAX_UNPACKED = 3 * MAX_BYTES  # a workbook's full sheet of marks
 _TITLE_ROWS = 30  # how far down the header may be
 _LISTED = 1000  # the most problems that one error lists
 # Text that starts like a formula, except a negative number and a score such as "-" or "++".
 _FORMULA = re.compile(r"(?!(-\d+([.,]\d+)?|[-+]+)\Z)[-+=@\t\r]")
 _AMBIGUOUS = r"-?[1-9]\d{0,2}[.,]\d{3}"
-_LENGTH_UNIT = r"[(\[]\s*([µμumnc]m|micro\w+)\s*[)\]]"
+_LENGTH_UNIT = r"([µμumnc]m|micro[a-z]+)\s*[)\]]?$"
 _PERCENT = r'([^"\\%]|"[^"]*"|\\.)*%'  # A quoted or escaped sign is only a label.
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—")
 
@@ -38,6 +42,7 @@ class Row:
     header: Sequence[str] = field(default=(), compare=False)  # as typed
     line: Sequence[str] = field(default=(), compare=False)  # all its cells, as many as it has
     separator: str = field(default="", compare=False)  # none in a workbook
+    titles: Mapping[str, str] = field(default_factory=dict, compare=False)  # by column name
 
     def text(self, column: str) -> str:
         return self.cells.get(column, "")
@@ -100,7 +105,8 @@ def read_table(
 ) -> list[Row]:
     """The rows under the first line that names all `required` columns. Every cell stays text.
 
-    Rows that cannot be read are refused, or added to `problems` for the caller to refuse.
+    A column may have any of its names in `headers`. Rows that cannot be read are refused, or
+    added to `problems` for the caller to refuse.
 
     Parameters
     ----------
@@ -115,21 +121,39 @@ def read_table(
         if path is table
         else [(_cells(table), "", None)]
     )
+    nearest: tuple[list[str], list[str]] = list(required), []  # what a line lacks, and its titles
+
+    def columns_of(titles: list[str]) -> list[str]:
+        header = name_columns(titles, required, optional)
+        if percent and set(required) - {percent[0]} <= set(header):
+            chosen = percent[1](titles)
+            header = [name if name != percent[0] else "" for name in header]
+            header = [percent[0] if n == chosen else name for n, name in enumerate(header)]
+        return header
+
     for lines, separator, open_quote in attempts:
-        for start, line in enumerate(lines[:_TITLE_ROWS]):  # noqa: B007
-            header = [_column_name(cell) for cell in line]
-            if percent and set(required) - {percent[0]} <= set(header):
-                chosen = percent[1]([_clean(cell) for cell in line])
-                header = [name if name != percent[0] else "" for name in header]
-                header = [percent[0] if n == chosen else name for n, name in enumerate(header)]
-            if set(required) <= set(header):
+        candidates = []
+        for start, line in enumerate(lines[:_TITLE_ROWS]):
+            header = columns_of(titles := list(map(_clean, line)))
+            if missing := [name for name in required if name not in header]:
+                near = missing, list(filter(None, titles))
+                nearest = min(nearest, near, key=lambda one: (len(one[0]), -len(one[1])))
+                continue
+            candidates.append((start, header, titles))
+            if set(required) <= set(map(own_name, titles)):
                 break
-        else:
+        if not candidates:
             continue
+        # A line such as "File:,study.xlsx" may stand above the header.
+        start, header, titles = max(candidates, key=lambda one: len(known & set(one[1])))
         for name in (*required, *optional):
             if header.count(name) > 1:
-                raise UsageError(f"{path} has two columns named {name}; remove one.")
-        for name, title in zip(header, lines[start], strict=True):
+                both = [repr(title) for n, title in enumerate(titles) if header[n] == name]
+                raise UsageError(
+                    f"{path} has two columns that could be {name}, {' and '.join(both[:2])}; "
+                    "remove or rename one."
+                )
+        for name, title in zip(header, titles, strict=True):
             if name in pixels and re.search(_LENGTH_UNIT, title, re.IGNORECASE):
                 raise UsageError(
                     f"{path} has the column {title}; give coordinates in pixels of the slide's "
@@ -147,9 +171,12 @@ def read_table(
             raise UsageError(f"{path} has two sheets with these columns; put all rows in one.")
         found = found or rows
     if found is None:
+        missing, titles = nearest
+        seen = ", ".join(repr(title[:40]) for title in titles[:30]) or "none"
         raise UsageError(
-            f"{path} has no header row with the column{'s' if len(required) > 1 else ''} "
-            f"{', '.join(required)}; add one, or give another file."
+            f"{path} has no header row with the column{'s' if len(missing) > 1 else ''} "
+            f"{', '.join(missing)}. The headers found are {seen}; rename or add a column, or give "
+            "another file."
         )
     return found
 
@@ -167,9 +194,7 @@ def _parse_attempts(
         if path.suffix.lower() == ".xlsx":
             yield from ((sheet, "", None) for sheet in _sheets(path, percents=percents))
             return
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UsageError(f'{path} is not UTF-8 text; save it as "CSV UTF-8" or xlsx.') from error
+        text = decode_text(path.read_bytes())
     except OSError as error:
         raise UsageError(
             f"Cannot read {path} ({error.strerror or error}); check the path."
@@ -179,13 +204,13 @@ def _parse_attempts(
         read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
         lines: list[list[str]] = []
         try:
-            lines.extend(read(io.StringIO(text), strict=True))
+            lines.extend(read(io.StringIO(text, newline=None), strict=True))
             yield lines, separator, None
         except csv.Error:
             # A space after a closing quote is harmless, as long as no cell runs over a line.
             row = len(lines) + 1
             with suppress(csv.Error):
-                loose = list(read(io.StringIO(text)))
+                loose = list(read(io.StringIO(text, newline=None)))
                 if not any("\n" in cell for line in loose[row - 1 :] for cell in line):
                     yield loose, separator, None
                     continue
@@ -231,19 +256,16 @@ def _sheets(path: Location, *, percents: bool) -> list[list[list[str]]]:
 
     try:
         with path.open("rb") as file:
-            return list(map(lines, openpyxl.load_workbook(file, read_only=True, data_only=True)))
+            if sum(part.file_size for part in ZipFile(file).infolist()) <= _MAX_UNPACKED:
+                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+                return list(map(lines, book))
     except Exception as error:
         raise UsageError(f"{path} is not a readable workbook; save it again, or as CSV.") from error
+    raise UsageError(f"{path} unpacks to over {_MAX_UNPACKED // 10**6} MB; save it as CSV.")
 
 
 def _clean(cell: str) -> str:
     return cell.strip().strip("\ufeff\u200b").strip()
-
-
-def _column_name(cell: str) -> str:
-    """`MPP (µm)` is `mpp`, and `Fixed X` is `fixed_x`."""
-    name = re.sub(r"\s*[(\[].*[)\]]$", "", unicodedata.normalize("NFC", _clean(cell)))
-    return "_".join(name.lower().split())
 
 
 def _rows(
@@ -260,7 +282,7 @@ def _rows(
     for index, title in enumerate(titles):
         if title and header[index] not in known:
             others[f"{title} (column {index + 1})" if title in others else title] = index
-    rows = []
+    rows, by_name = [], dict(zip(header, titles, strict=True))
     for number, line in enumerate(lines[start + 1 :], start + 2):
         cells = [_clean(cell) for cell in line] + [""] * (width - len(line))
         if not any(cells) or cells[:width] == titles[:width]:
@@ -274,7 +296,7 @@ def _rows(
             continue
         own = dict(zip(header, cells, strict=False))
         unasked = {title: cells[index] for title, index in others.items()}
-        rows.append(Row(number, own, unasked, titles, cells[: len(line)], separator))
+        rows.append(Row(number, own, unasked, titles, cells[: len(line)], separator, by_name))
     return rows
 
 

@@ -47,9 +47,8 @@ def test_a_workbook_reads_as_it_is_shown(tmp_path):
     ("content", "message"),
     [
         (b"path,mpp\na.svs,0,25", "row 2: it has more cells"),
-        (b"file\na.svs", "no header row with the column path"),
+        (b"block\na.svs", "no header row with the column path"),
         (b"path,Path\na,b", "two columns"),
-        ("path\nMüller.svs".encode("cp1252"), "not UTF-8"),
     ],
 )
 def test_a_table_that_could_be_misread_is_refused(content, message, tmp_path):
