@@ -87,6 +87,7 @@ def register(
     make_writable_folder(out)
     with output_lock(out, watcher.note):
         if not (result := stored_registration(request, out)):
+            _check_same_pair(request, out)
             pixels = sum(slide.bounds.width * slide.bounds.height for slide in slides)
             files = [slide.path for slide in slides], out / WORKING
             with cluster.computing(pixels=pixels, files=files):
@@ -130,6 +131,27 @@ def run_request(request: Request, folder: Location, *, stale: Sequence[str] = ()
         return Registration(record, kept)
     finally:
         clear_scratch(scratch.parent)
+
+
+def _check_same_pair(request: Request, out: Location) -> None:
+    """Refuse to replace another pair's transform. A pair that failed has none to lose."""
+    if not (out / TRANSFORM).exists():
+        return
+    record = read_stamped(out / REGISTRATION) or {}
+    names = [record.get(f"{side}_name", "another slide") for side in ("fixed", "moving")]
+    slides = request.fixed, request.moving
+    try:
+        stored = read_transform(out / TRANSFORM)
+        same = [stored.fixed.content_hash, stored.moving.content_hash] == [
+            slide.content_hash for slide in slides
+        ]
+    except UsageError:  # It is damaged, or from a newer release.
+        same = names == [slide.path.name for slide in slides]
+    if not same:
+        raise UsageError(
+            f"{out} holds the registration of other images ({names[0]} fixed, {names[1]} moving), "
+            "which would be lost; choose another output folder, or delete that one."
+        )
 
 
 def _points_are_unedited(out: Location) -> bool:

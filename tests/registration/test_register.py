@@ -81,8 +81,16 @@ def test_angle_mirroring_and_scale_are_recovered_and_points_carried(sections, cl
             moving, slide(tmp_path / "small.png", (he[:99], (0, 0))), out, points=tmp_path / "p.csv"
         )
 
-    # Another pair in the same folder must leave nothing of this one looking current.
+    # Another pair must not cost this one its result, even if its file has the same name.
+    saved = {path: path.read_bytes() for path in out.glob("[!.]*")}
     glass = slide(tmp_path / "glass.png", (np.full((300, 300, 3), 240, np.uint8), (0, 0)))
+    moving.write_bytes(glass.read_bytes())
+    for other in (glass, moving):
+        with pytest.raises(ki67dask.UsageError, match=r"other images \(he.png fixed, ki.png"):
+            ki67dask.register(fixed, other, out, client=client)
+    assert saved == {path: path.read_bytes() for path in out.glob("[!.]*")}
+
+    out = tmp_path / "other"
     result = ki67dask.register(fixed, glass, out, client=client)
     assert (result.status, result.transform) == ("failed", None)
     assert "No tissue was found on glass.png" in result.message
