@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -34,11 +34,13 @@ from ki67dask.nuclei.targets import target_heat
 from ki67dask.nuclei.tiles import CORE_PX, HALO_PX
 from ki67dask.nuclei.training import Trainer, heat_loss
 from ki67dask.scoring.marks import Marks
-from ki67dask.scoring.matching import Points, pooled
+from ki67dask.scoring.matching import Comparison, Points, pooled
 
 THRESHOLDS = (0.05, 0.08, 0.11, 0.14, 0.17, 0.2, 0.24, 0.28, 0.32, 0.37, 0.43, 0.5)
 VALIDATIONS = 10
 VALIDATION_SHARE = 0.2
+MIN_HELD_OUT = 100  # marks; with fewer, an F1 is uncertain by over 0.08
+WANTED_HELD_OUT = 500
 
 Heat = NDArray[np.float32]
 
@@ -49,41 +51,48 @@ def counted_marks(field: MarkedField) -> NDArray[np.void]:
 
 
 def split_fields(
-    fields: Sequence[MarkedField], *, seed: int, share: float = VALIDATION_SHARE
+    fields: Sequence[MarkedField], *, seed: int, share: float = VALIDATION_SHARE, least: int = 0
 ) -> tuple[list[MarkedField], list[MarkedField], str]:
     """Fields to train on, fields to hold out, and what they were split by.
 
-    Neighbouring fields are alike, so a patient's all go one way wherever there are two patients.
+    Neighbouring fields are alike, so a patient's all go one way, and so do a slide's. With `least`,
+    more than `share` is held out if that has few marks, and fewer than `least` are refused.
     """
-    keys = {
-        "patient": [field.patient.casefold() or f"\0{field.slide}" for field in fields],
-        "slide": [field.slide for field in fields],
-        "field": [str(index) for index in range(len(fields))],
-    }
-    for unit, owners in keys.items():
-        groups = sorted(
-            {o for o, field in zip(owners, fields, strict=True) if len(counted_marks(field))}
+    owners = [field.patient.casefold() or f"\0{field.slide}" for field in fields]
+    unit = "patient" if any(field.patient for field in fields) else "slide"
+    stains: dict[str, list[float]] = {}
+    for owner, field in sorted(zip(owners, fields, strict=True), key=lambda pair: pair[0]):
+        if len(marks := counted_marks(field)):
+            stains.setdefault(owner, []).extend(marks["positive"])
+    if len(stains) < 2:
+        raise UsageError(
+            "Training needs marks on the slides of two patients, since a model cannot be tested "
+            f"on a {unit} that it learnt from; mark another patient's slide."
         )
-        if len(groups) < 2:
-            continue
-
-        def share_positive(group: str, owners: list[str] = owners) -> float:
-            own = [counted_marks(f) for o, f in zip(owners, fields, strict=True) if o == group]
-            return float(np.mean(np.concatenate(own)["positive"] == 1))
-
-        # One from each band of the index, so that both sides see low and high.
-        bands = np.array_split(
-            sorted(groups, key=share_positive), max(1, round(share * len(groups)))
+    # One from each band of the index, so that both sides see low and high.
+    by_index = sorted(stains, key=lambda owner: np.mean(np.equal(stains[owner], 1)))
+    rng = np.random.default_rng(seed)
+    bands = np.array_split(np.arange(len(stains)), max(1, round(share * len(stains))))
+    held = {by_index[rng.choice(band)] for band in bands}
+    count, total = sum(len(stains[owner]) for owner in held), sum(map(len, stains.values()))
+    for owner in (by_index[n] for n in rng.permutation(len(stains))):
+        more = count + len(stains[owner])
+        needed = count < least and more < total
+        affordable = least and count < WANTED_HELD_OUT and more <= total / 3
+        if owner not in held and (needed or affordable):
+            held.add(owner)
+            count = more
+    if count < least:
+        raise UsageError(
+            f"Only {count} of the {total:,} marks can be held out by {unit}, and choosing the "
+            f"weights and the threshold takes {least}; mark {least} nuclei or more on each of two "
+            f"{unit}s."
         )
-        rng = np.random.default_rng(seed)
-        held = {str(rng.choice(band)) for band in bands}
-        known = unit != "patient" or any(field.patient for field in fields)
-        return (
-            [field for o, field in zip(owners, fields, strict=True) if o not in held],
-            [field for o, field in zip(owners, fields, strict=True) if o in held],
-            unit if known else "slide",
-        )
-    raise UsageError("Training needs two marked fields, since one is held out; mark another.")
+    return (
+        [field for owner, field in zip(owners, fields, strict=True) if owner not in held],
+        [field for owner, field in zip(owners, fields, strict=True) if owner in held],
+        unit,
+    )
 
 
 def predict_fields(
@@ -129,10 +138,10 @@ def make_lessons(
     ]
 
 
-def measure(
+def compare(
     found: Sequence[NDArray[np.void]], fields: Sequence[MarkedField], *, mpp: float
-) -> dict[str, Any]:
-    """The `pooled` figures of the nuclei `found` in each field, and `f1`: the classes' mean.
+) -> dict[str, Comparison]:
+    """The nuclei `found` in each field against its marks, by slide.
 
     They are of tumour, unless no mark says that it is tumour.
     """
@@ -149,21 +158,33 @@ def measure(
             for one in (nuclei, field.marks)
         )
         by_slide.setdefault(field.slide, []).append((ours, theirs, field.marks["types"]))
-    comparisons = []
-    for parts in by_slide.values():
+    comparisons = {}
+    for slide, parts in by_slide.items():
         ours, theirs, types = map(np.concatenate, zip(*parts, strict=True))
         marks = Marks(Points(theirs[:, :2], theirs[:, 2]), types)
-        comparisons.append(marks.compared(Points(ours[:, :2], ours[:, 2]), cells, mpp))
-    figures = pooled(comparisons)
+        comparisons[slide] = marks.compared(Points(ours[:, :2], ours[:, 2]), cells, mpp)
+    return comparisons
+
+
+def figures_of(comparisons: Iterable[Comparison]) -> dict[str, Any]:
+    """The `pooled` figures, and `f1`: the classes' mean."""
+    figures = pooled(list(comparisons))
     scores = [figures[name]["f1"] for name in ("negative", "positive") if figures[name]["marked"]]
     return figures | {"f1": float(np.mean(scores or figures["class_blind"]["f1"] or 0))}
 
 
-def measure_at(
-    threshold: float, heats: Sequence[Heat], fields: Sequence[MarkedField], *, mpp: float
+def measure(
+    found: Sequence[NDArray[np.void]], fields: Sequence[MarkedField], *, mpp: float
 ) -> dict[str, Any]:
+    return figures_of(compare(found, fields, mpp=mpp).values())
+
+
+def compare_network(
+    network: nn.Module, threshold: float, fields: Sequence[MarkedField], device: str, *, mpp: float
+) -> dict[str, Comparison]:
+    heats = predict_fields(network, fields, device)
     found = list(map(partial(detect, threshold=threshold, mpp=mpp), heats, fields))
-    return measure(found, fields, mpp=mpp)
+    return compare(found, fields, mpp=mpp)
 
 
 def best_threshold(

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Context, Option
 
@@ -48,12 +48,38 @@ def train(
     except ValueError as error:
         raise UsageError(f"--shape is wrong: {error}.") from error
     result = forward(context, ki67dask.train, omit=["model", "from_scratch", "shape"], start=start)
-    print(f"On the fields held out by {result['split_by']} ({', '.join(result['held_out'])}):")
+    print(
+        f"On {result['held_out_marks']:,} marks held out by {result['split_by']} "
+        f"({', '.join(result['held_out'])}):"
+    )
     old = "starting model" if model else "bundled model"
-    print_table([(old, accuracy(result["before"])), ("new model", accuracy(result["after"]))])
-    warn_of_missing(result["after"])
-    print("These fields chose the weights and the threshold, so test on others with `evaluate`.")
-    if not result["kept_step"]:
-        print("Training did not beat the starting weights, so they were kept. Mark more fields.")
+    print_table([(old, accuracy(result["before"])), ("new model", accuracy(result["trained"]))])
+    warn_of_missing(result["trained"])
+    if result["improved"]:
+        print(f"The new model is better on these marks{_range_of(result['held_out_percents'])}.")
+        print("They chose its weights and threshold, so test it on other slides with `evaluate`.")
+    else:
+        print(f"The new model is not shown to beat the {old}: {result['doubt']}.")
+    if advice := _advice(result):
+        print(advice)
     print(f"Curves: {result['curves']} ({result['steps']:,} steps)")
-    print(f"Model: {out}")
+    unchanged = "" if result["improved"] or from_scratch else f" (a copy of the {old}, unchanged)"
+    print(f"Model: {out}{unchanged}")
+
+
+def _range_of(percents: list[float | None]) -> str:
+    known = sorted(percent for percent in percents if percent is not None)
+    ends = dict.fromkeys(f"{percent:.1f}%" for percent in known[:1] + known[-1:])
+    return f", which show nothing of an index far from {' to '.join(ends)}" if ends else ""
+
+
+def _advice(result: dict[str, Any]) -> str:
+    if result["limit"] == "minutes":
+        return (
+            f"The clock, not the marks, was the limit: --minutes allowed {result['steps']:,} of "
+            f"{result['planned_steps']:,} steps. Give more minutes, or leave the option out."
+        )
+    if result["improved"]:
+        return ""
+    steps = ", or try another number of --steps" if result["limit"] == "steps" else ""
+    return f"Mark more patients' slides, with low and high indices{steps}."

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ki67dask.analysis.marked_slides import MarkedSlide, marked_slide, read_fields
+from ki67dask.analysis.model_comparison import doubt_of_gain
 from ki67dask.cluster.tasks import computing_on
 from ki67dask.cohort.inputs import Input, gather
 from ki67dask.cohort.watcher import Watcher
@@ -20,10 +21,11 @@ from ki67dask.nuclei.marked_examples import MarkedField
 from ki67dask.nuclei.model_file import open_model, save_model
 from ki67dask.nuclei.shape import Shape
 from ki67dask.scoring.marks import read_marks
+from ki67dask.scoring.patients import NOBODY
 from ki67dask.slides.opener import open_slide
 from ki67dask.slides.region import read_region
 from ki67dask.slides.resampling import ANALYSIS_MPP
-from ki67dask.storage.files import make_writable_folder, replace_text
+from ki67dask.storage.files import make_writable_folder, replace_bytes, replace_text
 from ki67dask.storage.locations import AnyPath, locate
 from ki67dask.storage.tables import csv_text
 
@@ -46,6 +48,7 @@ def train(
 ) -> dict[str, Any]:
     """Train a model on marked fields, and write it to `out`, with its curves beside it.
 
+    Unless held-out marks show that fine-tuning helped, `out` is a copy of the starting model.
     A training that was interrupted goes on from its checkpoint when called again.
 
     Parameters
@@ -56,7 +59,10 @@ def train(
     Returns
     -------
     The figures on the held-out fields `before` (of the starting model, or of the bundled one if
-    there is none) and `after`, with `held_out`, `split_by`, `steps`, `threshold` and `curves`.
+    there is none), `trained` (of the new model) and `after` (of the one in `out`). `improved` says
+    whether the new model is shown to be better, and `doubt` why not. `limit` is what ended the
+    training: "minutes", "steps" or "marks". Also `held_out`, `held_out_marks`, `held_out_percents`,
+    `split_by`, `steps`, `planned_steps`, `kept_step`, `threshold` and `curves`.
 
     Examples
     --------
@@ -70,16 +76,17 @@ def train(
     if out.exists():
         raise UsageError(f"{out} exists; give --out another name, or delete it.")
     old = open_model(None if start is None or isinstance(start, Shape) else Path(start))
-    slides = open_marked(manifest, points, mpp=mpp)
+    slides = _with_patients(open_marked(manifest, points, mpp=mpp))
     make_writable_folder(out.parent)
 
     import torch
 
     from ki67dask.analysis.fitting import (
+        MIN_HELD_OUT,
         Fitting,
+        compare_network,
         counted_marks,
-        measure_at,
-        predict_fields,
+        figures_of,
         split_fields,
     )
     from ki67dask.inference.device import training_device
@@ -92,32 +99,29 @@ def train(
     typed = old.typed and not from_scratch
     with computing_on(None):
         fields = [one for slide in slides for one in read_fields(slide, mpp=scale, typed=typed)]
-    training, validation, split_by = split_fields(fields, seed=seed)
+    training, validation, split_by = split_fields(fields, seed=seed, least=MIN_HELD_OUT)
     held_out = list(dict.fromkeys(field.slide for field in validation))
     marks = sum(len(counted_marks(field)) for field in training)
+    held_out_marks = sum(len(counted_marks(field)) for field in validation)
     if from_scratch and all(np.isnan(counted_marks(field)["positive"]).all() for field in training):
         raise UsageError(
             "A new network cannot learn positive from negative, since no mark is labelled as "
             "either; label the marks, or leave out --from-scratch."
         )
+    limit = "steps" if steps or from_scratch else "marks"
     steps = steps or (SCRATCH_STEPS if from_scratch else fine_tuning_steps(marks))
     watcher.note(
         f"Training on {marks:,} marks, on the {device_name}; "
-        f"{sum(len(counted_marks(field)) for field in validation):,} are held out, by {split_by}."
+        f"{held_out_marks:,} are held out, by {split_by}."
     )
 
-    def figures(
-        network: torch.nn.Module, threshold: float, own: list[MarkedField]
-    ) -> dict[str, Any]:
-        return measure_at(threshold, predict_fields(network, own, device_name), own, mpp=scale)
-
     measuring = time.monotonic()
-    for_old = validation
+    for_old = fields
     if old.typed != typed:  # The two kinds of network scale their input differently.
-        for_old = [replace(field, how=Restaining(field.stains)) for field in validation]
-    before = figures(old.network(), old.threshold, for_old)
-    # Time reserved for the last validation, the comparison and the curves.
-    reserve = 4 * (time.monotonic() - measuring) + 6
+        for_old = [replace(field, how=Restaining(field.stains)) for field in fields]
+    by_old = compare_network(old.network(), old.threshold, for_old, device_name, mpp=scale)
+    # Time reserved for the lessons, the last validation, the comparison and the curves.
+    reserve = 3 * (time.monotonic() - measuring) + 6
     seconds = minutes and max(60 * minutes - (time.monotonic() - began) - reserve, 1)
 
     with torch.random.fork_rng(devices=[]):
@@ -135,22 +139,36 @@ def train(
         on_step=lambda _, progress: watcher.progress("Training, %", int(100 * progress), 100),
     )
     threshold = state.best["threshold"]
-    after = figures(network, threshold, validation)
+    by_new = compare_network(network, threshold, fields, device_name, mpp=scale)
+    before, trained = (figures_of(model[name] for name in held_out) for model in (by_old, by_new))
+    doubt = doubt_of_gain(by_old, by_new, held_out)
+    keeps_new = from_scratch or not doubt
+    kept_step = state.best["step"] if keeps_new else 0
     replace_text(out.with_name(f"{out.name}.history.csv"), csv_text(_HISTORY, state.history))
     curves = out.with_name(f"{out.name}.curves.png")
-    write_training_curves(curves, state.history, kept_step=state.best["step"])
+    write_training_curves(curves, state.history, kept_step=kept_step)
     source = f"{marks:,} marked nuclei"
     trained_on = source if from_scratch else f"{old.trained_on}, then {source}"
-    save_model(network.cpu(), out, mpp=scale, threshold=threshold, trained_on=trained_on)
+    if keeps_new:
+        save_model(network.cpu(), out, mpp=scale, threshold=threshold, trained_on=trained_on)
+    else:
+        replace_bytes(out, old.path.read_bytes())
     checkpoint.unlink()
     return {
         "before": before,
-        "after": after,
+        "trained": trained,
+        "after": trained if keeps_new else before,
+        "improved": not doubt,
+        "doubt": doubt,
         "held_out": held_out,
+        "held_out_marks": held_out_marks,
+        "held_out_percents": [by_old[name].marked.percent for name in held_out],
         "split_by": split_by,
+        "limit": "minutes" if state.step < steps else limit,
         "steps": state.step,
-        "kept_step": state.best["step"],
-        "threshold": threshold,
+        "planned_steps": steps,
+        "kept_step": kept_step,
+        "threshold": threshold if keeps_new else old.threshold,
         "curves": curves,
     }
 
@@ -168,6 +186,23 @@ def open_marked(manifest: Input, points: AnyPath, *, mpp: float | None) -> list[
     except SlideError as error:
         raise UsageError(str(error)) from error
     return slides
+
+
+def _with_patients(slides: list[MarkedSlide]) -> list[MarkedSlide]:
+    """Rows that share an image get one patient, so that the split cannot part them."""
+    by_image: dict[str, list[MarkedSlide]] = {}
+    for one in slides:
+        by_image.setdefault(one.slide.content_hash, []).append(one)
+    patients = {}
+    for image, rows in by_image.items():
+        named = {one.patient.casefold() for one in rows} - NOBODY
+        if len(named) > 1:
+            raise UsageError(
+                f"{', '.join(one.name for one in rows)} are one image under different patients, so "
+                "it could be both learnt from and tested on; give them one patient."
+            )
+        patients[image] = max(named, default=image if len(rows) > 1 else "")
+    return [replace(one, patient=patients[one.slide.content_hash]) for one in slides]
 
 
 def fine_tuning_steps(marks: int) -> int:

@@ -165,10 +165,12 @@ def test_info_tells_where_a_pixel_size_came_from(command, scene, tmp_path):
 
 @pytest.mark.usefixtures("no_new_cluster")
 def test_train_ends_with_a_comparison_and_evaluate_takes_its_model(command, tmp_path):
-    save_marked_set(tmp_path, [render((200, 200), seed=seed, tumour_cover=1) for seed in (1, 2)])
+    save_marked_set(tmp_path, [render((256, 320), seed=seed, tumour_cover=1) for seed in (1, 2)])
     code, output, _ = command("train manifest.csv points.csv --out m --steps 3")
     assert code == 0
     assert re.search(r"bundled model +\d.*\nnew model +\d", output)
+    assert "not shown to beat the bundled model" in output
+    assert "a copy of the bundled model" in output
     code, output, _ = command("evaluate manifest.csv points.csv --model m")
     assert code == 0
     assert re.search(r"^pooled +[01]\.\d{3}", output, re.MULTILINE)

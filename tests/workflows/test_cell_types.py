@@ -192,7 +192,7 @@ def test_training_on_typed_marks_changes_the_types(client, tmp_path):
         tmp_path / "s0.png", tmp_path / "o", mpp=0.5, settings=settings, client=client
     )
     assert rows.ki67_percent[0] == pytest.approx(10, abs=4)
-    with pytest.raises(UsageError, match="no mark says which"):
+    with pytest.raises(UsageError, match="no mark is labelled"):
         ki67dask.train(*files, tmp_path / "new", start=ki67dask.Shape())
 
 

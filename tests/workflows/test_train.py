@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from scipy.ndimage import binary_erosion
 
 import ki67dask
@@ -34,7 +33,7 @@ from tests.scenes import (
 
 def contrary(seed):
     """Marked by a lab that calls every nucleus positive, so that learning shows."""
-    rgb, truth = render((256, 256), seed=seed, positive_share=0.4, tumour_cover=1)
+    rgb, truth = render((256, 288), seed=seed, positive_share=0.4, tumour_cover=1)
     return Scene(rgb, Points(truth.xy, np.ones(len(truth.xy), bool)))
 
 
@@ -56,6 +55,7 @@ def test_fine_tuning_learns_a_labs_marks_and_score_uses_the_model(marked, client
     result = ki67dask.train(*marked, tmp_path / "lab", steps=40, device="cpu")
     assert result["before"]["index_error"] > 30 > 3 > result["after"]["index_error"]
     assert open_model(tmp_path / "lab").threshold == result["threshold"]
+    assert result["improved"]
     assert result["curves"].exists()
     unseen = save_marked_set(tmp_path / "unseen", [contrary(9)])
     figures = ki67dask.evaluate(*unseen, settings=Settings(model=tmp_path / "lab"), client=client)
@@ -91,19 +91,40 @@ def test_an_interrupted_training_resumes_to_the_same_model(marked, tmp_path):
 
 
 def test_minutes_end_a_training_that_steps_would_not(marked, tmp_path):
-    assert ki67dask.train(*marked, tmp_path / "m", steps=10**9, minutes=0.01)["steps"] < 10**6
+    result = ki67dask.train(*marked, tmp_path / "m", steps=10**9, minutes=0.01)
+    assert (result["steps"] < 10**6, result["limit"]) == (True, "minutes")
 
 
 @pytest.mark.usefixtures("small_batches")
 def test_weights_that_training_does_not_beat_are_kept(tmp_path):
     """One field is marked rightly, and is held out; the other's marks are all misplaced."""
-    good, bad = render((256, 256), tumour_cover=1), render((256, 256), seed=2, tumour_cover=1)
+    good, bad = render((256, 288), tumour_cover=1), render((256, 256), seed=2, tumour_cover=1)
     scenes = [good, Scene(bad.rgb, Points(np.array([[5.0, 5.0]]), np.array([False])))]
     result = ki67dask.train(*save_marked_set(tmp_path, scenes), tmp_path / "m", steps=100, seed=0)
     assert (result["held_out"], result["kept_step"]) == (["s0"], 0)
-    assert torch.equal(
-        *(m.network().head[0].weight for m in (open_model(), open_model(tmp_path / "m")))
-    )
+    assert (result["improved"], result["after"]) == (False, result["before"])
+    assert open_model(tmp_path / "m").sha256 == open_model().sha256
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (["s0.png,s0,1,", "s1.png,s1,1,"], "slides of two patients"),
+        (["s0.png,s0,,two.json"], "slides of two patients"),
+        (["s0.png,s0,,", "copy.png,s1,,"], "slides of two patients"),
+        (["s0.png,s0,1,", "copy.png,s1,2,"], "one image under different patients"),
+        (["s0.png,s0,1,two.json", "s1.png,s1,2,two.json"], r"Only \d\d of the \d+ marks"),
+    ],
+)
+def test_marks_that_cannot_test_a_model_are_refused(rows, message, marked, tmp_path):
+    manifest, points = marked
+    (tmp_path / "copy.png").write_bytes((tmp_path / "s0.png").read_bytes())
+    squares = [[ring(0, 0, 100, 100)], [ring(150, 150, 250, 250)]]
+    save_geojson(tmp_path / "two.json", feature("MultiPolygon", squares))
+    manifest.write_text("\n".join(["path,slide,patient,roi", *rows]))
+    with pytest.raises(UsageError, match=message):
+        ki67dask.train(manifest, points, tmp_path / "m", mpp=0.5)
+    assert not (tmp_path / "m").exists()
 
 
 def field_of(slide, patient):
@@ -122,6 +143,12 @@ def test_no_patient_is_on_both_sides_of_the_split(seed):
     training, validation, unit = split_fields(fields, seed=seed)
     assert (len(training), len(validation), unit) == (24, 6, "patient")
     assert not {field.patient for field in training} & {field.patient for field in validation}
+
+
+def test_more_patients_are_held_out_where_a_fifth_have_too_few_marks():
+    fields = [field_of(f"s{index}", f"p{index}") for index in range(10)]
+    training, validation, _ = split_fields(fields, seed=0, least=10)
+    assert (len(training), len(validation)) == (5, 5)
 
 
 def test_targets_move_with_the_pixels_and_are_unknown_outside_the_region():
