@@ -78,7 +78,7 @@ def ki67dask(
 def main() -> None:
     """Exits with 0 when done, 1 if a slide failed, and 2 if the command is wrong."""
     # These would log a damaged file's metadata. We report the damage as an error instead.
-    for library in ("tifffile", "wsidicom", "pydicom"):
+    for library in ("tifffile", "wsidicom", "pydicom", "bs4"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
     if isinstance(sys.stdout, io.TextIOWrapper):  # An unprintable name must not stop a run.
         sys.stdout.reconfigure(errors="backslashreplace")

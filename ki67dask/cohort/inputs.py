@@ -205,6 +205,7 @@ def named_beside(manifest: Location, text: str) -> Location:
     forms = [
         text,
         *(unicodedata.normalize(form, text.replace("\\", "/")) for form in ("NFC", "NFD")),
+        text.replace("\xa0", " "),
     ]
     paths = [
         Path.home() / f[2:] if f.startswith("~/") else beside(manifest.parent, f) for f in forms

@@ -14,6 +14,7 @@ from ki67dask.storage.locations import Location
 from ki67dask.storage.tables import Row, read_table, refuse_rows
 
 PERCENT = "ki67_percent"
+_SUMMARY = r"((grand )?total|sum|mean|average|median):?|\W{3,}"  # rows under the slides
 _NOT_ONE_NUMBER = r"[<>≤≥~≈±]|\d\s*%?\s*([-–—/]|to)\s*\d"
 
 
@@ -44,6 +45,8 @@ def read_manual(path: Location, *, hotspot: bool) -> tuple[list[Rating], str]:
     """The ratings, and the header of the column that they are from."""
     choose = partial(choose_column, path=path, hotspot=hotspot)
     rows = read_table(path, ("slide", PERCENT), percent=(PERCENT, choose))
+    while rows and re.fullmatch(_SUMMARY, rows[-1].name("slide"), re.IGNORECASE):
+        rows.pop()
     if not rows or (at := choose(rows[0].header)) is None:
         return [], ""
     cut = "looks like one number cut at its decimal comma; write it with a point"

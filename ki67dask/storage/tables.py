@@ -28,6 +28,8 @@ _TITLE_ROWS = 30  # how far down the header may be
 _LISTED = 1000  # the most problems that one error lists
 # Text that starts like a formula, except a negative number and a score such as "-" or "++".
 _FORMULA = re.compile(r"(?!(-\d+([.,]\d+)?|[-+]+)\Z)[-+=@\t\r]")
+# The minus sign, and the full-width forms of East Asian keyboards.
+_TO_ASCII = {0x2212: 0x2D} | {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _AMBIGUOUS = r"-?[1-9]\d{0,2}[.,]\d{3}"
 _LENGTH_UNIT = r"([µμumnc]m|micro[a-z]+)\s*[)\]]?$"
 _PERCENT = r'([^"\\%]|"[^"]*"|\\.)*%'  # A quoted or escaped sign is only a label.
@@ -60,7 +62,7 @@ class Row:
         `marks` are the characters that may be its decimal mark; see `decimal_marks`.
         """
         text = self.text(column)
-        digits = re.sub(rf"\s*({unit})$", "", text, flags=re.IGNORECASE).replace("\u2212", "-")
+        digits = re.sub(rf"\s*({unit})$", "", text.translate(_TO_ASCII), flags=re.IGNORECASE)
         if not marks and re.fullmatch(_AMBIGUOUS, digits):
             raise ValueError(f"{column} {text!r} is ambiguous; write it with no thousands mark")
         grouped = re.match(r"-?[1-9]\d{0,2}([.,\s'])\d{3}(?!\d)", digits)
@@ -77,7 +79,7 @@ def decimal_marks(numbers: Iterable[str]) -> str:
     Empty if that is ambiguous.
     """
     shown, unsure, whole = set(), set(), False
-    for text in numbers:
+    for text in (number.translate(_TO_ASCII) for number in numbers):
         if re.fullmatch(_AMBIGUOUS, text):
             unsure.add(text[-4])
         elif last := re.search(r"([.,])\d+\D*$", text):

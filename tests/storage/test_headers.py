@@ -79,7 +79,9 @@ def test_pairs(table):
 
 @pytest.mark.parametrize("header", ["Case,Slide ID,Ki67", "Case,File,Ki-67 %", "Site,Case,Ki67"])
 def test_ratings(header, table):
-    (rating,), _ = read_manual(table(header, "p,a,12.5"), hotspot=False)
+    (rating,), _ = read_manual(
+        table(header, "p,a,\uff11\uff12\uff0e5", "Total,Total,250"), hotspot=False
+    )
     assert (rating.slide, rating.percent) == ("a", 12.5)
 
 
