@@ -20,6 +20,7 @@ class Reason(IntEnum):
     REGION = 4
     CONTROL = 5
     NOT_TUMOUR = 6  # These would count with --cells all.
+    OFF_TISSUE = 7  # alone, on what looks like glass
 
 
 TYPE_NAMES = tuple(kind.name.lower() for kind in CellType)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ki67dask.analysis.prepare import shows_nuclei
 from ki67dask.analysis.settings import Settings
+from ki67dask.cell_types import Reason
 from ki67dask.cluster.graphs import compressed, delay
 from ki67dask.cluster.tasks import compute
 from ki67dask.errors import Unscorable, UsageError
@@ -160,10 +161,18 @@ def _type_nuclei(
     leave_out_pigment: bool,
 ) -> Detection:
     found = join_blocks(blocks, artefacts.raster)
+
+    def off_tissue(points: NDArray[np.void]) -> NDArray[np.bool_]:
+        at = artefacts.cells_at(points)
+        return np.asarray(~artefacts.clean.mask[at] & (artefacts.kinds[at] == 0))
+
+    alone = off_tissue(found.nuclei)
     if leave_out_pigment:
-        artefacts = with_deposits(artefacts, found.deposits, positive_area_um2(found.nuclei))
+        deposits = found.deposits[~off_tissue(found.deposits)]
+        artefacts = with_deposits(artefacts, deposits, positive_area_um2(found.nuclei))
     nuclei = np.zeros(len(found.nuclei), MEASURED)
     nuclei["reason"] = artefacts.kinds[artefacts.cells_at(found.nuclei)]
+    nuclei["reason"][alone] = Reason.OFF_TISSUE
     assign_types(found.nuclei, nuclei["reason"] == 0, bounds, mpp)
     for name in {*(MEASURED.names or ())} - {"reason"}:
         nuclei[name] = found.nuclei[name]

@@ -20,7 +20,7 @@ from ki67dask.slides.resampling import ANALYSIS_MPP, Resampling
 from ki67dask.slides.section import Artefacts, Section
 from ki67dask.slides.shading import find_shading
 from ki67dask.slides.survey import Survey
-from ki67dask.slides.tissue import Tissue, find_tissue
+from ki67dask.slides.tissue import Tissue, find_specks, find_tissue
 from ki67dask.slides.working import OVERVIEW_PX, Surveyed, WorkingImage, survey_slide
 from ki67dask.stains.colours import count_colours
 from ki67dask.stains.estimate import Contrasts, estimate_stains, sample_contrasts
@@ -182,8 +182,13 @@ def _with_stains_and_artefacts(section: Section, survey: Survey, *, pattern: boo
         pixels, unmarked, block_px=section.block_px, count=count_colours, pattern=pattern
     )
     artefacts = find_artefacts(pixels, survey, tissue, pen, readings)
+    specks = find_specks(survey, replace(tissue, mask=tissue.mask | pen))
     return replace(
-        section, all_tissue=tissue_under(pen, tissue), artefacts=artefacts, colours=colours
+        section,
+        all_tissue=tissue_under(pen, tissue),
+        artefacts=artefacts,
+        colours=colours,
+        specks=specks,
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -49,6 +49,8 @@ class SlidePoints:
 def find_in_blocks(section: Section, detector: TileDetector, resource: str = "") -> list[Delayed]:
     """Each block's `BlockPoints`. Its task reads its own pixels, so only points travel."""
     pixels, tissue = section.pixels, section.all_tissue
+    if section.specks:
+        tissue = replace(tissue, mask=tissue.mask | section.specks.mask)
     grid = TileGrid.for_scale(pixels.bounds, mpp=pixels.mean_mpp, model_mpp=detector.mpp)
     calls = [
         (pixels, tissue.part(box.grown(grid.halo_px)), grid, box, detector)

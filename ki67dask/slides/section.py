@@ -80,6 +80,7 @@ class Section:
     all_tissue: Tissue  # with the artefacts that lie on it
     artefacts: Artefacts
     colours: NDArray[np.int64] | None = None  # their histogram, if it was counted
+    specks: Tissue | None = None  # Nuclei on these are listed, and not counted.
 
     def __repr__(self) -> str:
         height, width = self.pixels.bounds.shape

@@ -86,3 +86,12 @@ def find_tissue(survey: Survey) -> Tissue:
     solid = (filled | (cv2.blur(most, (5, 5)) > 100 * SOLID)).view(np.uint8)
     near = cv2.dilate(solid, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (13, 13)))
     return Tissue(closed > 0, survey.grid, white, fat=closed > near)
+
+
+def find_specks(survey: Survey, tissue: Tissue) -> Tissue:
+    """The cells on and around stained specks outside `tissue`, which may be lone nuclei."""
+    specks = survey.textured & ~tissue.mask
+    # Dust is grey. A nucleus on a corner gives each of four cells only part of its colour.
+    specks[specks] = np.ptp(optical_density(survey.mean[specks], tissue.white), axis=1) > TINTED / 2
+    around = cv2.dilate(specks.view(np.uint8), np.ones((3, 3), np.uint8)) > 0
+    return Tissue(around & ~tissue.mask, tissue.grid, tissue.white)

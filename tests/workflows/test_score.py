@@ -15,7 +15,7 @@ from ki67dask.synthetic.morphology import Morphology
 from ki67dask.synthetic.scanner import Scanner
 from ki67dask.synthetic.section import Kind, plan_section
 from ki67dask.synthetic.slide import photograph, render_slide
-from tests.scenes import GLASS, feature, render, ring, save, save_geojson
+from tests.scenes import BLUE, BROWN, GLASS, feature, render, ring, save, save_geojson
 
 
 def points(table):
@@ -128,6 +128,19 @@ def test_glass_gets_no_score(kind, method, score, tmp_path):
     row = score(save(tmp_path / "a.jpg", rgb), mpp=0.5, method=method)
     assert (row.status, row.ki67_percent, row.pixel_percent) == ("no_score", None, None)
     assert "glass" in row.message
+
+
+def test_lone_nuclei_far_from_the_tissue_are_listed_as_left_out(score, tmp_path):
+    rgb = np.full((400, 1300, 3), GLASS, np.uint8)
+    rgb[:256, :256] = render((256, 256), tumour_cover=1).rgb
+    places = {(640, 128): BLUE, (840, 263): BROWN, (1200, 300): BLUE}
+    for place, colour in places.items():
+        cv2.circle(rgb, place, 9, colour, cv2.FILLED)
+    score(save(tmp_path / "a.png", rgb), mpp=0.5, method="nuclei")
+    left_out = pd.read_parquet(tmp_path / "out" / "a" / "nuclei_left_out.parquet")
+    alone = left_out.query("reason == 'off_tissue'").sort_values("x")
+    assert alone[["x", "y"]].to_numpy() == pytest.approx(np.array([*places]), abs=3)
+    assert list(alone.label) == ["negative", "positive", "negative"]
 
 
 @pytest.mark.parametrize("method", ["both", "nuclei"])
