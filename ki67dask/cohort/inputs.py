@@ -1,5 +1,6 @@
 """From slides, folders and manifests to a list of named slides."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ import pandas as pd
 
 from ki67dask.analysis.file_names import CLASSES, PYRAMID
 from ki67dask.cohort.given_mpp import share_mpp
+from ki67dask.cohort.other_columns import check_other_columns
 from ki67dask.cohort.records import PREDICTION, RECORD, STATUS
 from ki67dask.errors import Ki67Error, SlideError, UsageError
 from ki67dask.he.dataset import read_stamp
@@ -30,6 +32,7 @@ from ki67dask.storage.threads import map_in_threads
 
 Input: TypeAlias = "AnyPath | Slide | pd.DataFrame"
 Inputs: TypeAlias = "Input | Sequence[Input]"
+_OTHER_UNIT = r"(?<![a-z])[nmc]m(?![a-z])|nano|milli|dpi|ppi|(px|pixels?)[ _]*(/|per)"
 _RESULT_IMAGES = PYRAMID, CLASSES, "patches.zarr", "contact_sheet.png"
 
 
@@ -138,6 +141,7 @@ def read_manifest(table: Location | pd.DataFrame) -> list[SlideEntry]:
     optional = ["slide", "patient", "mpp", "roi"]
     manifest = tables.place_of(table)
     rows = tables.read_table(table, ["path"], optional, problems=problems)
+    check_other_columns(manifest, rows)
 
     def path_of(row: tables.Row) -> Location | None:
         path = None
@@ -182,6 +186,11 @@ def read_manifest(table: Location | pd.DataFrame) -> list[SlideEntry]:
 def given_mpp(row: tables.Row, column: str) -> float | None:
     if not row.given(column):
         return None
+    title = row.titles.get(column, column)
+    if re.search(_OTHER_UNIT, title, re.IGNORECASE):
+        raise ValueError(
+            f"the column {title!r} is not in µm per pixel; convert it, and name it {column}"
+        )
     size = row.decimal(column, unit="[µμu]m(/px|/pixel)?|microns?")
     return check_not_magnification(size, given_as=column)
 
@@ -200,6 +209,7 @@ def named_beside(manifest: Location, text: str) -> Location:
     forms = [
         text,
         *(unicodedata.normalize(form, text.replace("\\", "/")) for form in ("NFC", "NFD")),
+        text.replace("\xa0", " "),
     ]
     paths = [
         Path.home() / f[2:] if f.startswith("~/") else beside(manifest.parent, f) for f in forms
