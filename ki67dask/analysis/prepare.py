@@ -1,5 +1,6 @@
 """The first step of every method: read a slide, and find its tissue, stains and artefacts."""
 
+import math
 from dataclasses import replace
 from typing import Literal, get_args
 
@@ -13,7 +14,8 @@ from ki67dask.quality.pen import find_pen, tissue_under
 from ki67dask.quality.readings import take_readings
 from ki67dask.regions.absorbance import glass_colour
 from ki67dask.regions.counting import PICTURE_PX
-from ki67dask.slides.glass import lighting_fault
+from ki67dask.slides.eyepiece import find_eyepiece
+from ki67dask.slides.glass import lighting_fault, no_lamp_gives
 from ki67dask.slides.opener import Slide, open_slide
 from ki67dask.slides.raster import CHUNK_PX
 from ki67dask.slides.resampling import ANALYSIS_MPP, Resampling
@@ -34,6 +36,10 @@ _BLOCKS_A_THREAD = 6  # With fewer, some workers stand idle at the end of each s
 _REFUSALS = {
     "fluorescence": "This image is dark, as in fluorescence; give a well-lit brightfield DAB scan.",
     "tinted": "No background is bright and clear enough to be glass; white-balance the image.",
+    "wrong_colours": (
+        "The glass has a colour that no lamp gives, as when YCbCr and RGB are mixed up in a "
+        "conversion; give the scanner's own file, or export the image again, as RGB."
+    ),
     "greyscale": "This image is greyscale, so brown and blue look alike; give the colour scan.",
     "glass": "No tissue was found, only glass; check that this is the right scan.",
     "ink": (
@@ -120,6 +126,10 @@ def make_section(
         raise Unscorable(fault, messages[fault], section)
     if not tissue.mask.any():
         raise Unscorable("glass", messages["glass"], section)
+    # In H&E with no glass, the brightest colour is as pink.
+    if stain != "he" and no_lamp_gives(tissue.white):
+        fault = "h_and_e" if _is_h_and_e(survey, tissue) else "wrong_colours"
+        raise Unscorable(fault, messages[fault], section)
     if stain == "ki67":
         return _with_stains_and_artefacts(section, survey, pattern=pattern)
     if stain == "he" and not _is_h_and_e(survey, tissue):
@@ -135,18 +145,25 @@ def make_section(
 def read_slide(
     slide: Slide, stain: Stain, store: Location | None, *, mpp: float, keep_store: bool = False
 ) -> Surveyed:
-    """A shaded photograph of Ki67 is read again, without its shading."""
+    """A photograph is read again without an eyepiece's surround, and of Ki67, without shading."""
     resampling = Resampling.for_pixel_size(slide.mpp, mpp) if slide.mpp else Resampling()
     image, side = (
         WorkingImage.of(slide, resampling),
         PICTURE_PX if stain == "marker" else OVERVIEW_PX,
     )
+
+    def read_again(corrected: WorkingImage) -> Surveyed:
+        if store:
+            remove(store)
+        return survey_slide(corrected, store, complete=keep_store, overview_px=side)
+
     read = survey_slide(image, store, complete=keep_store, overview_px=side)
-    if stain != "ki67" or not (shading := find_shading(read.survey)):
-        return read
-    if store:
-        remove(store)
-    return survey_slide(replace(image, shading=shading), store, complete=keep_store)
+    if eyepiece := find_eyepiece(read.survey):
+        read = read_again(image := replace(image, eyepiece=eyepiece))
+    field_px = 2 * eyepiece.radius if eyepiece else math.inf
+    if stain == "ki67" and (shading := find_shading(read.survey, field_px=field_px)):
+        return read_again(replace(image, shading=shading))
+    return read
 
 
 def choose_block_size(tissue: Tissue, most_px: int) -> int:

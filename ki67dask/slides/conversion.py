@@ -85,6 +85,7 @@ class Conversion:
                 both = boxes == squares and len(boxes) > 1
                 copy = partial(_copy, slide, self.out, both)
                 store.write(0, copy, boxes, also=[1] if both else [])
+                slide.check_unchanged(every_file=True)
                 store.write_lower_levels(slide.bounds, sparse=False)
         store.tidy()
 

@@ -4,17 +4,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from ki67dask.slides.formats import SLIDE_SUFFIXES
 from ki67dask.slides.opener import ZARR_FILES
 from ki67dask.storage.listing import walk
 from ki67dask.storage.locations import Location
 
-# A file with one of these suffixes counts as a slide, so it fails if it cannot be read, and is not
-# silently skipped. Its content decides which reader opens it.
-SLIDE_SUFFIXES = {
-    *(".svs", ".tif", ".tiff", ".btf", ".tf8", ".qptiff", ".dcm", ".zarr"),
-    *(".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi", ".vsi", ".isyntax"),
-    *(".png", ".jpg", ".jpeg", ".bmp", ".webp", ".jp2"),
-}
 # Scanners save these beside a slide, and they show the patient's name.
 _SIDECAR = re.compile(r"(^|[\W_])(label|macro|thumbnail)\.(jpe?g|png|bmp|tiff?)$", re.IGNORECASE)
 

@@ -1,6 +1,7 @@
 """The colour of a slide's glass, and whether the slide was lit as a brightfield colour image."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ki67dask.optics import Rgb
 from ki67dask.slides.survey import Survey
@@ -10,9 +11,12 @@ PURE_WHITE: Rgb = (255.0, 255.0, 255.0)
 
 def brightest_colour(survey: Survey, *, up_to: float = 255) -> Rgb:
     """The mean colour of the brightest 1% of the slide, excluding pure white."""
-    brightest_first = survey.greys[:, int(min(up_to, 255)) :: -1].cumsum(axis=1)
-    total = brightest_first[0, -1]
-    count, *sums = brightest_first[:, np.searchsorted(brightest_first[0], total / 100)]
+    return _first_percent(survey.greys[:, int(min(up_to, 255)) :: -1])
+
+
+def _first_percent(greys: NDArray[np.int64]) -> Rgb:
+    totals = greys.cumsum(axis=1)
+    count, *sums = totals[:, np.searchsorted(totals[0], totals[0, -1] / 100)]
     if not count:
         return PURE_WHITE
     red, green, blue = (round(float(value / count), 1) for value in sums)
@@ -50,5 +54,22 @@ def lighting_fault(survey: Survey) -> str | None:
         return "fluorescence"
     if survey.greys[0].any() and not survey.coloured and survey.textured.mean() > 0.02:
         return "greyscale"
+    if _looks_like_ycbcr(survey):
+        return "wrong_colours"
     white = estimate_glass(survey)
-    return "tinted" if max(white) < 110 or min(white) < 0.5 * max(white) else None
+    if min(white) < 0.5 * max(white):
+        return "wrong_colours" if no_lamp_gives(white) else "tinted"
+    return "tinted" if max(white) < 110 else None
+
+
+def _looks_like_ycbcr(survey: Survey) -> bool:
+    """Taken for RGB, YCbCr has all its light and shade in red, and the rest stays near 128."""
+    bright, dark = np.array([brightest_colour(survey), _first_percent(survey.greys)])
+    red, others = bright[0] - dark[0], np.mean(bright[1:] - dark[1:])
+    return bool(abs(bright[1:].mean() - 128) < 16 and red > 15 and others < 0.3 * red)
+
+
+def no_lamp_gives(white: Rgb) -> bool:
+    """Lamps run from orange to blue, with green in between. An unbalanced camera adds green."""
+    red, green, blue = white
+    return not 0.8 * (red * blue) ** 0.5 <= green <= 1.6 * (red * blue) ** 0.5

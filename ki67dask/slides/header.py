@@ -57,6 +57,11 @@ class Reader:
     def file_versions(self) -> dict[Location, FileVersion]:
         return {file: file_version(file) for file in self.files}
 
+    @property
+    def watched(self) -> list[Location]:
+        """The files that each task looks at, to tell that the slide has not been replaced."""
+        return self.files
+
     def check_complete(self) -> None:
         """Raise if data is missing, as far as that can be told without decoding pixels."""
 
@@ -103,6 +108,12 @@ def check_limits(path: Location, header: Header) -> None:
 
 def damaged(path: Location, what: str) -> SlideError:
     return SlideError(f"{path} is damaged: {what}; copy it again from its source, or rescan it.")
+
+
+def unsupported(path: Location, what: str, remedy: str = "") -> SlideError:
+    """For a file that may well be sound, so that nobody rescans it."""
+    remedy = remedy or "export it as OME-TIFF or SVS, from the scanner's software or from QuPath"
+    return SlideError(f"{path} is {what}, which is unsupported; {remedy}.")
 
 
 def only_local(path: Location, what: str) -> SlideError:

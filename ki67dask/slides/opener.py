@@ -3,15 +3,17 @@
 import hashlib
 import math
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ki67dask.errors import Ki67Error, PixelSizeError, SlideError, UsageError, no_hidden_failure
 from ki67dask.geometry import Box, ceil_div
+from ki67dask.slides.formats import CAMERA_RAW, EXPORT_PHOTOGRAPH, UNREAD
 from ki67dask.slides.header import (
     Header,
     Pixels,
@@ -21,9 +23,10 @@ from ki67dask.slides.header import (
     describe_box,
     only_local,
     segments,
+    unsupported,
 )
 from ki67dask.slides.pixel_size import SAME_WITHIN, check_given_mpp
-from ki67dask.storage.listing import first_bytes
+from ki67dask.storage.listing import FileVersion, file_version, first_bytes
 from ki67dask.storage.locations import AnyPath, Location, locate
 
 if TYPE_CHECKING:
@@ -49,6 +52,8 @@ class Slide:
     content_hash: str  # of its files' sizes, and ETags or samples of bytes: a copy has the same
     fingerprint: str  # of those, and the files' times
     given_mpp: float | None = None
+    # Some of its files, and their fingerprint when it was opened.
+    watched: tuple[tuple[Location, ...], str] = field(default=((), ""), repr=False)
 
     @property
     def bounds(self) -> Box:
@@ -147,15 +152,19 @@ class Slide:
 
     @contextmanager
     def reading(self) -> Iterator["_CheckedReader"]:
-        """Open the slide for one task. A large tiled one stays open for the thread's next task."""
+        """Open the slide for one task. A large tiled one stays open for the thread's next task.
+
+        At the end, it raises if the file is no longer the one that `open_slide` saw.
+        """
         key, reader = _kept.__dict__.pop("slide", (None, None))
         if reader and key != (self.path, self.fingerprint):
             reader.close()
             reader = None
-        reader = reader or self.open_level(0)
+        reader = reader or _CheckedReader(self, 0)
         keep = False
         try:
             yield reader
+            self.check_unchanged()
             keep = max(self.header.segment) <= PARTITION_PX < min(self.bounds.shape) // 2
         finally:
             if keep:
@@ -168,7 +177,24 @@ class Slide:
 
         The scanner made the lower levels, so they are for display, and never for measuring.
         """
-        return _CheckedReader(self.path, level)
+        self.check_unchanged()
+        return _CheckedReader(self, level, each_read=isinstance(self.path, Path))
+
+    def check_unchanged(self, *, every_file: bool = False) -> None:
+        """Raise if the slide was replaced since it was opened, so that two are never blended.
+
+        `every_file` lists the whole of a store, which is too slow for each task.
+        """
+        files, then = self.watched
+        with _as_slide_error(self.path, "it cannot be read"):
+            try:
+                changed = bool(files) and _watch(self.header, files) != (files, then)
+            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                changed = True
+        if every_file and not changed and self.header.format == "ome-zarr":
+            changed = open_slide(self.path).fingerprint != self.fingerprint
+        if changed:
+            raise _replaced(self.path)
 
     def partitions(self, unit: tuple[int, int]) -> list[list[Box]]:
         """Cut the slide, at multiples of (width, height) `unit`, into the boxes each task reads.
@@ -192,13 +218,31 @@ _kept = threading.local()
 
 
 class _CheckedReader:
-    def __init__(self, path: Location, level: int) -> None:
-        self._path, self._reader = path, _open_reader(path, level)
+    def __init__(self, slide: Slide, level: int, *, each_read: bool = False) -> None:
+        self._slide, self._each_read = slide, each_read
+        with self._blaming_a_change():
+            self._reader = _open_reader(slide.path, level)
         self.header, self.close = self._reader.header, self._reader.close
+        if not level and repr(self.header) != repr(slide.header):
+            self.close()
+            raise _replaced(slide.path)
+
+    @contextmanager
+    def _blaming_a_change(self) -> Iterator[None]:
+        """A file that is being written over looks damaged."""
+        try:
+            yield
+        except SlideError:
+            self._slide.check_unchanged()
+            raise
 
     def read(self, box: Box) -> Pixels:
-        with _as_slide_error(self._path, f"{describe_box(box)} cannot be decoded"):
-            return self._reader.read(box)
+        what = f"{describe_box(box)} cannot be decoded"
+        with self._blaming_a_change(), _as_slide_error(self._slide.path, what):
+            pixels = self._reader.read(box)
+        if self._each_read:
+            self._slide.check_unchanged()
+        return pixels
 
     def read_parts(self, whole: Box, parts: Sequence[Box]) -> Iterator[Pixels]:
         """The `parts` of a box, row by row. If rows share no tile, one at a time is in memory."""
@@ -233,15 +277,31 @@ def open_slide(path: AnyPath | Slide, *, mpp: float | None = None) -> Slide:
     with closing(_open_reader(path)) as reader, _as_slide_error(path, "it cannot be read"):
         check_limits(path, reader.header)
         reader.check_complete()
-        return Slide(path, reader.header, *_digests(reader), mpp)
+        header, versions = reader.header, reader.file_versions
+        watched = _watch(header, reader.watched, lambda f: versions.get(f) or file_version(f))
+        return Slide(path, header, *_digests(header, versions), mpp, watched)
 
 
-def _digests(reader: Reader) -> tuple[str, str]:
-    versions = reader.file_versions
+def _replaced(path: Location) -> SlideError:
+    return SlideError(
+        f"{path} was changed, replaced or removed while it was being read; once it is in place, "
+        "run the command again, or in Python open it again."
+    )
+
+
+def _watch(
+    header: Header,
+    files: Sequence[Location],
+    version: Callable[[Location], FileVersion] = file_version,
+) -> tuple[tuple[Location, ...], str]:
+    return tuple(files), _digests(header, {file: version(file) for file in files})[1]
+
+
+def _digests(header: Header, versions: dict[Location, FileVersion]) -> tuple[str, str]:
     without_times = [
         version[0] if isinstance(file, Path) else version for file, version in versions.items()
     ]
-    digest = hashlib.sha256(repr((reader.header, without_times)).encode())
+    digest = hashlib.sha256(repr((header, without_times)).encode())
     # Sample the bytes too: files from an archive share a time, and uncompressed ones a size.
     for path in list(versions)[:: max(1, len(versions) // 8)]:
         if isinstance(path, Path):
@@ -288,8 +348,16 @@ def _open_file(path: Location, start: bytes, level: int) -> Reader:
     if not isinstance(path, Path):
         if path.suffix.lower() in _OPENSLIDE_ONLY:
             raise only_local(path, f"in the {path.suffix[1:].upper()} format")
+    elif start.startswith(b"ZISRAWFILE") and find_spec("pylibCZIrw"):
+        with suppress(SlideError):
+            return vendor.VendorReader(path, level)
+        from ki67dask.slides.readers.czi import CziReader
+
+        return CziReader(path)
     elif vendor.needs_openslide(path):
         return vendor.VendorReader(path, level)
+    if path.suffix.lower() in CAMERA_RAW:  # Most are a TIFF whose first image is a thumbnail.
+        raise unsupported(path, "a camera's raw file", EXPORT_PHOTOGRAPH)
     if preview := _PREVIEWS.get(path.suffix.lower()):
         raise SlideError(f"{path} is only a preview: {preview}.")
     if start.startswith(tiff.MAGIC):
@@ -303,6 +371,8 @@ def _open_file(path: Location, start: bytes, level: int) -> Reader:
         return vendor.VendorReader(path, level)
     if start.startswith(tuple(picture.KINDS)):
         return picture.PictureReader(path)
+    if (suffix := path.suffix.lower()) in UNREAD:
+        raise unsupported(path, f"in the {suffix[1:].upper()} format", UNREAD[suffix])
     raise SlideError(
         f"{path} is not an image that ki67dask reads; give a slide (SVS, NDPI, MRXS, TIFF, DICOM, "
         "OME-Zarr) or a picture (PNG, JPEG)."

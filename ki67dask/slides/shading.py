@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import cv2
@@ -34,9 +35,13 @@ class Shading:
         return np.asarray(cv2.convertScaleAbs(rgb * gain[..., None]), np.uint8)
 
 
-def find_shading(survey: Survey) -> Shading | None:
-    """Fit a surface to the brightest gaps. Dense tissue dims them too, but not every channel."""
-    side = max(3, round(max(survey.textured.shape) / _BLOCKS))
+def find_shading(survey: Survey, *, field_px: float = math.inf) -> Shading | None:
+    """Fit a surface to the brightest gaps. Dense tissue dims them too, but not every channel.
+
+    `field_px` is the width of an eyepiece's field, which may fill little of the picture.
+    """
+    across = min(max(survey.textured.shape), field_px / CELL_PX)
+    side = max(3, round(across / _BLOCKS))
     rows, columns = (size // side for size in survey.textured.shape)
     if max(survey.grid.box.shape) > LARGEST_PX or min(rows, columns) < _FEWEST_BLOCKS:
         return None
@@ -49,7 +54,7 @@ def find_shading(survey: Survey) -> Shading | None:
     glass = np.asarray(estimate_glass(survey))
     foreign = (survey.darkest.min(axis=2) >= 254) | (survey.mean > 1.06 * glass).any(axis=2)
     usable = ~blocks(foreign | (survey.whitened > 0)).any(axis=(1, 2))
-    if usable.mean() < 0.5:
+    if usable.sum() < 0.5 * min(len(usable), (across / side) ** 2):
         return None
     y, x = (np.indices((rows, columns)).reshape(2, -1)[:, usable] + 0.5) * side * CELL_PX
     basis = legvander2d(

@@ -18,6 +18,7 @@ from ki67dask.cluster.tasks import map_tasks
 from ki67dask.geometry import Box
 from ki67dask.slides import ome_zarr
 from ki67dask.slides.cells import CELL_PX, CellGrid
+from ki67dask.slides.eyepiece import Eyepiece
 from ki67dask.slides.glass import brightest_colour
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pyramid import Pyramid
@@ -43,6 +44,7 @@ class WorkingImage(Raster):
     white: int  # the sample value of white in the file
     shading: Shading | None = None
     marked: NDArray[np.bool_] | None = None  # the chunks that are not bare glass, once known
+    eyepiece: Eyepiece | None = None
 
     @classmethod
     def of(cls, slide: Slide, resampling: Resampling | None = None) -> "WorkingImage":
@@ -74,7 +76,11 @@ class WorkingImage(Raster):
         """Each chunk, its pixels, and which of them were never scanned."""
         parts = self.resampling.read(reader, chunks, self.white)
         for chunk, rgb in zip(chunks, parts, strict=True):
-            yield chunk, self.shading.corrected(rgb, chunk) if self.shading else rgb, unscanned(rgb)
+            black = unscanned(rgb)
+            if self.eyepiece and (outside := self.eyepiece.outside(chunk)).any():
+                rgb[outside] = 0
+                black = outside if black is None else black | outside
+            yield chunk, self.shading.corrected(rgb, chunk) if self.shading else rgb, black
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +127,7 @@ def survey_slide(
         for chunk, picture in pictures.items():
             overview.rgb[chunk.coarser(2**level).slices] = picture
             marked[chunk.coarser(CHUNK_PX).slices] = True
+    image.slide.check_unchanged(every_file=True)
     if huge:
         survey = survey.on_grid(CellGrid.around(chunks, bounds), brightest_colour(survey), kept)
     if not store:
@@ -192,4 +199,7 @@ def full_scale(slide: Slide) -> int:
     # 65535 is also what absent tiles are filled with, and a few stray pixels say nothing.
     below = counts[:-1].cumsum()
     brightest = np.searchsorted(below, 0.99 * below[-1])
-    return next((2**bits - 1 for bits in (8, 10, 12, 14) if 0 < brightest < 2**bits), 65535)
+    full = next((2**bits - 1 for bits in (8, 10, 12, 14) if 0 < brightest < 2**bits), 65535)
+    # Scientific cameras are exposed well short of their range, and have the bits to spare.
+    dim = slide.header.colour == "rgb" and 255 < brightest < 0.6 * full
+    return round(int(brightest) / 0.9) if dim else full

@@ -18,16 +18,20 @@ AnyPath: TypeAlias = Union[str, os.PathLike[str], "UPath"]
 _URL = re.compile(r"((?:\w+::)*)([a-z][a-z0-9+.-]+)://(.*)", re.IGNORECASE | re.DOTALL)
 # A secret may hold a slash, so the "@" after "key:secret" can come anywhere.
 _CREDENTIALS = re.compile(r"[^/]*@|[^/]*:(?!\d+/).*@", re.DOTALL)
-_MANGLED = re.compile(r"(s3|gs|az|https?):[/\\]")
+# In Azure's URLs, the name before the "@" is a container's.
+_AZURE = re.compile(
+    r"(az|abfss?)://[a-z0-9$-]{3,63}@[a-z0-9]+\.(dfs|blob)\.core\.windows\.net(/|$)"
+)
+_MANGLED = re.compile(r"(s3|gs|az|abfss?|https?):[/\\]")
 _KEYS_REMEDY = "give keys and endpoints in the environment or in fsspec's configuration"
 
 
 def locate(given: AnyPath) -> Location:
     """An absolute `Path` for anything local, and a `UPath` for a URL."""
-    if getattr(given, "storage_options", None):  # Tasks would carry them to the scheduler.
-        raise UsageError(f"A UPath with storage options cannot be used; {_KEYS_REMEDY}.")
     if getattr(given, "located", False):
         return cast("UPath", given)
+    if getattr(given, "storage_options", None):  # Tasks would carry them to the scheduler.
+        raise UsageError(f"A UPath with storage options cannot be used; {_KEYS_REMEDY}.")
     text = os.fspath(given) if isinstance(given, os.PathLike) else str(given)
     url = _URL.fullmatch(text)
     if not url:
@@ -42,7 +46,7 @@ def locate(given: AnyPath) -> Location:
     # None of these messages quotes the URL, which may hold a secret.
     if chain or "::" in rest:
         raise UsageError("Chained URLs (with '::') cannot be used; give the file's own URL.")
-    if _CREDENTIALS.match(rest) or "?" in rest:
+    if (_CREDENTIALS.match(rest) and not _AZURE.match(f"{protocol}://{rest}")) or "?" in rest:
         raise UsageError(
             f"A {protocol}:// URL holds credentials or a query, which would end up in logs and "
             f"results; give the plain URL, and {_KEYS_REMEDY}."

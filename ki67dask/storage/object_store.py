@@ -24,9 +24,10 @@ _CACHED_BLOCKS = 64
 _DRIVERS = {
     "s3": "ki67dask's s3 extra (pip install '.[s3]' in its folder)",
     **dict.fromkeys(["gs", "gcs"], "gcsfs"),
-    **dict.fromkeys(["az", "abfs"], "adlfs"),
+    **dict.fromkeys(["az", "abfs", "abfss"], "adlfs"),
 }
-_OPTIONS = {"s3": {"max_concurrency": 1}}  # or s3fs asks for each chunk's size before reading it
+# Otherwise s3fs asks for each chunk's size before reading it.
+_OPTIONS: dict[str, dict[str, Any]] = {"s3": {"max_concurrency": 1}}
 
 
 def open_url(protocol: str, rest: str) -> UPath:
@@ -57,9 +58,15 @@ def _path_class(protocol: str) -> type[UPath]:
         def __reduce__(self) -> tuple[Any, ...]:
             return open_url, (protocol, str(self).partition("://")[2])
 
+        def __str__(self) -> str:
+            """UPath moves an Azure account from the URL to its options."""
+            text, account = str(super().__str__()), self.storage_options.get("account_name")
+            host = f"@{account}.dfs.core.windows.net" if account else ""
+            return re.sub(r"^\w+://[^/@]+(?=/|$)", lambda start: start[0] + host, text)
+
         @classmethod
-        def _fs_factory(cls, *args: Any) -> "ObjectStore":
-            return ObjectStore(protocol)
+        def _fs_factory(cls, url: str, _: str, options: dict[str, Any]) -> "ObjectStore":
+            return ObjectStore(protocol, options.get("account_name"))
 
         def read_bytes(self) -> bytes:
             return bytes(self.fs.cat_file(self.path))
@@ -75,11 +82,18 @@ class ObjectStore(AbstractFileSystem):  # type: ignore[misc]
 
     cachable = False
 
-    def __init__(self, protocol: str) -> None:
+    def __init__(self, protocol: str, account: str | None = None) -> None:
         super().__init__()
         self.protocol = protocol
-        options = _OPTIONS.get(protocol, {})
+        options = _OPTIONS.get(protocol, {}) | ({"account_name": account} if account else {})
         self._inner = inner = fsspec.filesystem(protocol, use_listings_cache=False, **options)
+        # adlfs prefers a connection string to the account, and would read another's files.
+        connection = getattr(inner, "connection_string", None)
+        if account and connection and f"AccountName={account}" not in connection.split(";"):
+            raise StorageError(
+                f"The Azure connection string is not for the account {account}; set "
+                "AZURE_STORAGE_CONNECTION_STRING to that account's, or unset it."
+            )
         self._strip_protocol, self._parent = inner._strip_protocol, inner._parent
 
     def _call(self, method: str, path: str, *args: Any, **options: Any) -> Any:

@@ -7,6 +7,7 @@ import pytest
 import ki67dask
 from ki67dask.synthetic.scanner import Scanner
 from tests.scenes import BLUE, BROWN, render, save
+from tests.slides.writers import tiff
 
 WARM = (0.85, 0.78, 0.64)
 
@@ -58,6 +59,29 @@ def test_a_photograph_scores_as_the_clean_field_does(change, field, score, tmp_p
     row = score(save(tmp_path / "a.png", CHANGES[change](rgb)), mpp=0.5)
     assert row.ki67_percent == pytest.approx(clean.ki67_percent, abs=1.5)
     assert row.pixel_percent == pytest.approx(clean.pixel_percent, abs=2.5)
+
+
+@pytest.mark.parametrize(("margin", "surround"), [(700, (14, 14, 14)), (0, (45, 28, 15))])
+def test_an_eyepieces_surround_and_dim_rim_are_not_stain(margin, surround, scene, score, tmp_path):
+    rgb = np.pad(scene.rgb[:700, :700], ((margin // 2,) * 2, (margin,) * 2, (0, 0)))
+    y, x = np.indices(rgb.shape[:2])
+    out = np.hypot(x - rgb.shape[1] / 2, y - rgb.shape[0] / 2)[..., None] / 350
+    light = np.clip(8 * (1 - out), 0, 1) * (1 - 0.25 * out**2)
+    seen = (rgb * light + np.array(surround) * (1 - light)).astype(np.uint8)
+    row = score(save(tmp_path / "a.png", seen), mpp=0.5)
+    clean = np.where(out < 0.87, rgb, 255).astype(np.uint8)
+    clean = score(save(tmp_path / "b.png", clean), mpp=0.5, out="clean")
+    assert not row["flags"]
+    assert row.ki67_percent == pytest.approx(clean.ki67_percent, abs=1.5)
+    assert row.pixel_percent == pytest.approx(clean.pixel_percent, abs=1.5)
+
+
+@pytest.mark.parametrize("glass", [1100, 1500, 20_000])
+def test_a_dim_image_of_more_than_8_bits_is_brightened(glass, scene, tmp_path):
+    rgb = scene.rgb[:300, :400]
+    deep = (rgb * (glass / rgb.max())).astype(np.uint16)
+    section = ki67dask.prepare(tiff(tmp_path / "a.tif", deep))
+    assert 200 < max(section.stains.white) < 250
 
 
 def test_light_of_one_colour_gives_no_score(scene, score, tmp_path):

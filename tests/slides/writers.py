@@ -1,6 +1,7 @@
 """One picture in every format and encoding that can be written here, with a name planted in it."""
 
 import struct
+from functools import partial
 
 import cv2
 import imagecodecs
@@ -108,15 +109,23 @@ def _item(**tags):
     return [item]
 
 
+j2k = partial(imagecodecs.jpeg2k_encode, reversible=True, codecformat="j2k")
 _CODECS = {
-    "jpeg": (uid.JPEGBaseline8Bit, "YBR_FULL_422", {"level": 95, "subsampling": "422"}),
-    "jpeg2k": (uid.JPEG2000Lossless, "YBR_RCT", {"reversible": True, "codecformat": "j2k"}),
-    "raw": (uid.ExplicitVRLittleEndian, "RGB", {}),
+    "jpeg": (
+        uid.JPEGBaseline8Bit,
+        "YBR_FULL_422",
+        partial(imagecodecs.jpeg_encode, level=95, subsampling="422"),
+    ),
+    "jpeg2k": (uid.JPEG2000Lossless, "YBR_RCT", j2k),
+    "raw": (uid.ExplicitVRLittleEndian, "RGB", np.asarray),
 }
 
 
 def dicom(folder, rgb, *, codec="jpeg", absent=None, series="1", mpp=(0.5, 0.5)):
-    """Two levels and a label. Giving `absent` (column, row) tiles makes the tiling sparse."""
+    """Two levels and a label. Giving `absent` (column, row) tiles makes the tiling sparse.
+
+    A `codec` is a name, or a transfer syntax, a photometric label and a function to encode with.
+    """
     folder.mkdir(exist_ok=True)
     images = [("ORIGINAL", "VOLUME", "NONE", rgb), ("DERIVED", "VOLUME", "RESAMPLED", halved(rgb))]
     for level, (origin, flavour, made, pixels) in enumerate(
@@ -156,7 +165,7 @@ def _frame_place(column, row):
 
 
 def _dicom_image(shape, tiles, codec):
-    syntax, photometric, options = _CODECS[codec]
+    syntax, photometric, encode = _CODECS.get(codec, codec)
     (file,) = _item(
         SOPClassUID=uid.VLWholeSlideMicroscopyImageStorage,
         StudyInstanceUID="2.25.100",
@@ -190,11 +199,10 @@ def _dicom_image(shape, tiles, codec):
     )
     file.file_meta = FileMetaDataset()
     file.file_meta.TransferSyntaxUID = syntax
-    if codec == "raw":
-        file.PixelData = np.array(tiles).tobytes()
-    else:
-        encode = getattr(imagecodecs, f"{codec}_encode")
-        file.PixelData = pydicom.encaps.encapsulate([bytes(encode(t, **options)) for t in tiles])
+    frames = [bytes(encode(tile)) for tile in tiles]
+    file.PixelData = (
+        pydicom.encaps.encapsulate(frames) if syntax.is_compressed else b"".join(frames)
+    )
     return file
 
 
@@ -229,13 +237,13 @@ def mrxs(path, rgb, *, absent=()):
     return path
 
 
-def _ycbcr(rgb):
+def ycbcr(rgb):
     return cv2.cvtColor(rgb, cv2.COLOR_RGB2YCrCb)[..., [0, 2, 1]]
 
 
 def _aperio_ycbcr(path, rgb):
     options = {"reversible": True, "mct": False, "codecformat": "j2k"}
-    return svs(path, _ycbcr(rgb), compression=33003, compressionargs=options)
+    return svs(path, ycbcr(rgb), compression=33003, compressionargs=options)
 
 
 _TILED = {"tile": (256, 256)}
@@ -271,7 +279,7 @@ LOSSY = {
     "svs, jpeg 2000 ycbcr": lambda to, rgb: _aperio_ycbcr(to / "a.svs", rgb),
     "jpeg strips": lambda to, rgb: tiff(to / "a.tif", rgb, rowsperstrip=64, **JPEG),
     "raw ycbcr": lambda to, rgb: tiff(
-        to / "a.tif", _ycbcr(rgb), photometric="ycbcr", subsampling=(1, 1)
+        to / "a.tif", ycbcr(rgb), photometric="ycbcr", subsampling=(1, 1)
     ),
     "jpeg": lambda to, rgb: jpeg(to / "a.jpg", rgb),
     "progressive jpeg": lambda to, rgb: jpeg(to / "a.JPG", rgb, progressive=True),

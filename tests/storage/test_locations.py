@@ -8,6 +8,7 @@ import pytest
 from upath import UPath
 
 from ki67dask import UsageError
+from ki67dask.errors import StorageError
 from ki67dask.storage.locations import beside, canonical, locate
 
 
@@ -23,6 +24,8 @@ def test_a_local_name_is_taken_literally(name, tmp_path, monkeypatch):
     [
         "s3://key:hunter2@bucket/a.svs",
         "s3://key:hunter2/more@bucket/a.svs",
+        "abfs://scans:hunter2@lab.dfs.core.windows.net/a.svs",
+        "abfs://scans@lab.dfs.core.windows.net/a.svs?sig=hunter2",
         "https://hunter2@127.0.0.1/a.svs",
         "https://127.0.0.1/a.svs?signature=hunter2",
         "simplecache::s3://key:hunter2@bucket/a.svs",
@@ -37,6 +40,27 @@ def test_a_url_that_cannot_be_used_is_refused_without_its_secret(url):
     with pytest.raises(UsageError) as refusal:
         locate(url)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("protocol", ["abfs", "abfss", "az"])
+def test_an_azure_url_keeps_its_account(protocol, monkeypatch):
+    class Azure(fsspec.AbstractFileSystem):
+        connection_string = None
+
+        def cat_file(self, path, **options):
+            return f"{self.storage_options['account_name']}:{path}".encode()
+
+    monkeypatch.setattr(fsspec, "get_filesystem_class", lambda protocol: Azure)
+    monkeypatch.setattr(fsspec, "filesystem", lambda protocol, **options: Azure(**options))
+    root = f"{protocol}://scans@lab.dfs.core.windows.net"
+    file = pickle.loads(pickle.dumps(beside(locate(f"{root}/tables"), "../a@b.svs")))
+    assert canonical(locate(file)) == f"{root}/a@b.svs"
+    assert str(file.parent / "c") == str(locate(root) / "c") == f"{root}/c"
+    assert file.read_bytes() == b"lab:scans/a@b.svs"
+    assert file != locate(f"{root}/a@b.svs".replace("lab", "other"))
+    Azure.connection_string = "AccountName=other;AccountKey=hunter2"
+    with pytest.raises(StorageError, match="not for the account lab"):
+        locate(f"{root}/a.svs").read_bytes()
 
 
 def test_a_missing_driver_is_named(monkeypatch):

@@ -1,7 +1,12 @@
 """DICOM whole-slide images, through wsidicom."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
+from pydicom import uid
 from wsidicom import WsiDicom
+from wsidicom.codec import Decoder
 from wsidicom.config import Settings
 
 from ki67dask.geometry import Box, ceil_div
@@ -13,8 +18,14 @@ from ki67dask.slides.header import (
     describe_box,
     segments,
     several_images,
+    unsupported,
 )
 from ki67dask.slides.pixel_size import StatedSize
+from ki67dask.slides.readers.colour_space import (
+    jpeg2000_decodes_to_ycbcr,
+    jpeg_is_ycbcr,
+    ycbcr_to_rgb,
+)
 from ki67dask.slides.readers.dicom_series import Instance
 from ki67dask.slides.readers.quiet import quietly
 from ki67dask.slides.readers.samples import check_jpeg
@@ -36,6 +47,8 @@ class DicomReader(Reader):
         parts = [file for file in levels if file.size == base.size or _same_scale(file, base)]
         if any((file.size, file.origin_mm) != (base.size, base.origin_mm) for file in parts):
             raise several_images(base.path.parent, "several scanned areas in one DICOM series")
+        if not Decoder.select_decoder(uid.UID(base.syntax), base.samples, base.bits):
+            raise unsupported(base.path, f"{base.bits}-bit DICOM in {uid.UID(base.syntax).name}")
         self.files = [file.path for file in parts]
         try:
             with quietly():
@@ -69,13 +82,27 @@ class DicomReader(Reader):
         for column, row, tile in segments(box, self.header.segment):
             at, part = (column, row), tile.clipped(box)
             try:
-                if self._base.jpeg:
-                    check_jpeg(self._slide.read_encoded_tile(0, at, crop_to_image_boundary=False))
-                samples = self._slide.read_tile(0, at, as_array=True)
-                pixels[part.within(box)] = np.atleast_3d(samples)[part.within(tile)]
+                pixels[part.within(box)] = self._tile(at)[part.within(tile)]
             except Exception as error:
                 raise damaged(self._base.path, f"{describe_box(tile)} cannot be decoded") from error
         return pixels
+
+    def _tile(self, at: tuple[int, int]) -> NDArray[Any]:
+        base = self._base
+        samples = np.atleast_3d(self._slide.read_tile(0, at, as_array=True))
+        if samples.min() == 255:  # An absent tile, which has no stream.
+            return samples
+        data = self._slide.read_encoded_tile(0, at, crop_to_image_boundary=False)
+        ycbcr = base.photometric in ("YBR_FULL", "YBR_FULL_422", "YBR_ICT")
+        if base.syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit):
+            check_jpeg(data)
+            # wsidicom follows the stream, unless the label is RGB.
+            ycbcr = base.photometric == "RGB" and jpeg_is_ycbcr(data, labelled=False)
+        elif base.syntax in uid.JPEG2000TransferSyntaxes:
+            ycbcr = jpeg2000_decodes_to_ycbcr(data, labelled=ycbcr)
+        elif base.syntax not in (uid.RLELossless, *uid.JPEGLSTransferSyntaxes):
+            ycbcr = False
+        return ycbcr_to_rgb(samples) if ycbcr else samples
 
     def close(self) -> None:
         self._slide.close()

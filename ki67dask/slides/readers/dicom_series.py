@@ -22,6 +22,7 @@ _TAGS = [
     *("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "PyramidUID", "ImageType"),
     *("TotalPixelMatrixColumns", "TotalPixelMatrixRows", "TotalPixelMatrixOriginSequence"),
     *("SharedFunctionalGroupsSequence", "NumberOfFrames", "DimensionOrganizationType"),
+    *("PhotometricInterpretation", "SamplesPerPixel", "BitsStored"),
 ]
 _MOST_FILES = 2**17  # to cache, since each slide of a folder needs all headers in it
 
@@ -40,7 +41,10 @@ class Instance:
     mpp: tuple[float, float] | None
     frames: int
     fully_tiled: bool
-    jpeg: bool
+    syntax: str
+    photometric: str
+    samples: int
+    bits: int
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ def _is_dicom(path: Location, version: FileVersion) -> bool:
 def _read_instance(path: Location, version: FileVersion) -> Instance | None:
     """None for a DICOM file that is not a whole-slide image."""
     import pydicom  # Every folder is searched for DICOM, and most have none.
-    from pydicom.uid import JPEGBaseline8Bit, VLWholeSlideMicroscopyImageStorage
+    from pydicom.uid import VLWholeSlideMicroscopyImageStorage
 
     try:
         with no_hidden_failure(), path.open("rb") as file, quietly():
@@ -81,7 +85,10 @@ def _read_instance(path: Location, version: FileVersion) -> Instance | None:
                 mpp=_mpp(tags),
                 frames=int(tags.get("NumberOfFrames", 1)),
                 fully_tiled=tags.get("DimensionOrganizationType") == "TILED_FULL",
-                jpeg=tags.file_meta.TransferSyntaxUID == JPEGBaseline8Bit,
+                syntax=str(tags.file_meta.TransferSyntaxUID),
+                photometric=str(tags.get("PhotometricInterpretation")),
+                samples=int(tags.get("SamplesPerPixel", 3)),
+                bits=int(tags.get("BitsStored", 8)),
             )
     except StorageError:
         raise

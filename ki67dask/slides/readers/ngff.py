@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,12 @@ class NgffReader(Reader):
     def file_versions(self) -> dict[Location, FileVersion]:
         """From one listing: a store has too many files for one request each."""
         return files_below(self._path / self._array.path)
+
+    @property
+    def watched(self) -> list[Location]:
+        """Of a large or remote store, the array's metadata, which sorts first or last."""
+        files = list(self.file_versions)
+        return files if isinstance(self._path, Path) and len(files) < 256 else [files[0], files[-1]]
 
     def check_complete(self) -> None:
         """`convert` writes every chunk. Other tools may omit a chunk, but in all channels."""

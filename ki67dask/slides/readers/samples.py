@@ -30,7 +30,7 @@ def check_jpeg(data: bytes, tables: bytes | None = None) -> None:
 
 def decode_jpeg(data: bytes, tables: bytes | None, **options: Any) -> NDArray[np.uint8] | None:
     """As `check_jpeg`, and return the pixels as RGB, or None if another decoder is needed."""
-    stream = tables[:-2] + data[2:] if tables else data
+    stream = with_tables(data, tables)
     try:
         return np.asarray(simplejpeg.decode_jpeg(stream, strict=True, **options))
     except ValueError as error:
@@ -38,6 +38,11 @@ def decode_jpeg(data: bytes, tables: bytes | None, **options: Any) -> NDArray[np
         if _BROKEN_JPEG.search(str(error)):
             raise
         return None
+
+
+def with_tables(data: bytes, tables: bytes | None) -> bytes:
+    """A whole JPEG stream, from a TIFF's tile and the tables that its tiles share."""
+    return tables[:-2] + data[2:] if tables else data
 
 
 def over_white(

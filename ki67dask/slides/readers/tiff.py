@@ -8,10 +8,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-import cv2
+import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF
 from tiffslide import TiffSlide
 
 from ki67dask.errors import SlideError
@@ -26,6 +26,13 @@ from ki67dask.slides.header import (
     only_local,
     segments,
     several_images,
+    unsupported,
+)
+from ki67dask.slides.readers.colour_space import (
+    jpeg2000_decodes_to_ycbcr,
+    jpeg2000_has_transform,
+    jpeg_is_ycbcr,
+    ycbcr_to_rgb,
 )
 from ki67dask.slides.readers.samples import (
     NOT_THE_SLIDE,
@@ -33,10 +40,12 @@ from ki67dask.slides.readers.samples import (
     decode_jpeg,
     over_white,
     read_channels,
+    with_tables,
 )
 from ki67dask.slides.readers.tiff_metadata import (
     channel_names,
     choose_series,
+    pages_are_channels,
     stated_size,
     vendor_by_tags,
 )
@@ -46,6 +55,26 @@ MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _COLOURED = (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR, PHOTOMETRIC.PALETTE)
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _LARGE_SEGMENT_PX = 4096**2
+_JPEG = (COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+_JPEG_2000 = (
+    *(COMPRESSION.JPEG2000, COMPRESSION.JPEG_2000_LOSSY),
+    *(COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.APERIO_JP2000_RGB),
+)
+
+
+def has_every_page(file: Any) -> bool:
+    """tifffile stops quietly at a page that lies past the end of the file."""
+    if not len(file.pages):
+        return False
+    file.filehandle.seek(file.pages.next_page_offset)
+    ends = file.filehandle.read(file.tiff.offsetsize) == bytes(file.tiff.offsetsize)
+    return bool(ends and max(file.pages.first.subifds or [0]) < file.filehandle.size)
+
+
+def first_tile(page: Any) -> bytes:
+    index, stream = int(np.flatnonzero(page.databytecounts)[0]), page.parent.filehandle
+    stream.seek(page.dataoffsets[index])
+    return bytes(stream.read(page.databytecounts[index]))
 
 
 class TiffReader(Reader):
@@ -62,7 +91,8 @@ class TiffReader(Reader):
     def _open(self) -> Header:
         slide = TiffSlide(self._stream)
         file: Any = slide.ts_tifffile
-        self._check_page_chain(file)
+        if not has_every_page(file):
+            raise damaged(self._path, f"it is cut short at byte {file.filehandle.size:,}")
         if not isinstance(self._path, Path) and (vendor := vendor_by_tags(file)):
             raise only_local(self._path, f"in {vendor}'s format")
         index = choose_series(self._path, file)
@@ -70,13 +100,15 @@ class TiffReader(Reader):
         self._key = key = series.levels[self._level].keyframe
         if self._level and NOT_THE_SLIDE.search(key.description[:80]):
             raise several_images(self._path, "a label or overview among its levels")
-        if any(
+        if not pages_are_channels(file, index) and any(
             size > 1 and axis not in "YXSC"
             for axis, size in zip(series.axes, series.shape, strict=True)
         ):
             raise several_images(self._path, "a stack of images")
         if key.photometric not in _COLOURED + _GREY:
             raise SlideError(f"{self._path} is neither RGB nor grey; save it as an RGB TIFF.")
+        if key.compression not in TIFF.DECOMPRESSORS:
+            raise unsupported(self._path, f"a TIFF of compression {int(key.compression)}")
         self._pages = list(series.levels[self._level].pages)
         if any(page is None or page.parent is not file for page in self._pages):
             raise damaged(self._path, "some of its planes are missing or in other files")
@@ -95,7 +127,11 @@ class TiffReader(Reader):
         levels = [level for one in file.series for level in one.levels]
         self._every_page = [page for level in levels for page in level.pages if page is not None]
         kind = "svs" if file.is_svs else "ome-tiff" if file.is_ome else "tiff"
-        self.aperio_ycbcr = file.is_svs and key.compression == COMPRESSION.APERIO_JP2000_YCBC
+        self.aperio_ycbcr = (
+            file.is_svs
+            and key.compression == COMPRESSION.APERIO_JP2000_YCBC
+            and not jpeg2000_has_transform(first_tile(key))
+        )
         return Header(
             reader="tiffslide",
             format=kind,
@@ -106,16 +142,6 @@ class TiffReader(Reader):
             channels=len(self._order),
             dtype="uint8" if key.photometric == PHOTOMETRIC.PALETTE else np.dtype(key.dtype).name,
         )
-
-    def _check_page_chain(self, file: Any) -> None:
-        """tifffile stops quietly at a page that lies past the end of the file."""
-        size = self._stream.seek(0, os.SEEK_END)
-        if len(file.pages):
-            self._stream.seek(file.pages.next_page_offset)
-            ends = self._stream.read(file.tiff.offsetsize) == bytes(file.tiff.offsetsize)
-            if ends and max(file.pages.first.subifds or [0]) < size:
-                return
-        raise damaged(self._path, f"it is cut short at byte {size:,}")
 
     def check_complete(self) -> None:
         """Fail a truncated file now, not after reading most of it."""
@@ -180,33 +206,41 @@ class TiffReader(Reader):
                     if samples.shape[0] < box.height or samples.shape[1] < box.width:
                         raise ValueError("too few pixels")
                 except NotImplementedError as error:
-                    raise SlideError(
-                        f"{self._path} is in an encoding that cannot be read ({error}); "
-                        "save it as an RGB TIFF."
-                    ) from error
+                    raise unsupported(self._path, f"in a rare encoding ({error})") from error
                 except (ValueError, RuntimeError, IndexError) as error:
                     raise damaged(self._path, f"{describe_box(box)} cannot be decoded") from error
                 planes.append(samples)
         return planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
 
     def _decompress(self, data: bytes, index: int, tables: bytes | None) -> NDArray[Any]:
+        """Interleaved colours come back as RGB. The decoders of JPEG and WebP see to that."""
         key = self._key
-        if key.compression == COMPRESSION.JPEG:
-            if (key.photometric, key.shaped[-1], key.bitspersample) != (PHOTOMETRIC.YCBCR, 3, 8):
-                check_jpeg(data, tables)
-            elif (pixels := decode_jpeg(data, tables)) is not None:
-                return pixels
-        return np.asarray(key.decode(data, index, jpegtables=tables)[0][0])
+        ycbcr = key.photometric == PHOTOMETRIC.YCBCR
+        coloured = key.photometric in _COLOURED and key.shaped[-1] >= 3
+        if key.compression in _JPEG:
+            if coloured and (key.shaped[-1], key.bitspersample) == (3, 8):
+                return _decode_colour_jpeg(with_tables(data, tables), labelled=ycbcr)
+            check_jpeg(data, tables)
+        if coloured and key.compression in _JPEG_2000:
+            samples = np.atleast_3d(
+                imagecodecs.jpeg2k_decode(data)
+            )  # tifffile refuses subsampling.
+            ycbcr |= key.compression == COMPRESSION.APERIO_JP2000_YCBC
+            ycbcr = jpeg2000_decodes_to_ycbcr(data, labelled=ycbcr)
+        else:
+            samples = np.asarray(key.decode(data, index, jpegtables=tables)[0][0])
+            ycbcr &= key.compression not in (*_JPEG, COMPRESSION.OJPEG, COMPRESSION.WEBP)
+        if coloured and ycbcr:
+            return np.dstack([ycbcr_to_rgb(samples), samples[..., 3:]])
+        return samples
 
     def _colours(self, samples: NDArray[Any]) -> NDArray[Any]:
         key = self._key
         if key.photometric == PHOTOMETRIC.PALETTE:
             return np.asarray(key.colormap.T[samples[..., 0]] >> (8 * (key.colormap.max() > 255)))
         colour = samples[..., :3] if self._order == [0, 1, 2] else samples[..., self._order]
-        # The JPEG decoder converts interleaved YCbCr itself.
-        converted = key.compression == COMPRESSION.JPEG and key.shaped[0] == 1
-        if key.photometric == PHOTOMETRIC.YCBCR and not converted:
-            colour = cv2.cvtColor(np.ascontiguousarray(colour[..., [0, 2, 1]]), cv2.COLOR_YCrCb2RGB)
+        if key.photometric == PHOTOMETRIC.YCBCR and key.shaped[0] > 1:
+            colour = ycbcr_to_rgb(colour)
         if self._has_alpha:
             premultiplied = key.extrasamples[-1] == EXTRASAMPLE.ASSOCALPHA
             return over_white(colour, samples[..., -1], premultiplied=premultiplied)
@@ -215,3 +249,12 @@ class TiffReader(Reader):
     def close(self) -> None:
         self._large = {}
         self._stream.close()
+
+
+def _decode_colour_jpeg(data: bytes, *, labelled: bool) -> NDArray[Any]:
+    """Given YCbCr as the label, the decoder follows the stream; it never assumes RGB."""
+    if labelled and (pixels := decode_jpeg(data, None)) is not None:
+        return pixels
+    check_jpeg(data)
+    stored = "YCbCr" if jpeg_is_ycbcr(data, labelled=labelled) else "RGB"
+    return np.asarray(imagecodecs.jpeg_decode(data, colorspace=stored, outcolorspace="RGB"))

@@ -1,5 +1,6 @@
 """Which of a TIFF file's images is the slide, and what the file says of its pixels."""
 
+import math
 import re
 from typing import Any
 from xml.etree import ElementTree
@@ -7,7 +8,7 @@ from xml.etree import ElementTree
 from tiffslide import TiffSlide
 
 from ki67dask.slides.header import several_images
-from ki67dask.slides.pixel_size import MICROMETRES, StatedSize
+from ki67dask.slides.pixel_size import MICROMETRES, SAME_WITHIN, StatedSize
 from ki67dask.slides.readers.samples import NOT_THE_SLIDE
 from ki67dask.storage.locations import Location
 
@@ -61,9 +62,29 @@ def choose_series(path: Location, file: Any) -> int:
 def stated_size(slide: TiffSlide, index: int) -> StatedSize | None:
     """The first plausible pixel size, from the most specific source down; else the first."""
     file = slide.ts_tifffile
-    found = [_ome_size(file, index), _aperio_size(slide), _tag_size(file, index)]
+    ome, tags = _ome_size(file, index), _tag_size(file, index)
+    found = [ome if file.series[index].kind == "ome" else None, _aperio_size(slide)]
+    # The source is part of the content hash, so the tags stay the source where these agree.
+    for size in (ome, _described_size(file), _olympus_size(file)):
+        if size and not size.fault and not (tags and _agree(size, tags)):
+            found.append(size)
+    found.append(tags)
     sizes = [size for size in found if size]
     return next((size for size in sizes if not size.fault), sizes[0] if sizes else None)
+
+
+def _agree(one: StatedSize, other: StatedSize) -> bool:
+    pairs = (one.x, other.x), (one.y, other.y)
+    return not other.fault and all(math.isclose(*pair, rel_tol=SAME_WITHIN) for pair in pairs)
+
+
+def pages_are_channels(file: Any, index: int) -> bool:
+    """libvips writes a page for each channel, and no TiffData element to say which is which."""
+    series, pixels = file.series[index], _ome_pixels(file, index)
+    if series.kind == "ome" or pixels is None:
+        return False
+    sizes = [pixels.get(f"Size{axis}", "1") for axis in "CZT"]
+    return sizes == [str(len(series.pages)), "1", "1"]
 
 
 def channel_names(file: Any, index: int, count: int) -> list[str]:
@@ -74,9 +95,17 @@ def channel_names(file: Any, index: int, count: int) -> list[str]:
 
 
 def _ome_pixels(file: Any, index: int) -> ElementTree.Element | None:
-    if file.series[index].kind != "ome":
+    if not file.is_ome:
         return None
-    return ElementTree.fromstring(file.ome_metadata).findall("{*}Image/{*}Pixels")[index]
+    try:
+        images = ElementTree.fromstring(file.ome_metadata).findall("{*}Image/{*}Pixels")
+    except ElementTree.ParseError:
+        return None
+    if file.series[index].kind == "ome":
+        return images[index]
+    page = file.series[index].keyframe
+    size = str(page.imagewidth), str(page.imagelength)
+    return next((one for one in images if (one.get("SizeX"), one.get("SizeY")) == size), None)
 
 
 def _ome_size(file: Any, index: int) -> StatedSize | None:
@@ -107,6 +136,21 @@ def _aperio_size(slide: TiffSlide) -> StatedSize | None:
     except ValueError:
         return None
     return StatedSize(mpp, mpp, "Aperio metadata")
+
+
+def _described_size(file: Any) -> StatedSize | None:
+    """Motic and others write Aperio's fields under their own name."""
+    found = re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+)", file.pages.first.description)
+    mpp = float(found[1].replace(",", ".")) if found else 0
+    return StatedSize(mpp, mpp, "TIFF description") if mpp else None
+
+
+def _olympus_size(file: Any) -> StatedSize | None:
+    known = file.pages.first.tags.valueof("OlympusSIS")
+    if not isinstance(known, dict) or "pixelsizex" not in known:
+        return None
+    x, y = (round(known[f"pixelsize{axis}"] * MICROMETRES["m"], 9) for axis in "xy")
+    return StatedSize(x, y, "Olympus metadata")
 
 
 def _tag_size(file: Any, index: int) -> StatedSize | None:
