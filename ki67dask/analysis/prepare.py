@@ -158,7 +158,7 @@ def read_slide(
         return survey_slide(corrected, store, complete=keep_store, overview_px=side)
 
     read = survey_slide(image, store, complete=keep_store, overview_px=side)
-    if eyepiece := find_eyepiece(read.survey):
+    if eyepiece := find_eyepiece(read.survey, image.as_scanned()):
         read = read_again(image := replace(image, eyepiece=eyepiece))
     field_px = 2 * eyepiece.radius if eyepiece else math.inf
     if stain == "ki67" and (shading := find_shading(read.survey, field_px=field_px)):

@@ -1,7 +1,6 @@
 """The colour of a slide's glass, and whether the slide was lit as a brightfield colour image."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ki67dask.optics import Rgb
 from ki67dask.slides.survey import Survey
@@ -11,12 +10,9 @@ PURE_WHITE: Rgb = (255.0, 255.0, 255.0)
 
 def brightest_colour(survey: Survey, *, up_to: float = 255) -> Rgb:
     """The mean colour of the brightest 1% of the slide, excluding pure white."""
-    return _first_percent(survey.greys[:, int(min(up_to, 255)) :: -1])
-
-
-def _first_percent(greys: NDArray[np.int64]) -> Rgb:
-    totals = greys.cumsum(axis=1)
-    count, *sums = totals[:, np.searchsorted(totals[0], totals[0, -1] / 100)]
+    brightest_first = survey.greys[:, int(min(up_to, 255)) :: -1].cumsum(axis=1)
+    total = brightest_first[0, -1]
+    count, *sums = brightest_first[:, np.searchsorted(brightest_first[0], total / 100)]
     if not count:
         return PURE_WHITE
     red, green, blue = (round(float(value / count), 1) for value in sums)
@@ -63,10 +59,15 @@ def lighting_fault(survey: Survey) -> str | None:
 
 
 def _looks_like_ycbcr(survey: Survey) -> bool:
-    """Taken for RGB, YCbCr has all its light and shade in red, and the rest stays near 128."""
-    bright, dark = np.array([brightest_colour(survey), _first_percent(survey.greys)])
-    red, others = bright[0] - dark[0], np.mean(bright[1:] - dark[1:])
-    return bool(abs(bright[1:].mean() - 128) < 16 and red > 15 and others < 0.3 * red)
+    """As RGB or BGR, YCbCr has its light and shade in one channel. The rest stay near 128."""
+    cells = survey.mean[(survey.whitened == 0) & (survey.brightest < 254)]
+    cells = cells[:: 1 + len(cells) // 2**18].astype(float)
+    for luma, others in ((cells[:, 0], cells[:, 1:]), (cells[:, 2], cells[:, :2])):
+        if len(cells) and (span := np.ptp(ends := np.quantile(luma, [0.005, 0.99]))) > 15:
+            dark, bright = others[luma <= ends[0]].mean(), others[luma >= ends[1]].mean()
+            if abs(bright - 128) < 16 and abs(bright - dark) < 0.25 * span:
+                return True
+    return False
 
 
 def no_lamp_gives(white: Rgb) -> bool:

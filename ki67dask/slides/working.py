@@ -70,6 +70,12 @@ class WorkingImage(Raster):
                     pixels[both.within(box)] = rgb[both.within(chunk)]
         return pixels
 
+    def as_scanned(self) -> Iterator[tuple[Box, NDArray[np.uint8]]]:
+        """Each chunk, with nothing corrected or turned to white."""
+        chunks = list(self.bounds.tiles(CHUNK_PX))
+        with self.slide.reading() as reader:
+            yield from zip(chunks, self.resampling.read(reader, chunks, self.white), strict=True)
+
     def read_chunks(
         self, reader: Any, chunks: Sequence[Box]
     ) -> Iterator[tuple[Box, NDArray[np.uint8], NDArray[np.bool_] | None]]:
@@ -77,7 +83,8 @@ class WorkingImage(Raster):
         parts = self.resampling.read(reader, chunks, self.white)
         for chunk, rgb in zip(chunks, parts, strict=True):
             black = unscanned(rgb)
-            if self.eyepiece and (outside := self.eyepiece.outside(chunk)).any():
+            field = self.eyepiece
+            if field and (outside := field.distances(chunk) > field.radius).any():
                 rgb[outside] = 0
                 black = outside if black is None else black | outside
             yield chunk, self.shading.corrected(rgb, chunk) if self.shading else rgb, black

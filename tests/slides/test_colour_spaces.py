@@ -90,11 +90,6 @@ def test_aperios_ycbcr_compression_is_read_in_any_tiff(encode, description, rgb,
     assert_colours(tiled(write, tmp_path / "a.tif", rgb, encode, 33003), rgb)
 
 
-def test_uncompressed_ycbcr_dicom_is_converted(rgb, tmp_path):
-    codec = (uid.ExplicitVRLittleEndian, "YBR_FULL", lambda tile: ycbcr(tile).tobytes())
-    assert_colours(writers.dicom(tmp_path / "a", rgb, codec=codec), rgb)
-
-
 def test_a_vendors_mislabelled_tiles_get_their_colours(rgb, tmp_path):
     encode = partial(jpeg, subsampling="420")
     assert_colours(tiled(vendors.philips, tmp_path / "a.tiff", rgb, encode, 7), rgb)
@@ -113,8 +108,4 @@ IMPOSSIBLE = {
 def test_glass_of_an_impossible_colour_gets_no_score(kind, stain, rgb, tmp_path):
     with pytest.raises(Unscorable) as refusal:
         ki67dask.prepare(writers.tiff(tmp_path / "a.tif", IMPOSSIBLE[kind](rgb)), stain=stain)
-    # Blue glass under pink tissue is also what H&E in cold light looks like.
-    assert refusal.value.code == "wrong_colours" or (kind, refusal.value.code) == (
-        "ycbcr as bgr",
-        "h_and_e",
-    )
+    assert refusal.value.code == "wrong_colours"

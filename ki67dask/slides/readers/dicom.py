@@ -8,6 +8,7 @@ from pydicom import uid
 from wsidicom import WsiDicom
 from wsidicom.codec import Decoder
 from wsidicom.config import Settings
+from wsidicom.instance import WsiDataset
 
 from ki67dask.geometry import Box, ceil_div
 from ki67dask.slides.header import (
@@ -47,8 +48,13 @@ class DicomReader(Reader):
         parts = [file for file in levels if file.size == base.size or _same_scale(file, base)]
         if any((file.size, file.origin_mm) != (base.size, base.origin_mm) for file in parts):
             raise several_images(base.path.parent, "several scanned areas in one DICOM series")
-        if not Decoder.select_decoder(uid.UID(base.syntax), base.samples, base.bits):
-            raise unsupported(base.path, f"{base.bits}-bit DICOM in {uid.UID(base.syntax).name}")
+        known = base.photometric in WsiDataset.SUPPORTED_PHOTOMETRIC_INTERPRETATIONS
+        syntax = uid.UID(base.syntax)
+        known &= syntax not in uid.UncompressedTransferSyntaxes or "YBR" not in base.photometric
+        if not (known and Decoder.select_decoder(syntax, base.samples, base.bits)):
+            raise unsupported(
+                base.path, f"{base.bits}-bit {base.photometric} DICOM in {syntax.name}"
+            )
         self.files = [file.path for file in parts]
         try:
             with quietly():
