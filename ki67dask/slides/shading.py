@@ -54,7 +54,7 @@ def find_shading(survey: Survey, *, field_px: float = math.inf) -> Shading | Non
     glass = np.asarray(estimate_glass(survey))
     foreign = (survey.darkest.min(axis=2) >= 254) | (survey.mean > 1.06 * glass).any(axis=2)
     usable = ~blocks(foreign | (survey.whitened > 0)).any(axis=(1, 2))
-    if usable.sum() < 0.5 * min(len(usable), (across / side) ** 2):
+    if usable.sum() < 0.5 * min(rows * columns, (across / side) ** 2):
         return None
     y, x = (np.indices((rows, columns)).reshape(2, -1)[:, usable] + 0.5) * side * CELL_PX
     basis = legvander2d(
