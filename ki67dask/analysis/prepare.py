@@ -37,8 +37,8 @@ _REFUSALS = {
     "fluorescence": "This image is dark, as in fluorescence; give a well-lit brightfield DAB scan.",
     "tinted": "No background is bright and clear enough to be glass; white-balance the image.",
     "wrong_colours": (
-        "The glass has a colour that no lamp gives, as when YCbCr and RGB are mixed up in a "
-        "conversion; give the scanner's own file, or export the image again, as RGB."
+        "The glass has a colour that no lamp gives, as when YCbCr tiles are wrongly decoded; "
+        "give the scanner's own file, or export the image again, as RGB."
     ),
     "greyscale": "This image is greyscale, so brown and blue look alike; give the colour scan.",
     "glass": "No tissue was found, only glass; check that this is the right scan.",
