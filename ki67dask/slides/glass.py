@@ -50,5 +50,27 @@ def lighting_fault(survey: Survey) -> str | None:
         return "fluorescence"
     if survey.greys[0].any() and not survey.coloured and survey.textured.mean() > 0.02:
         return "greyscale"
+    if _looks_like_ycbcr(survey):
+        return "wrong_colours"
     white = estimate_glass(survey)
-    return "tinted" if max(white) < 110 or min(white) < 0.5 * max(white) else None
+    if min(white) < 0.5 * max(white):
+        return "wrong_colours" if no_lamp_gives(white) else "tinted"
+    return "tinted" if max(white) < 110 else None
+
+
+def _looks_like_ycbcr(survey: Survey) -> bool:
+    """As RGB or BGR, YCbCr has its light and shade in one channel. The rest stay near 128."""
+    cells = survey.mean[(survey.whitened == 0) & (survey.brightest < 254)]
+    cells = cells[:: 1 + len(cells) // 2**18].astype(float)
+    for luma, others in ((cells[:, 0], cells[:, 1:]), (cells[:, 2], cells[:, :2])):
+        if len(cells) and (span := np.ptp(ends := np.quantile(luma, [0.005, 0.99]))) > 15:
+            dark, bright = others[luma <= ends[0]].mean(), others[luma >= ends[1]].mean()
+            if abs(bright - 128) < 16 and abs(bright - dark) < 0.25 * span:
+                return True
+    return False
+
+
+def no_lamp_gives(white: Rgb) -> bool:
+    """Lamps run from orange to blue, with green in between. An unbalanced camera adds green."""
+    red, green, blue = white
+    return not 0.8 * (red * blue) ** 0.5 <= green <= 1.6 * (red * blue) ** 0.5
