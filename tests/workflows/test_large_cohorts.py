@@ -82,7 +82,7 @@ def test_slides_are_opened_side_by_side_and_planned_in_order(scene, monkeypatch,
     waited = []
     monkeypatch.setattr(opening, "open_slide", waiting)
     table = ki67dask.plan(paths, tmp_path / "out", mpp=0.5).table()
-    assert len(waited) == THREADS
+    assert len(waited) == 2 * THREADS  # once to see which of them `mpp` is for
     assert table.slide.tolist() == [path.stem for path in paths]
     assert table.index[table.action == "fail"].tolist() == [3]
     assert "it is empty" in table.message[3]
