@@ -98,6 +98,10 @@ def _scratch_space(out: Location) -> Iterator[None]:
         clear_scratch(out / WORKING)
 
 
+def _first_few(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f", and {len(names) - 5:,} more" if len(names) > 5 else "")
+
+
 def _parallelism(job: Job) -> int:
     return 1 + job.pixels // _SERIAL_PIXELS
 
@@ -132,10 +136,9 @@ class _Run(Generic[RowT]):
         replace_text(store.out / WORKING / self.id, "")
         self.begun = True
         if dropped := store.dropped(plan.entries):
-            more = f", and {len(dropped) - 5:,} more" if len(dropped) > 5 else ""
             note(
                 f"Left out of the tables, as no longer listed by these names: "
-                f"{', '.join(dropped[:5])}{more}. Their folders are kept."
+                f"{_first_few(dropped)}. Their folders are kept."
             )
         if self.method.tables and store.outdated(plan.entries):
             self.tables.write()  # A kill may have left it behind the slides' statuses.
@@ -159,8 +162,7 @@ class _Run(Generic[RowT]):
             if entry.fingerprint and firsts.setdefault(entry.fingerprint, entry.name) != entry.name
         ]
         if twins:
-            more = f", and {len(twins) - 5:,} more" if len(twins) > 5 else ""
-            note(f"Check the paths of these, which are one image: {', '.join(twins[:5])}{more}.")
+            note(f"Check the paths of these, which are one image: {_first_few(twins)}.")
         if others := len(store.rows()) - len(plan.entries):
             note(
                 f"The tables also hold {others:,} slide{'s' if others > 1 else ''} of earlier "

@@ -2,12 +2,11 @@
 
 import hashlib
 from collections.abc import Callable
-from itertools import count
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from ki67dask.storage.files import move, replace_bytes
+from ki67dask.storage.files import earlier_names, move, replace_bytes
 from ki67dask.storage.locations import Location
 from ki67dask.storage.stamped import read_stamped, write_stamped
 
@@ -68,8 +67,7 @@ def keep_if_edited(path: Location, record: Record | None) -> None:
     # 0.2.0 kept few hashes.
     elif record and path.name in record.files and not _is_newer(path, path.with_name(RECORD)):
         return
-    others = (path.with_name(f"{path.stem}-earlier-{n}{path.suffix}") for n in count(1))
-    move(path, next(other for other in others if not other.exists()))
+    move(path, next(other for other in earlier_names(path) if not other.exists()))
 
 
 def rewrite_result(path: Location, change: Callable[[bytes], bytes]) -> None:

@@ -8,7 +8,6 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from ki67dask.cohort.inputs import SlideEntry
 from ki67dask.cohort.method import Method, Rows
 from ki67dask.cohort.store import ResultStore
 from ki67dask.errors import Ki67Error, UsageError
-from ki67dask.storage.files import replace_bytes
+from ki67dask.storage.files import earlier_names, replace_bytes
 from ki67dask.storage.locations import Location
 from ki67dask.storage.stamped import read_stamped, write_stamped
 from ki67dask.storage.tables import csv_text
@@ -80,7 +79,7 @@ class Tables:
         if not path.exists():
             return None
         content = path.read_bytes()
-        copies = (self._out / f"{path.stem}-earlier-{number}{path.suffix}" for number in count(1))
+        copies = earlier_names(path)
         copy = next(copy for copy in copies if not copy.exists() or copy.read_bytes() == content)
         replace_bytes(copy, content)
         return copy

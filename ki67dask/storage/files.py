@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -60,6 +61,11 @@ def folder_name(name: str, *, taken: bool = False) -> str:
     if safe == name and not (taken or device):
         return name
     return f"{safe}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def earlier_names(path: Location) -> Iterator[Location]:
+    """`NAME-earlier-1.csv`, `NAME-earlier-2.csv` and so on, for a file that is set aside."""
+    return (path.with_name(f"{path.stem}-earlier-{number}{path.suffix}") for number in count(1))
 
 
 def comparable_name(name: str) -> str:

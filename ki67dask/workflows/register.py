@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from ki67dask.analysis.file_names import REGISTRATION, REPORT, TRANSFORM
+from ki67dask.cohort.records import file_hash
 from ki67dask.cohort.remote import Remote
 from ki67dask.cohort.watcher import Watcher
 from ki67dask.cohort.workers import Workers
@@ -157,7 +158,7 @@ def _check_same_pair(request: Request, out: Location) -> None:
 def _points_are_unedited(out: Location) -> bool:
     """Whether points.csv is exactly as `register` wrote it."""
     written, path = (read_stamped(out / REGISTRATION) or {}).get("points"), out / POINTS
-    return path.is_file() and sha256(path.read_bytes()).hexdigest() == written
+    return path.is_file() and file_hash(path) == written
 
 
 def _check_folder(out: Location, inputs: list[Location], carries: bool) -> None:
