@@ -10,6 +10,7 @@ class CellType(IntEnum):
     TUMOUR = 0
     IMMUNE = 1
     STROMAL = 2
+    NORMAL = 3  # Normal epithelium, which the network does not know. Only a user can teach it.
 
 
 class Reason(IntEnum):
@@ -24,7 +25,8 @@ class Reason(IntEnum):
 
 
 TYPE_NAMES = tuple(kind.name.lower() for kind in CellType)
-# Sets of types, as bits: what a mark or a stain allows a nucleus to be.
-TUMOUR, IMMUNE, STROMAL = (1 << kind for kind in CellType)
+# Sets of types, as bits: what a mark or a stain allows a nucleus to be. They hold the network's
+# types, so normal epithelium is `NOT_TUMOUR`.
+TUMOUR, IMMUNE, STROMAL = (1 << kind for kind in CellType if kind != CellType.NORMAL)
 NOT_TUMOUR = IMMUNE | STROMAL
 ANY_TYPE = TUMOUR | NOT_TUMOUR

@@ -6,10 +6,12 @@ from typing import Any
 from ki67dask.errors import UsageError
 from ki67dask.storage.locations import Location
 
-NUCLEI, HE = "ki67dask", "ki67dask_he"  # each kind's key in the safetensors metadata
+# Each kind's key in the safetensors metadata.
+NUCLEI, HE, CELL_TYPES = "ki67dask", "ki67dask_he", "ki67dask_cell_types"
 _KINDS = {
     NUCLEI: "finds nuclei on Ki67 slides, for `ki67dask score`",
     HE: "classes H&E patches, for `ki67dask he predict`",
+    CELL_TYPES: "holds cell types taught in the viewer, for `ki67dask score --cell-types`",
 }
 _MAX_HEADER_BYTES = 2**20
 

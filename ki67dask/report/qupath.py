@@ -34,6 +34,7 @@ _CLASSES = {
         for kind, name, colour in (
             ("immune", "Immune cells", (160, 90, 160)),
             ("stromal", "Stroma", (150, 200, 150)),
+            ("normal", "Normal epithelium", (0, 160, 176)),
         )
         for label in ("positive", "negative")
     },

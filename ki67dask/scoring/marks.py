@@ -34,7 +34,7 @@ _TYPES = {
     **dict.fromkeys(["tumour", "tumor"], TUMOUR),
     **dict.fromkeys(["immune", "immune cells", "immune cell", "lymphocyte"], IMMUNE),
     **dict.fromkeys(["stromal", "stroma"], STROMAL),
-    "other": NOT_TUMOUR,
+    **dict.fromkeys(["other", "normal", "normal epithelium"], NOT_TUMOUR),
     "unknown": ANY_TYPE,
     **dict.fromkeys(["ignore", "necrosis"], 0),
 }
