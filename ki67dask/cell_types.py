@@ -22,6 +22,7 @@ class Reason(IntEnum):
     CONTROL = 5
     NOT_TUMOUR = 6  # These would count with --cells all.
     OFF_TISSUE = 7  # alone, on what looks like glass
+    DELETED = 8  # by a reviewer
 
 
 TYPE_NAMES = tuple(kind.name.lower() for kind in CellType)

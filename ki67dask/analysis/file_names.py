@@ -9,7 +9,15 @@ PATCHES = "patches.csv"
 PARTS = "parts.csv"
 ANNOTATIONS = "annotations.geojson"
 TUMOUR_AREA = "tumour_area.geojson"
+GIVEN_REGION = "given_region.json"  # the run's own, for a summary that has no manifest at hand
+CORRECTED_FIELDS = "corrected_fields.geojson"
+EDITS = "edits"  # the reviewer's, which no run replaces
 EXPORT = "ki67dask-qupath.geojson"  # made on request, and removed with the results that it shows
 
 REGISTRATION = "registration.json"
 TRANSFORM = "transform.safetensors"
+
+
+def classifier_name(sha256: str) -> str:
+    """Of a file of taught cell types, in the output folder."""
+    return f"cell-types-{sha256[:12]}.safetensors"

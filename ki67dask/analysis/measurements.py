@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import cv2
@@ -17,6 +18,7 @@ from ki67dask.geometry import Box
 from ki67dask.optics import Rgb, Stains
 from ki67dask.slides.cells import CellGrid
 from ki67dask.slides.pieces import TissuePiece
+from ki67dask.slides.points import PointIndex
 from ki67dask.slides.pyramid import Pyramid, open_pyramid
 from ki67dask.slides.raster import Raster
 from ki67dask.slides.section import Artefacts
@@ -71,6 +73,11 @@ class Measurements:
     @property
     def raster(self) -> Raster:
         return self.artefacts.raster
+
+    @cached_property
+    def index(self) -> PointIndex:
+        assert self.nuclei is not None
+        return PointIndex(self.nuclei["x"], self.nuclei["y"])
 
 
 def save_measurements(measured: Measurements, folder: Location) -> None:

@@ -1,18 +1,19 @@
 """A slide to score with some settings: what its results depend on, and how they are made."""
 
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 from zipfile import BadZipFile
 from zlib import error as DecompressionError
 
 from ki67dask.analysis.detect import AnyModel
 from ki67dask.analysis.file_names import CLASSES, MEASUREMENTS, PYRAMID
+from ki67dask.analysis.history import History
 from ki67dask.analysis.measure import measure_slide
 from ki67dask.analysis.measurements import load_measurements, save_measurements
+from ki67dask.analysis.reviewed import summarise_reviewed
 from ki67dask.analysis.scope import Scope
 from ki67dask.analysis.settings import Settings
-from ki67dask.analysis.summarise import summarise
 from ki67dask.analysis.summary import Summary
 from ki67dask.errors import SlideError, Unscorable
 from ki67dask.nuclei.model_file import Model
@@ -23,7 +24,8 @@ from ki67dask.storage.locations import Location
 from ki67dask.storage.stamped import fingerprint_of, hash_of
 
 MEASURED_FILES = (MEASUREMENTS, CLASSES, PYRAMID)
-_OF_SUMMARY = ("dab_cutoff", "guideline", "hotspot_cells", "cells")
+UNREADABLE = OSError, ValueError, KeyError, BadZipFile, DecompressionError, SlideError
+_OF_SUMMARY = ("dab_cutoff", "guideline", "hotspot_cells", "cells", "cell_types")
 _OF_NO_RESULT = ("model", "block_px", "keep_pyramids")  # The model counts by its hash.
 
 
@@ -33,6 +35,8 @@ class ScoreRequest:
     roi: Location | None
     settings: Settings
     model: AnyModel
+    taught: str | None = None  # the SHA-256 of the settings' `cell_types`
+    history: History = field(default_factory=History)
 
     @property
     def measurements_id(self) -> str:
@@ -51,12 +55,13 @@ class ScoreRequest:
         """Slides' figures can be compared and pooled if they have the same one."""
         own = self.settings
         method = own.method, own.dab_cutoff, own.k, own.colour_space
-        grading = own.guideline, own.hotspot_cells, own.cells
+        grading = own.guideline, own.hotspot_cells, own.cells, self.taught
         # The letter keeps a spreadsheet from reading it as a number.
         return "s" + fingerprint_of(method, grading, self.model.sha256)[:7]
 
     def _stated(self, *, without: tuple[str, ...]) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self.settings).items() if name not in without}
+        stated = asdict(self.settings) | {"cell_types": self.taught}
+        return {name: value for name, value in stated.items() if name not in without}
 
     def summarise(
         self, folder: Location, stored: Location | None = None, region: Region | None = None
@@ -68,35 +73,26 @@ class ScoreRequest:
         slide, settings = self.slide, self.settings
         region = read_region(self.roi).on(slide) if self.roi else region
         if stored:
-            with suppress(
-                OSError, ValueError, KeyError, BadZipFile, DecompressionError, SlideError
-            ):
-                return summarise(slide, load_measurements(stored), region, settings)
+            with suppress(*UNREADABLE):
+                return summarise_reviewed(
+                    slide, load_measurements(stored), region, settings, self.history
+                )
         try:
             measured = measure_slide(slide, settings, self.model, folder)
         except Unscorable as refusal:
             return Summary(slide, settings, Scope(slide.bounds, region), refusal=refusal)
         save_measurements(measured, folder)
-        return summarise(slide, measured, region, settings)
+        return summarise_reviewed(slide, measured, region, settings, self.history)
 
     def record(self, summary: Summary) -> dict[str, Any]:
         """How the results were made, for the methods section."""
-        measured, region, tally, model = (
-            summary.measured,
-            summary.scope.region,
-            summary.tally,
-            self.model,
-        )
+        measured, model = summary.measured, self.model
         facts = measured.facts.model_dump() if measured else {}
         return {
             "slide": {"file": encodable(self.slide.path.name)} | self.slide.describe(),
             "analysis_mpp": measured and measured.raster.mean_mpp,
             "glass_rgb": facts.get("glass"),
             "stains": None if facts.get("refusal") else facts.get("stains"),
-            "cell_types": tally and {name: asdict(n) for name, n in tally.by_type.items()},
-            "region": region and {"sha256": region.sha256, "classes": region.classes},
-            "refusal": summary.refusal and summary.refusal.code,
-            "flags": {flag.name: flag.message for flag in summary.flags},
             "clusters": facts.get("clusters", []),
             "settings": self._stated(without=("model",)),
             "model": asdict(model) | {"file": model.path.name}

@@ -13,6 +13,7 @@ from ki67dask.quality.count_grid import CountGrid
 from ki67dask.quality.flags import Flag, control_flag
 from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.slides.pieces import TissuePiece
+from ki67dask.slides.points import points_in
 from ki67dask.slides.region import Named, Region
 
 
@@ -68,9 +69,8 @@ class Scope:
         inside = region.holds(x, y) if region else np.ones(len(nuclei), bool)
         reasons = np.where(inside, np.uint8(Reason.COUNTED), np.uint8(Reason.REGION))
         if control and control.left_out:
-            shapely.prepare(control.area)
             chosen = inside & bool(region and region.classes)
-            reasons[shapely.intersects_xy(control.area, x, y) & ~chosen] = Reason.CONTROL
+            reasons[points_in(control.area, x, y) & ~chosen] = Reason.CONTROL
         return np.where(nuclei["reason"] > 0, nuclei["reason"], reasons)
 
     def control_flags(self, counts: CountGrid) -> list[Flag]:

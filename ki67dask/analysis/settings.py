@@ -11,7 +11,7 @@ from ki67dask.cell_types import Cells
 from ki67dask.errors import UsageError
 from ki67dask.validation import list_problems
 
-_OF_NUCLEI = ("model", "dab_cutoff", "guideline", "hotspot_cells", "cells")
+_OF_NUCLEI = ("model", "dab_cutoff", "guideline", "hotspot_cells", "cells", "cell_types")
 _CLASSES = "a cluster from 1 to --k, with one of background, negative, positive"
 
 
@@ -39,6 +39,7 @@ class Settings:
     guideline : "net" gives the WHO grade by Ki67, and "breast" the Working Group's category.
     hotspot_cells : The nuclei in a hot spot.
     cells : The nuclei that are counted. "all" takes in immune and stromal ones, as for a lymphoma.
+    cell_types : A file of cell types that were taught in the viewer, in place of the model's own.
 
     Examples
     --------
@@ -72,6 +73,7 @@ class Settings:
         int, _must_be("a whole number from 500 to 10000", ge=500, le=10_000)
     ] = 2000
     cells: Annotated[Cells, _must_be("one of tumour, all")] = "tumour"
+    cell_types: Any = None
 
     @pydantic.model_validator(mode="wrap")
     @classmethod

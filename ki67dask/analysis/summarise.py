@@ -1,14 +1,18 @@
 """From a slide's measurements to its figures. It runs no network, and reads no pixel of the slide.
 
-All that a user can change afterwards is applied here: the region, the cut-off, the cells that
-count, the hot spot's size and the guideline.
+All that a user can change afterwards is applied here: the region, the cut-off, taught types,
+corrections, the cells that count, the hot spot's size and the guideline.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ki67dask.analysis.corrections import CorrectedNuclei
+from ki67dask.analysis.counting import control_of, give_reasons, nuclei_in_fields, taught_types
+from ki67dask.analysis.edits import CorrectedField, Correction
 from ki67dask.analysis.measure import control_patch_px
 from ki67dask.analysis.measurements import Measurements
 from ki67dask.analysis.scope import Scope
@@ -18,8 +22,6 @@ from ki67dask.cell_types import CellType, Reason
 from ki67dask.cluster.tasks import report_step
 from ki67dask.errors import Unscorable
 from ki67dask.quality import flags as checks
-from ki67dask.quality.areas import FIELD_PX
-from ki67dask.quality.controls import find_control
 from ki67dask.quality.count_grid import NUCLEUS_UM2, CountGrid
 from ki67dask.quality.nuclear import NuclearSummary
 from ki67dask.scoring.assessment import Assessment, Rules, assess, assess_apart, grade_of
@@ -39,7 +41,11 @@ FEWEST_LYMPHOID, LEAST_TUMOUR = 200, 0.03
 
 
 def summarise(
-    slide: Slide, measured: Measurements, region: Region | None, settings: Settings
+    slide: Slide,
+    measured: Measurements,
+    region: Region | None,
+    settings: Settings,
+    corrections: Sequence[Correction] = (),
 ) -> Summary:
     summary = Summary(slide, settings, Scope(slide.bounds, region), measured)
     if measured.facts.refusal:
@@ -53,13 +59,15 @@ def summarise(
             patches = _patches(measured, summary.scope.counted)
         return _with_flags(_with_patches(summary, patches), measured, None, None)
 
-    nuclei = measured.nuclei.copy()
-    if settings.dab_cutoff is not None:
-        nuclei["positive"] = nuclei["dab_od"] >= np.float32(settings.dab_cutoff)
-    counts = _nuclei_in_fields(nuclei, measured.raster)
+    types, cutoff = taught_types(slide, measured, settings.cell_types), settings.dab_cutoff
+    corrected = CorrectedNuclei(measured, corrections, dab_cutoff=cutoff, types=types)
+    fields = [one.area for one in corrections if isinstance(one, CorrectedField)]
+    nuclei, counts = corrected.table, nuclei_in_fields(measured, cutoff)
+    summary = replace(summary, corrected_fields=fields)
     summary = _with_nuclei(_with_control(summary, measured, counts), nuclei)
     # By the detector's own calls, so that a cut-off cannot make a slide look wrongly exported.
-    sample = NuclearSummary(measured.nuclei[np.isin(nuclei["reason"], (0, Reason.NOT_TUMOUR))])
+    sound = np.isin(nuclei["reason"][: len(measured.nuclei)], (0, Reason.NOT_TUMOUR))
+    sample = NuclearSummary(measured.nuclei[sound])
     brown, blue = (sample.densities(positive=positive) for positive in (True, False))
     if len(brown) > 0.15 * len(blue) and brown_is_paler(brown, blue):
         return replace(summary, refusal=Unscorable("wrong_colours", EXCHANGED))
@@ -83,21 +91,13 @@ def _with_patches(summary: Summary, patches: dict[int, PatchGrid]) -> Summary:
     return replace(summary, patches=[patches[side] for side in sides])
 
 
-def _nuclei_in_fields(nuclei: NDArray[np.void], raster: Raster) -> CountGrid:
-    zeros = np.zeros((2, *raster.bounds.coarser(FIELD_PX).shape), np.float32)
-    counts = CountGrid(zeros, (FIELD_PX * raster.scale[0], FIELD_PX * raster.scale[1]))
-    counts.add(nuclei[nuclei["reason"] == 0])
-    return counts
-
-
 def _pixels_as_cells(grid: PatchGrid, raster: Raster) -> CountGrid:
     square = grid.patch_px * raster.scale[0], grid.patch_px * raster.scale[1]
     return CountGrid(grid.counts[1:3] * raster.mean_mpp**2 / NUCLEUS_UM2, square)
 
 
 def _with_control(summary: Summary, measured: Measurements, counts: CountGrid) -> Summary:
-    mpp = float(np.sqrt(np.prod(summary.slide.require_mpp())))
-    scope = replace(summary.scope, control=find_control(measured.pieces, counts, mpp=mpp))
+    scope = replace(summary.scope, control=control_of(summary.slide, measured, counts))
     return replace(summary, scope=scope, flags=scope.control_flags(counts))
 
 
@@ -108,9 +108,7 @@ def _with_nuclei(summary: Summary, nuclei: NDArray[np.void]) -> Summary:
     outlined = tumour & (replace(scope, region=None).reasons(nuclei) == 0)
     x, y = nuclei["x"][outlined], nuclei["y"][outlined]
     area = tumour_area(x, y, scope.bounds, summary.slide.require_mpp())
-    nuclei["reason"] = scope.reasons(nuclei)
-    if summary.settings.cells == "tumour":
-        nuclei["reason"][~tumour & (nuclei["reason"] == 0)] = Reason.NOT_TUMOUR
+    give_reasons(nuclei, scope, summary.settings.cells)
     return replace(summary, nuclei=nuclei, tally=Tally.of(nuclei), tumour_area=area)
 
 

@@ -1,6 +1,8 @@
 """What a slide's measurements come to, for one region and one choice of settings."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import shapely
@@ -17,6 +19,7 @@ from ki67dask.scoring.grades import stored
 from ki67dask.scoring.nuclei_table import Tally
 from ki67dask.scoring.row import SlideScore
 from ki67dask.slides.opener import Slide
+from ki67dask.slides.region import Region
 from ki67dask.stains.patches import PatchGrid
 
 
@@ -36,10 +39,25 @@ class Summary:
     patches: list[PatchGrid] = field(default_factory=list)
     flags: list[Flag] = field(default_factory=list)
     left_out_mm2: float | None = None  # for artefacts
+    corrected_fields: list[shapely.Geometry] = field(default_factory=list)
+    given_region: Region | None = None  # the run's own, before any edit
+    review: Mapping[str, Any] = field(default_factory=dict)  # the row's columns that tell of edits
+    review_note: str = ""
 
     @property
     def pixel_percent(self) -> float | None:
         return self.patches[0].whole_percent if self.patches else None
+
+    def record(self, name: str, settings_id: str) -> dict[str, Any]:
+        """The part of record.json that a new summary changes."""
+        region, tally = self.scope.region, self.tally
+        return {
+            "score": asdict(self.row(name, settings_id)),
+            "cell_types": tally and {name: asdict(n) for name, n in tally.by_type.items()},
+            "region": region and {"sha256": region.sha256, "classes": region.classes},
+            "refusal": self.refusal and self.refusal.code,
+            "flags": {flag.name: flag.message for flag in self.flags},
+        }
 
     def row(self, name: str, settings_id: str = "") -> SlideScore:
         blank = SlideScore(
@@ -50,10 +68,12 @@ class Summary:
             settings_id=settings_id,
             flags="; ".join(flag.name for flag in self.flags) or None,
             left_out_mm2=None if self.left_out_mm2 is None else round(self.left_out_mm2, 6),
+            **self.review,
         )
         if self.refusal:
             return replace(blank, message=f"{self.refusal} {self.slide.mpp_note}".strip())
-        row, notes = replace(blank, status="scored"), [self.scope.apart_note, self.slide.caution]
+        row = replace(blank, status="scored")
+        notes = [self.scope.apart_note, self.slide.caution, self.review_note]
         guideline, where = self.settings.guideline, self.scope.where
         if self.tally and self.assessment:
             everything = stored(self.tally.all_cells.percent or 0)

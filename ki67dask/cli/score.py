@@ -27,6 +27,9 @@ def score(
         Option(case_sensitive=False, help="Count nuclei, measure stained pixels, or both."),
     ] = "both",
     cells: options.Cells = "tumour",
+    cell_types: Annotated[
+        str | None, Option(metavar="FILE", help="Cell types that were taught in the viewer.")
+    ] = None,
     guideline: Annotated[
         Literal["net", "breast"] | None,
         Option(

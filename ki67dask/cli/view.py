@@ -21,7 +21,7 @@ def view(
     ] = 0,
     browser: Annotated[bool, Option(help="Open the page in the default browser.")] = True,
 ) -> None:
-    """Look at scored slides and their nuclei in the browser, and draw regions. Ctrl-C ends it.
+    """Review scored slides in the browser. Edits are saved in DIR. Ctrl-C ends it.
 
     Example: ki67dask view results
     """

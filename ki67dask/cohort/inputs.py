@@ -50,6 +50,7 @@ class SlideEntry:
     extras: tuple[tuple[str, str], ...] = ()  # the manifest's other columns
     content_hash: str | None = None  # The plan fills these in, if the slide opens.
     fingerprint: str | None = None  # of all that its results depend on
+    folder: Location | None = None  # of its results, if it has one already
 
 
 def gather(

@@ -57,9 +57,9 @@ def run_cohort(
     `check` may refuse the folder, and `entered` is told when the slides have their places in it.
     """
     make_writable_folder(out)
-    with output_lock(out, workers.watcher.note), _scratch_space(out):
+    with output_lock(out, workers.watcher.note), scratch_space(out):
         check(store := ResultStore(out, method.command, method.row))
-        tables = Tables(method, store, entries)
+        tables = Tables(method.tables, store, entries)
         run = _Run(method, make_plan(method, entries, store), store, tables, workers)
         try:
             # Nothing changes until a remote cluster has passed its checks.
@@ -82,7 +82,7 @@ def run_cohort(
 
 
 @contextmanager
-def _scratch_space(out: Location) -> Iterator[None]:
+def scratch_space(out: Location) -> Iterator[None]:
     """Clear what a killed run left, and what this one leaves. Explain a full disk."""
     clear_scratch(out / WORKING)
     try:
@@ -234,7 +234,7 @@ class _Run(Generic[RowT]):
             if isinstance(outcome, str):
                 return method.failure(task.name, outcome, job)
             folder, record = outcome
-            stamps = {"fingerprint": job.fingerprint, "measurements": job.measurements}
+            stamps = {key: getattr(job, key) for key in ("fingerprint", "measurements", "revision")}
             self.store.place(
                 task.name,
                 folder,

@@ -12,6 +12,7 @@ from ki67dask.storage.files import encodable
 from ki67dask.storage.locations import Location
 
 Rows = Sequence[dict[str, Any]]
+Writers = Mapping[str, Callable[[Rows, list[str]], str]]
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Job:
     slides: tuple[Slide, ...]
     files: tuple[Location | None, ...] = ()  # others that its worker must see
     measurements: str = ""  # the fingerprint of the method's `measured_files`
+    revision: str = ""  # of the reviewer's edits that it applies
     reuses: bool = False  # The plan found those current.
     only_summarises: bool = True  # if it does, so that it reads no pixel but a few crops
 
@@ -46,7 +48,7 @@ class Method(Generic[RowT]):
     keeps_earlier: bool = False  # Outdated results are set aside, and not replaced.
     # The output folder's files, from its rows and the manifests' extra columns. The first is the
     # slides' table. Without any, slides of earlier runs are of no concern.
-    tables: Mapping[str, Callable[[Rows, list[str]], str]] = field(default_factory=dict)
+    tables: Writers = field(default_factory=dict)
     block_px: int = 2048
     # In the folder of a slide whose results are reused, if its files name the patient.
     rename_patient: Callable[[Location, str], None] = lambda folder, patient: None

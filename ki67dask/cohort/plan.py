@@ -61,8 +61,9 @@ def make_plan(
     region_at, hashed = lru_cache(maxsize=1)(read_region), []
     found, tissues = dict[str, Job | RowT](), dict[SlideEntry, object]()
     for entry, slide in zip(entries, slides, strict=True):
-        if not entry.manifest and entry.name in store:
-            entry = replace(entry, patient=store.patient(entry.name))
+        if entry.name in store:
+            patient = entry.patient if entry.manifest else store.patient(entry.name)
+            entry = replace(entry, patient=patient, folder=store.folder(entry.name))
         try:
             if isinstance(slide, str):
                 raise SlideError(slide)
@@ -91,7 +92,8 @@ def make_plan(
         ):
             return job
         lost = method.needed(old.files) - {file.name for file in store.folder(name).iterdir()}
-        if old.fingerprint == job.fingerprint and old.score["status"] != "failed" and not lost:
+        same = (old.fingerprint, old.revision) == (job.fingerprint, job.revision)
+        if same and old.score["status"] != "failed" and not lost:
             return method.row(**old.score)
         current = old.measurements == job.measurements and lost.isdisjoint(method.measured_files)
         return replace(job, reuses=bool(job.measurements) and current)

@@ -12,7 +12,7 @@ from ki67dask.storage.stamped import read_stamped, write_stamped
 
 STATUS, RECORD = "status.json", "record.json"
 PREDICTION = "prediction.json"  # what `he predict` wrote in place of both, in 0.2.0
-NAMING = ("slide", "patient", "folder", "roi")  # These can change with no new work.
+NAMING = ("slide", "patient", "folder")  # These can change with no new work.
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
 
@@ -45,6 +45,7 @@ class Record(BaseModel):
     files: list[str]
     sha256: dict[str, str] = {}  # of the files, as they were written
     measurements: str = ""
+    revision: str = ""  # of the reviewer's edits that they include
 
 
 def read_record(folder: Location) -> Record | None:

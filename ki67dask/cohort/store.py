@@ -194,25 +194,24 @@ class ResultStore(Generic[RowT]):
             self._statuses[name] = status
 
     def row_of(self, name: str) -> RowT:
-        status = self._statuses[name]
-        naming = zip(NAMING, (name, status.patient, self._folders[name], status.roi), strict=True)
-        own = {key: value for key, value in naming if key in self.row.__dataclass_fields__}
-        return self.row(**(status.row or {}), **own)
+        cells = self._cells(self._statuses[name])
+        return self.row(**{key: cells[key] for key in cells.keys() & self.row.__dataclass_fields__})
 
     def rows(self) -> list[dict[str, Any]]:
         """Every slide in order, with its `extras`. One with no row yet has the status `waiting`."""
         blank = dict.fromkeys(column.name for column in fields(self.row))
         return [
-            blank
-            | (status.row or {"status": "waiting", "message": ""})
-            | {
-                key: getattr(status, key)
-                for key in ("slide", "patient", "roi", "extras", "pictured", "wanted")
-            }
-            | {"folder": self._folders[status.slide]}
+            blank | self._cells(status)
             for status in sorted(self._statuses.values(), key=lambda status: status.order)
             if status.listed
         ]
+
+    def _cells(self, status: Status) -> dict[str, Any]:
+        row = status.row or {"status": "waiting", "message": ""}
+        region = ", then ".join(filter(None, (status.roi, row.get("region")))) or None
+        keys = "slide", "patient", "extras", "pictured", "wanted", "contents"
+        own = {key: getattr(status, key) for key in keys}
+        return row | own | {"folder": self._folders[status.slide], "region": region}
 
     def set_aside(self, name: str) -> Location | None:
         """Move all but the status out of a slide's folder, into `FOLDER-earlier-N`."""
@@ -244,7 +243,9 @@ class ResultStore(Generic[RowT]):
         kept = old & {*measured_files} if reuses and made.isdisjoint(measured_files) else set()
         for file in old.intersection(files):
             keep_if_edited(folder / file, before)
-        remove(folder / RECORD)
+        # If only the edits are new, a kill leaves a record of an earlier revision, which is redone.
+        if not (kept and before and before.fingerprint == record["fingerprint"]):
+            remove(folder / RECORD)
         for file in (*measured_files, *files):
             if file in old - kept:
                 remove(folder / file)

@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 
 from ki67dask.cohort.inputs import SlideEntry
-from ki67dask.cohort.method import Method, Rows
+from ki67dask.cohort.method import Rows, Writers
 from ki67dask.cohort.store import ResultStore
 from ki67dask.errors import Ki67Error, UsageError
 from ki67dask.storage.files import earlier_names, replace_bytes
@@ -22,7 +22,7 @@ from ki67dask.storage.locations import Location
 from ki67dask.storage.stamped import read_stamped, write_stamped
 from ki67dask.storage.tables import csv_text
 
-_LEDGER = ".ki67dask-tables.json"  # the hashes of the files as we wrote them
+LEDGER = ".ki67dask-tables.json"  # the hashes of the files as we wrote them
 _SHARE_OF_TIME = 0.05  # the most that goes on rewriting them, however long they grow
 
 
@@ -58,15 +58,15 @@ def rows_as_frame(store: ResultStore[Any], names: Sequence[str]) -> pd.DataFrame
 
 class Tables:
     def __init__(
-        self, method: Method[Any], store: ResultStore[Any], entries: Sequence[SlideEntry]
+        self, writers: Writers, store: ResultStore[Any], entries: Sequence[SlideEntry] = ()
     ) -> None:
         """Only reads, and refuses a folder in which another file has one of our names."""
-        self._store, self._out, self._writers = store, store.out, method.tables
+        self._store, self._out, self._writers = store, store.out, writers
         inputs = {entry.manifest for entry in entries}
-        ledger = read_stamped(self._out / _LEDGER)
+        ledger = read_stamped(self._out / LEDGER)
         self._hashes: dict[str, list[str]] = ledger["hashes"] if ledger else {}
         self._due = 0.0
-        for path in (self._out / name for name in method.tables):
+        for path in (self._out / name for name in writers):
             if path.exists() and (path in inputs or path.is_dir() or not (ledger or len(store))):
                 raise UsageError(
                     f"{path} exists, and is not from earlier results; choose another output "
@@ -115,7 +115,7 @@ class Tables:
                 changed[name] = text.encode()
             # Both are ours, since a kill may come between the ledger and the file.
             self._hashes[name] = [old or new, new]
-        write_stamped(self._out / _LEDGER, {"hashes": self._hashes})
+        write_stamped(self._out / LEDGER, {"hashes": self._hashes})
         for name, content in changed.items():
             replace_bytes(self._out / name, content)
         self._due = began + (time.monotonic() - began) / _SHARE_OF_TIME

@@ -21,11 +21,13 @@ class CountGrid:
     ) -> list[NDArray[np.intp]]:
         """The row of each `y`, and the column of each `x`."""
         axes = zip((y, x), self.square_px[::-1], self.counts.shape[1:], strict=True)
-        return [(places // side).astype(int).clip(0, size - 1) for places, side, size in axes]
+        return [(places / side).astype(int).clip(0, size - 1) for places, side, size in axes]
 
-    def add(self, nuclei: NDArray[np.void]) -> None:
-        rows, columns = self._squares_at(nuclei["x"], nuclei["y"])
-        np.add.at(self.counts, (nuclei["positive"].astype(int), rows, columns), 1)
+    def add(
+        self, x: NDArray[np.floating], y: NDArray[np.floating], positive: NDArray[np.bool_]
+    ) -> None:
+        places = np.ravel_multi_index((positive, *self._squares_at(x, y)), self.counts.shape)
+        np.add.at(self.counts.reshape(-1), places, self.counts.dtype.type(1))
 
     def inside(self, area: shapely.Geometry) -> NDArray[np.floating]:
         """The (2, n) counts of the squares whose centres are in `area`."""

@@ -46,7 +46,7 @@ class SlideRegions:
     mpp: float | None = None
     nuclei: str | None = None
     folder: str = ""
-    roi: str | None = None
+    region: str | None = None
 
 
 def regions_row(

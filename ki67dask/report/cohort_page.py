@@ -8,6 +8,7 @@ from ki67dask.quality.flags import area_text
 from ki67dask.report.html import render
 from ki67dask.scoring.grades import FEWEST_TO_GRADE, GUIDELINES, shown
 from ki67dask.scoring.patients import TableRow
+from ki67dask.scoring.review import progress
 
 BIN_POINTS = 5
 FLAG_MEANINGS = {
@@ -49,6 +50,7 @@ def cohort_page(
         extras=extras,
         spotted=any(slide["hotspot_percent"] is not None for slide in scored),
         guidelines=[GUIDELINES[g] for g in GUIDELINES if any(s["guideline"] == g for s in scored)],
+        reviewed=progress(slides),
         shown=shown,
         area_text=area_text,
         statuses=Counter(slide["status"] for slide in slides),

@@ -61,10 +61,11 @@ def _figures(source: pictures.Source, measured: Measurements, summary: Summary) 
     if summary.nuclei is not None and summary.tally and summary.assessment:
         counted = summary.nuclei[summary.nuclei["reason"] == 0]
         figures["crops"] = pictures.crops(source, counted, summary.nuclei)
-        below = np.searchsorted(np.sort(counted["dab_od"]), DAB_CUTOFFS.astype(np.float32))
+        dab = np.sort(counted["dab_od"][~np.isnan(counted["dab_od"])])  # An added one has none.
+        below = np.searchsorted(dab, DAB_CUTOFFS.astype(np.float32))
         figures["cutoffs"] = charts.cutoff_curve(
             DAB_CUTOFFS,
-            100 - 100 * below / len(counted),
+            100 - 100 * below / max(len(dab), 1),
             summary.tally.count.percent or 0,
             summary.settings.dab_cutoff,
         )

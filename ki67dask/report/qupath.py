@@ -121,12 +121,15 @@ def _detections(batch: pa.RecordBatch) -> Iterator[str]:
         if "cell_type" in batch.schema.names
         else ["tumour"] * len(batch)
     )
-    names = [n for n in _MEASUREMENTS if n in batch.schema.names and not batch[n].null_count]
+    names = [
+        n for n in _MEASUREMENTS if n in batch.schema.names and batch[n].null_count < len(batch)
+    ]
     measured = ",".join(f"{json.dumps(_MEASUREMENTS[name])}:%.3f" for name in names)
     columns = (batch[name].to_pylist() for name in ("x", "y", "label", *names))
     for kind, x, y, label, *values in zip(types, *columns, strict=True):
+        own = "" if None in values else measured % tuple(values)  # A reviewer added it.
         yield (
             f'{{"type":"Feature","geometry":{{"type":"Point","coordinates":[{x:.2f},{y:.2f}]}},'
             f'"properties":{{"objectType":"detection","classification":{classes[kind, label]},'
-            f'"measurements":{{{measured % tuple(values)}}}}}}}'
+            f'"measurements":{{{own}}}}}}}'
         )

@@ -2,37 +2,51 @@
 
 import pandas as pd
 
-from ki67dask.analysis.file_names import ANNOTATIONS, PARTS, PATCHES, TUMOUR_AREA
+from ki67dask.analysis import file_names as names
 from ki67dask.analysis.summary import Summary
 from ki67dask.report import qupath
 from ki67dask.scoring.assessment import FIGURE_COLUMNS, Assessment
-from ki67dask.scoring.nuclei_table import write_nuclei
+from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT, write_nuclei
+from ki67dask.scoring.teaching import TypeClassifier
 from ki67dask.slides.drawn_on import tag_for
 from ki67dask.slides.features import Feature
-from ki67dask.storage.files import replace_text
+from ki67dask.slides.region import store_region
+from ki67dask.storage.files import replace_bytes, replace_text
 from ki67dask.storage.locations import Location
 from ki67dask.storage.tables import csv_text
 
+SUMMARY_FILES = (
+    *(names.PATCHES, COUNTED, LEFT_OUT, names.REPORT, names.THUMBNAIL, names.EXPORT, names.PARTS),
+    *(names.ANNOTATIONS, names.TUMOUR_AREA, names.GIVEN_REGION, names.CORRECTED_FIELDS),
+)
 PART_COLUMNS = ("kind", "name", "x", "y", "area_mm2", *FIGURE_COLUMNS, "control", "in_index")
 
 
 def write_results(folder: Location, summary: Summary) -> None:
     tag = tag_for(summary.slide)
+    if summary.given_region:
+        store_region(summary.given_region, folder / names.GIVEN_REGION)
     if summary.nuclei is not None:
         write_nuclei(summary.nuclei, folder)
     if summary.patches and summary.measured:
         table = pd.concat([grid.table(summary.measured.raster.scale) for grid in summary.patches])
-        replace_text(folder / PATCHES, table.round(4).to_csv(index=False))
+        replace_text(folder / names.PATCHES, table.round(4).to_csv(index=False))
     if summary.assessment:
-        replace_text(folder / PARTS, _parts_table(summary.assessment))
+        replace_text(folder / names.PARTS, _parts_table(summary.assessment))
         if summary.tumour_area:
             geojson = qupath.tumour_geojson(summary.tumour_area, "Tumour area (detected)", tag)
-            replace_text(folder / TUMOUR_AREA, geojson)
+            replace_text(folder / names.TUMOUR_AREA, geojson)
     if summary.assessment or summary.flags:
         features = _annotations(summary)
         for feature in features:  # A user may give one another class, and count in it.
             feature["properties"]["metadata"] |= tag
-        replace_text(folder / ANNOTATIONS, "".join(qupath.collection(features)))
+        replace_text(folder / names.ANNOTATIONS, "".join(qupath.collection(features)))
+
+
+def keep_classifier(out: Location, classifier: TypeClassifier) -> Location:
+    """In the output folder, where a later summary finds it by its hash."""
+    replace_bytes(path := out / names.classifier_name(classifier.sha256), classifier.to_bytes())
+    return path
 
 
 def _parts_table(assessment: Assessment) -> str:
@@ -56,9 +70,9 @@ def _annotations(summary: Summary) -> list[Feature]:
             features.append(qupath.annotation("tumour", "Tumour area", summary.tumour_area))
         if scope.control and scope.control.left_out:
             # The viewer needs the suspected control, even if the user's region counts it.
-            names = {f"Piece {number}" for number in scope.control.pieces}
+            titles = {f"Piece {number}" for number in scope.control.pieces}
             for properties in (feature["properties"] for feature in features):
-                if properties["metadata"]["kind"] == "piece" and properties["name"] in names:
+                if properties["metadata"]["kind"] == "piece" and properties["name"] in titles:
                     properties["metadata"]["control"] = "suspected"
     return features + [
         qupath.annotation(

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from ki67dask.cell_types import TYPE_NAMES, Reason
+from ki67dask.errors import UsageError
 from ki67dask.scoring.index import Count
 from ki67dask.storage.files import staged
 from ki67dask.storage.locations import Location
@@ -39,6 +41,11 @@ MEASURED = np.dtype(
 )
 DAB_CUTOFFS = np.arange(5, 101) / 100
 _ROW_GROUP = 2**17
+_WORDS = {  # for each column of text: its words, and the field that holds their numbers
+    "label": (["negative", "positive"], "positive"),
+    "cell_type": (TYPE_NAMES, "cell_type"),
+    "reason": ([why.name.lower() for why in Reason], "reason"),
+}
 
 
 @dataclass(frozen=True)
@@ -74,16 +81,36 @@ def write_nuclei(nuclei: NDArray[np.void], folder: Location) -> None:
                 writer.write_table(to_table(part, with_reason=left_out))
 
 
+def blank_nuclei(count: int) -> NDArray[np.void]:
+    """`MEASURED` records of counted, negative tumour nuclei, with no place or measure."""
+    blank = np.zeros(count, MEASURED)
+    for name in SCHEMA.names:
+        if name not in _WORDS:
+            blank[name] = np.nan
+    return blank
+
+
+def read_nuclei(folder: Location) -> NDArray[np.void]:
+    """What `write_nuclei` wrote, in this release or an earlier one."""
+    parts = [blank_nuclei(0)]
+    for path in folder / COUNTED, folder / LEFT_OUT:
+        with path.open("rb") as stream, pq.ParquetFile(stream) as file:
+            stamp = (file.schema_arrow.metadata or {}).get(b"ki67dask.format_version", 1)
+            if int(stamp) > FORMAT_VERSION:
+                raise UsageError(f"{path} is from a newer ki67dask; upgrade ki67dask.")
+            for batch in file.iter_batches():
+                parts.append(own := blank_nuclei(len(batch)))
+                for name, column in zip(batch.schema.names, batch.columns, strict=True):
+                    words, field = _WORDS.get(name, (None, name))
+                    own[field] = pc.index_in(column, pa.array(words)) if words else column
+    return np.concatenate(parts)
+
+
 def to_table(nuclei: NDArray[np.void], *, with_reason: bool = False) -> pa.Table:
     schema = SCHEMA.append(pa.field("reason", pa.string())) if with_reason else SCHEMA
-    words = {
-        "label": (["negative", "positive"], "positive"),
-        "cell_type": (TYPE_NAMES, "cell_type"),
-        "reason": ([why.name.lower() for why in Reason], "reason"),
-    }
     columns = [
-        pa.array(words[name][0]).take(nuclei[words[name][1]].astype(np.int8))
-        if name in words
+        pa.array(_WORDS[name][0]).take(nuclei[_WORDS[name][1]].astype(np.int8))
+        if name in _WORDS
         else pa.array(nuclei[name].copy(), from_pandas=True)
         for name in schema.names
     ]

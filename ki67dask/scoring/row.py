@@ -35,7 +35,11 @@ class SlideScore:
     flags: str | None = None  # their names, joined by "; "
     left_out_mm2: float | None = None
     all_cells_percent: float | None = None
-    roi: str | None = None  # the name of the region's file
+    region: str | None = None  # the name of its file, and whether it was drawn in the viewer
+    reviewed: str | None = None
+    edits: str | None = None  # what a reviewer changed, joined by "; "
+    model_percent: float | None = None  # the index and the grade with no edits
+    model_grade: str | None = None
 
 
 COLUMNS = [column.name for column in fields(SlideScore)]

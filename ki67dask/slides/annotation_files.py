@@ -40,6 +40,11 @@ def read_annotations(path: Location) -> Annotations:
         content = path.read_bytes()
     except OSError as error:
         raise UsageError(f"Cannot read {path} ({error.strerror}); check the path.") from error
+    return parse_annotations(content, path)
+
+
+def parse_annotations(content: bytes, path: Location) -> Annotations:
+    """`path` names the content in errors."""
     sha256, unpacked = hashlib.sha256(content).hexdigest(), _unpacked(content, path)
     if len(unpacked) > MAX_BYTES:
         raise _too_large(path)

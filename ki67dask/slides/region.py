@@ -16,10 +16,12 @@ from ki67dask.geometry import Box
 from ki67dask.slides import drawn_on, features
 from ki67dask.slides.annotation_files import QUPATH, Annotations, not_geojson, read_annotations
 from ki67dask.slides.opener import Slide
+from ki67dask.slides.points import points_in
 from ki67dask.slides.tissue_classes import tumour_among
 from ki67dask.storage.locations import Location
+from ki67dask.storage.stamped import read_stamped, write_stamped
 
-_EVERYWHERE = shapely.box(-1e8, -1e8, 1e8, 1e8)
+EVERYWHERE = shapely.box(-1e8, -1e8, 1e8, 1e8)
 Named = tuple[tuple[str, shapely.Geometry], ...]
 
 
@@ -49,7 +51,7 @@ class Region:
             raise SlideError(drawn_on.wrong_slide(self.path, other, slide.path))
         if self.program == QUPATH:
             return self
-        drawn = self.area if self.classes else _EVERYWHERE.difference(self.area)
+        drawn = self.area if self.classes else EVERYWHERE.difference(self.area)
         matrix = drawn_on.to_pixels(self.program, slide, drawn, self.path)
         moved = partial(affine_transform, matrix=matrix)
         named, apart = (tuple((n, moved(a)) for n, a in own) for own in (self.named, self.apart))
@@ -66,8 +68,7 @@ class Region:
         return replace(self, area=area, named=(), apart=())
 
     def holds(self, x: NDArray[np.floating], y: NDArray[np.floating]) -> NDArray[np.bool_]:
-        shapely.prepare(self.area)
-        return np.asarray(shapely.intersects_xy(self.area, x, y))
+        return points_in(self.area, x, y)
 
     def touches(self, box: Box) -> bool:
         shapely.prepare(self.area)
@@ -122,6 +123,20 @@ def read_region(path: Location) -> Region:
     return region_of(read_annotations(path), path)
 
 
+def store_region(region: Region, path: Location) -> None:
+    """Exactly, which GeoJSON would not be. It is in its slide's pixels already."""
+    named, apart = ([(n, area.wkb_hex) for n, area in own] for own in (region.named, region.apart))
+    facts = {"area": region.area.wkb_hex, "sha256": region.sha256, "classes": region.classes}
+    write_stamped(path, facts | {"named": named, "apart": apart})
+
+
+def stored_region(path: Location) -> Region:
+    if not (own := read_stamped(path)):
+        raise SlideError(f"{path} is missing or damaged; delete it, and score the slide again.")
+    named, apart = (tuple((n, shapely.from_wkb(a)) for n, a in own[k]) for k in ("named", "apart"))
+    return Region(shapely.from_wkb(own["area"]), own["sha256"], (*own["classes"],), named, apart)
+
+
 def region_of(annotations: Annotations, path: Location) -> Region:
     """As `read_region`, for a file that is parsed already. `path` names it in errors."""
     return join_outlines(outlines_in(annotations, path), annotations, path)
@@ -156,7 +171,7 @@ def join_outlines(outlines: list[Outline], source: Annotations, path: Location) 
     tumour = tumour_among(one.label for one in drawn or cores)
     counted = [one for one in drawn or cores if not tumour or one.label in tumour]
     others = [one for one in drawn or cores if tumour and one.label not in tumour]
-    area = _union(counted) if counted else _EVERYWHERE
+    area = _union(counted) if counted else EVERYWHERE
     area = area.difference(holes) if holes else area
     named = _by_name([(one.name, one.area) for one in counted], holes)
     if drawn:

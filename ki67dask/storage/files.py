@@ -20,6 +20,7 @@ from ki67dask.storage.locations import Location
 
 WORKING = ".ki67dask-working"  # the scratch folder of a run, in its output folder
 _COPIES_AT_ONCE = 10
+_LOCK_WAIT_S = 2  # The viewer holds the lock for about this long after an edit.
 
 
 def replace_text(path: Location, text: str) -> None:
@@ -162,7 +163,7 @@ def output_lock(folder: Location, note: Callable[[str], None] = lambda _: None) 
             yield
         return
     try:
-        held = FileLock(folder / ".lock", blocking=False).acquire()
+        held = FileLock(folder / ".lock", timeout=_LOCK_WAIT_S).acquire()
     except Timeout as error:
         raise in_use_error(folder) from error
     with held:

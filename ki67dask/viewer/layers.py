@@ -1,6 +1,6 @@
 """Transparent tiles to lay over the slide: nuclei, stain classes and heat maps.
 
-Classes differ in lightness or shape as well as in hue, and the hues are Okabe and Ito's.
+The hues are Okabe and Ito's. Close up, the page draws the nuclei itself, in the same colours.
 """
 
 from __future__ import annotations
@@ -12,113 +12,43 @@ from typing import Any
 import cv2
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from ki67dask.cell_types import CellType
 from ki67dask.geometry import Box
+from ki67dask.quality.count_grid import CountGrid
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.raster import level_bounds
 from ki67dask.viewer.deep_zoom import Tile
-from ki67dask.viewer.nuclei import NOT_TUMOUR, OUTSIDE, Nuclei
+from ki67dask.viewer.nuclei import POSITIVE, ShownNuclei
 
 Rgba = NDArray[np.uint8]
-FINEST_ZOOM = -3  # Marks are drawn finer than the slide, to stay sharp when it is magnified.
 FEWEST_IN_A_SQUARE = 20
-NEGATIVE, POSITIVE, LEFT_OUT = (86, 180, 233), (255, 176, 0), (255, 255, 255)
-IMMUNE, STROMAL = (204, 121, 167), (0, 158, 115)
+# By mark: negative, positive, immune, stromal, normal epithelium, and left out.
+SPECKS = (86, 180, 233), (255, 176, 0), (204, 121, 167), (0, 158, 115), (0, 96, 112), (96, 96, 96)
 NEGATIVE_STAIN, POSITIVE_STAIN = (0, 84, 150), (255, 176, 0)
 _RAMP = np.arange(256, dtype=np.uint8)[None]
 VIRIDIS = cv2.applyColorMap(_RAMP, cv2.COLORMAP_VIRIDIS)[0, :, ::-1]
-_EDGE = (20, 20, 20, 255)
-_MARK_UM = 1.7  # a mark's radius: small enough to leave the nucleus's own colour in sight
-_SHAPES_FROM_PX = 1.4
-_SHIFT = 4  # OpenCV takes coordinates in sixteenths of a pixel
 
 
 def png(rgba: Rgba) -> bytes:
     return cv2.imencode(".png", cv2.cvtColor(rgba, cv2.COLOR_RGBA2BGRA))[1].tobytes()
 
 
-def nuclei_tile(nuclei: Nuclei, tile: Tile, bounds: Box, mpp: float, layer: str) -> Rgba:
-    """One of the `NUCLEI_LAYERS`. At low zoom, each nucleus is one pixel."""
-    width, height = tile.size(bounds)
-    rgba, radius = np.zeros((height, width, 4), np.uint8), _MARK_UM / (mpp * tile.step)
-    specks, radius = radius < _SHAPES_FROM_PX, min(max(radius, 2.4), 10)
-    area, (colours, draw) = tile.area, NUCLEI_LAYERS[layer]
+def specks_tile(
+    x: NDArray[Any], y: NDArray[Any], marks: NDArray[Any], tile: Tile, bounds: Box, mpp: float
+) -> Rgba:
+    """Where nuclei share a pixel, no class is preferred: the mix shows the index."""
+    (width, height), pixel_um = tile.size(bounds), mpp * tile.step
     # Once a pixel is wider than a cell, specks would hide all of the tissue.
-    opacity = 255 if mpp * tile.step < 6 else 120
-    paints = np.array([(*colour, opacity) for colour in colours], np.uint8).view(np.uint32)[:, 0]
-    for run in nuclei.near(area.grown(math.ceil((2 * radius + 3) * tile.step))):
-        kind, cell_type = nuclei.kind[run], nuclei.cell_type[run]
-        wanted, second = kind < OUTSIDE, kind & 1
-        if layer == "left-out":
-            wanted = (kind >= OUTSIDE) & (kind < NOT_TUMOUR)
-        elif layer == "types":
-            wanted = (cell_type != CellType.TUMOUR) & (wanted | (kind >= NOT_TUMOUR))
-            second = (cell_type == CellType.STROMAL).view(np.uint8)
-        x = (nuclei.x[run][wanted] - area.x0) / tile.step
-        y = (nuclei.y[run][wanted] - area.y0) / tile.step
-        reach = 0 if specks else 2 * radius + 3
-        seen = (x >= -reach) & (x < width + reach) & (y >= -reach) & (y < height + reach)
-        x, y, second = x[seen], y[seen], second[wanted][seen]
-        if specks:
-            # Where nuclei share a pixel, neither class is preferred: the mix shows the index.
-            rgba.view(np.uint32)[y.astype(int), x.astype(int), 0] = paints[second]
-        else:
-            centres = np.rint((np.column_stack([x, y]) - 0.5) * 2**_SHIFT).astype(np.int32)
-            draw(rgba, centres, second == 1, radius)
-    # OpenCV's smooth edges are premultiplied, and PNG's are not.
-    return rgba if specks else np.asarray(cv2.cvtColor(rgba, cv2.COLOR_mRGBA2RGBA), np.uint8)
-
-
-def _draw_counted(rgba: Rgba, centres: NDArray[Any], positive: NDArray[Any], radius: float) -> None:
-    """Diamonds are positive, and discs negative."""
-    for centre in centres[~positive].tolist():
-        for reach, colour in _rings(radius, NEGATIVE):
-            cv2.circle(rgba, centre, reach, colour, cv2.FILLED, cv2.LINE_AA, _SHIFT)
-    _draw_shapes(
-        rgba, centres[positive], radius, POSITIVE, [(0, -1.4), (1.4, 0), (0, 1.4), (-1.4, 0)]
-    )
-
-
-def _draw_types(rgba: Rgba, centres: NDArray[Any], stromal: NDArray[Any], radius: float) -> None:
-    """Triangles are immune cells, and bars stromal ones."""
-    _draw_shapes(rgba, centres[~stromal], radius, IMMUNE, [(0, -1.1), (1, 0.7), (-1, 0.7)])
-    bar = [(-1.1, -0.55), (1.1, -0.55), (1.1, 0.55), (-1.1, 0.55)]
-    _draw_shapes(rgba, centres[stromal], radius, STROMAL, bar)
-
-
-def _draw_crosses(rgba: Rgba, centres: NDArray[Any], _: NDArray[Any], radius: float) -> None:
-    size = round(radius * 2**_SHIFT)
-    strokes = centres[:, None, None] + size * np.array([[(-1, -1), (1, 1)], [(-1, 1), (1, -1)]])
-    lines, thickness = list(strokes.reshape(-1, 2, 2).astype(np.int32)), 1 + (radius > 6)
-    cv2.polylines(rgba, lines, False, _EDGE, thickness + 1 + (radius > 6), cv2.LINE_AA, _SHIFT)
-    cv2.polylines(rgba, lines, False, (*LEFT_OUT, 255), thickness, cv2.LINE_AA, _SHIFT)
-
-
-def _draw_shapes(
-    rgba: Rgba, centres: NDArray[Any], radius: float, rgb: tuple[int, ...], corners: ArrayLike
-) -> None:
-    rings = [
-        (np.rint(reach * np.array(corners)).astype(np.int32), own)
-        for reach, own in _rings(radius, rgb)
-    ]
-    for centre in centres:
-        for offsets, colour in rings:
-            cv2.fillConvexPoly(rgba, centre + offsets, colour, cv2.LINE_AA, _SHIFT)
-
-
-def _rings(radius: float, rgb: tuple[int, ...]) -> list[tuple[int, tuple[int, ...]]]:
-    """The size and colour of a mark's dark edge, and then of its middle."""
-    size, edge = round(radius * 2**_SHIFT), round(max(0.6, radius / 5) * 2**_SHIFT)
-    return [(size, _EDGE), (size - edge, (*rgb, 255))]
-
-
-NUCLEI_LAYERS = {
-    "nuclei": ((NEGATIVE, POSITIVE), _draw_counted),
-    "types": ((IMMUNE, STROMAL), _draw_types),
-    "left-out": (((96, 96, 96),) * 2, _draw_crosses),
-}
+    opacity = 255 if pixel_um < 6 else 120
+    paints = np.array([(*colour, opacity) for colour in SPECKS], np.uint8).view(np.uint32)[marks, 0]
+    rgba = np.zeros((height, width, 4), np.uint8)
+    for shift in np.ndindex(2, 2) if pixel_um < 2.5 else [(0.5, 0.5)]:
+        column = np.floor((x - tile.area.x0) / tile.step + shift[0] - 0.5).astype(int)
+        row = np.floor((y - tile.area.y0) / tile.step + shift[1] - 0.5).astype(int)
+        seen = (column >= 0) & (column < width) & (row >= 0) & (row < height)
+        rgba.view(np.uint32)[row[seen], column[seen], 0] = paints[seen]
+    return rgba
 
 
 def _cells_under(tile: Tile, bounds: Box, cell: tuple[float, float]) -> list[NDArray[np.intp]]:
@@ -147,17 +77,12 @@ class HeatMap:
     square: tuple[float, float]  # in the source's pixels
 
     @classmethod
-    def of_nuclei(cls, nuclei: Nuclei, bounds: Box, square: tuple[float, float]) -> HeatMap:
+    def of_nuclei(cls, nuclei: ShownNuclei, bounds: Box, square: tuple[float, float]) -> HeatMap:
         rows, columns = int(bounds.height / square[1]) + 1, int(bounds.width / square[0]) + 1
-        counts = np.zeros((rows, columns, 2), np.int32)
-        for run in nuclei.near(bounds):
-            counted = nuclei.kind[run] < OUTSIDE
-            row = (nuclei.y[run][counted] / square[1]).astype(int).clip(0, rows - 1)
-            column = (nuclei.x[run][counted] / square[0]).astype(int).clip(0, columns - 1)
-            places = (row * columns + column) * 2 + nuclei.kind[run][counted]
-            np.add.at(counts.reshape(-1), places, np.int32(1))
-        total = counts.sum(axis=2)
-        percent = np.where(total, 100 * counts[..., 1] / np.maximum(total, 1), np.nan)
+        grid, counted = CountGrid(np.zeros((2, rows, columns)), square), nuclei.marks <= POSITIVE
+        grid.add(*(nuclei.table[name][counted] for name in ("x", "y", "positive")))
+        total = grid.counts.sum(axis=0)
+        percent = np.where(total, 100 * grid.counts[1] / np.maximum(total, 1), np.nan)
         return cls(percent, total >= FEWEST_IN_A_SQUARE, square)
 
     @classmethod

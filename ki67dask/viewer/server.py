@@ -1,19 +1,24 @@
-"""An HTTP server on loopback that answers only its own page, and never writes.
+"""An HTTP server on loopback that answers only its own page.
 
 Every path starts with a secret. That is not a cookie, since browsers send those to every port.
 """
 
+import html
 import json
 import re
 import secrets
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from importlib.resources import files
 from socketserver import ThreadingTCPServer
 from typing import Any
+from urllib.parse import parse_qsl
+
+from pydantic import TypeAdapter, ValidationError
 
 from ki67dask.errors import Ki67Error, UsageError
 from ki67dask.slides.annotation_files import MAX_BYTES
@@ -36,6 +41,32 @@ _HEADERS = {
 _KINDS = {"html": "text/html", "js": "text/javascript", "css": "text/css", "txt": "text/plain"}
 
 
+_OLD_ADDRESS = (
+    "This address is incomplete, or is from an earlier start of the viewer. Open the one that "
+    "`ki67dask view` printed. Your edits are in the results folder."
+)
+_adapter = cache(TypeAdapter)
+
+
+@dataclass(frozen=True)
+class Request:
+    path: str  # after the secret
+    query: dict[str, str]
+    body: bytes | None  # of a POST
+
+
+def parsed(kind: Any, given: bytes | dict[str, str]) -> Any:
+    """JSON or a query, as a pydantic type."""
+    try:
+        adapter = _adapter(kind)
+        if isinstance(given, bytes):
+            return adapter.validate_json(given)
+        return adapter.validate_python(given)
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise UsageError(f"That cannot be used: {reason}.") from error
+
+
 @dataclass(frozen=True)
 class Reply:
     content: bytes
@@ -51,15 +82,20 @@ class Reply:
     def refusal(cls, status: HTTPStatus, message: str = "") -> "Reply":
         return cls.of({"error": message or status.phrase}, status)
 
+    def as_page(self) -> "Reply":
+        """A refusal, for someone who has opened its address."""
+        message = html.escape(json.loads(self.content)["error"])
+        style = "font: 18px/1.5 system-ui; max-width: 36em; margin: 4em auto"
+        page = f'<!doctype html><title>ki67dask</title><p style="{style}">{message}</p>'
+        return Reply(page.encode(), "text/html; charset=utf-8", self.status)
+
 
 class Server(ThreadingTCPServer):
-    """`answer` takes the path after the secret, and the body of a POST."""
-
     daemon_threads = True
     allow_reuse_address = sys.platform != "win32"  # There, it would share a port that is in use.
     request_queue_size = 64
 
-    def __init__(self, port: int, answer: Callable[[str, bytes | None], Reply]) -> None:
+    def __init__(self, port: int, answer: Callable[[Request], Reply]) -> None:
         self.answer, self.secret = answer, secrets.token_urlsafe(24)
         self.page = {
             file.name: Reply(file.read_bytes(), f"{_KINDS[suffix]}; charset=utf-8")
@@ -93,6 +129,8 @@ class _Handler(BaseHTTPRequestHandler):
             reply = self._reply()
         except (Ki67Error, OSError) as error:
             reply = Reply.refusal(HTTPStatus.UNPROCESSABLE_ENTITY, str(error))
+        if reply.status != HTTPStatus.OK and "text/html" in self.headers.get("Accept", ""):
+            reply = reply.as_page()
         self.send_response(reply.status)
         own = {"Content-Type": reply.kind, "Content-Length": str(len(reply.content))}
         if reply.status != HTTPStatus.OK:  # Its body may not have been read.
@@ -105,17 +143,18 @@ class _Handler(BaseHTTPRequestHandler):
     do_POST = do_GET
 
     def _reply(self) -> Reply:
-        secret, slash, path = self.path.partition("?")[0].removeprefix("/").partition("/")
+        address, _, query = self.path.partition("?")
+        secret, slash, path = address.removeprefix("/").partition("/")
         known = slash and secrets.compare_digest(secret.encode(), self.server.secret.encode())
         if not (known and self._is_own_page(path)):
-            message = "Open the whole address that `ki67dask view` printed; each run has its own."
-            return Reply.refusal(HTTPStatus.FORBIDDEN, message)
+            return Reply.refusal(HTTPStatus.FORBIDDEN, _OLD_ADDRESS)
+        request = Request(path, dict(parse_qsl(query)), None)
         if self.command == "GET":
-            return self.server.page.get(path or "index.html") or self.server.answer(path, None)
+            return self.server.page.get(path or "index.html") or self.server.answer(request)
         length = self.headers.get("Content-Length", "")
         if not re.fullmatch("[0-9]{1,12}", length) or int(length) > MAX_BYTES:
             return Reply.refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
-        return self.server.answer(path, self.rfile.read(int(length)))
+        return self.server.answer(replace(request, body=self.rfile.read(int(length))))
 
     def _is_own_page(self, path: str) -> bool:
         header, host = self.headers.get, self.headers.get("Host", "")

@@ -1,227 +1,206 @@
-"""One slide's results, opened for the viewer: their description, tiles and its counts."""
+"""One slide, opened for the viewer: its picture, its layers and its editor."""
 
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeVar
+from uuid import uuid4
 
-import pandas as pd
 import simplejpeg
+from pydantic import BaseModel, FiniteFloat
 
-from ki67dask.analysis.file_names import ANNOTATIONS, CLASSES, PATCHES, THUMBNAIL
-from ki67dask.cohort.records import RECORD, STATUS
+from ki67dask.analysis.file_names import CLASSES, THUMBNAIL
+from ki67dask.analysis.history import stored_revision
+from ki67dask.cohort.records import RECORD
 from ki67dask.cohort.sources import Sources
-from ki67dask.errors import Ki67Error, SlideError, UsageError
+from ki67dask.errors import Ki67Error, SlideError
 from ki67dask.geometry import Box
-from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT
-from ki67dask.slides.annotation_files import read_annotations
-from ki67dask.slides.drawn_on import tag, tag_for
-from ki67dask.slides.pyramid import open_pyramid
-from ki67dask.storage.listing import FileVersion, file_version
 from ki67dask.storage.locations import Location
-from ki67dask.storage.stamped import read_stamped
 from ki67dask.viewer import layers
 from ki67dask.viewer.deep_zoom import TILE_PX, DeepZoom, Tile, top_zoom
-from ki67dask.viewer.drawing import count_drawing, format_percents
+from ki67dask.viewer.editor import Editor
 from ki67dask.viewer.layers import HeatMap
-from ki67dask.viewer.nuclei import Nuclei, any_left_out, read_nuclei
+from ki67dask.viewer.nuclei import ShownNuclei, read_nuclei
+from ki67dask.viewer.results import StoredResults, version_of
+from ki67dask.viewer.server import parsed
+from ki67dask.workflows.update import Row, open_scored
 
 T = TypeVar("T")
-_HEAT_UM = (100, 250)
 _OVERVIEW_WAIT_S = 0.4  # for the real overview, in place of a preview
 
 
-def current_record(folder: Location, row: dict[str, Any]) -> dict[str, Any] | None:
-    """None if the folder's results are not those of `row`, as after a run that failed."""
-    record = read_stamped(folder / RECORD)
-    current = record and record["fingerprint"] == row["wanted"]
-    return record if current and row["status"] in ("scored", "no_score") else None
+class _NucleiQuery(BaseModel):
+    trial: str = ""  # of taught types that are not applied yet
+    cutoff: FiniteFloat | None = None  # while its slider moves
+    hidden: str = ""  # the kinds of mark, as digits
+    x0: FiniteFloat = 0
+    y0: FiniteFloat = 0
+    x1: FiniteFloat = 0
+    y1: FiniteFloat = 0
 
 
-def _with_figure(feature: dict[str, Any]) -> dict[str, Any]:
-    percent = feature["properties"]["measurements"].get("Ki67 %")
-    return feature | format_percents({"ki67_percent": percent})
+def _run_of(row: Row) -> tuple[str | None, bool]:
+    """What only a new `score` changes."""
+    return row["wanted"], row["status"] in ("scored", "no_score")
 
 
 class ShownSlide:
     """Any thread may use it. What is slow to read is read when it is first needed."""
 
-    def __init__(
-        self, folder: Location, row: dict[str, Any], content_hash: str | None, sources: Sources
-    ) -> None:
-        self._folder, self._row = folder, row
-        self._record = record = current_record(folder, row) or {}
-        self._facts = facts = record.get("slide", {})
-        self._made: dict[str, Any] = {}
+    def __init__(self, out: Location, row: Row, sources: Sources) -> None:
+        self.name, self._run, self._edition = row["slide"], _run_of(row), uuid4().hex
+        self.results = StoredResults(out / row["folder"], row)
+        self._facts = facts = self.results.record.get("slide", {})
+        self._made: dict[str, tuple[object, Any]] = {}
         self._locks: dict[str, threading.Lock] = {}
         self._notices: list[str] = []
         self.image: DeepZoom | None = None
-        self._watched = [folder / STATUS, folder / RECORD]
-        self._tag = tag(facts.get("file", ""), [content_hash] if content_hash else [])
-        if content_hash:
+        if row["contents"]:
             try:
-                slide, caution = sources.find(row["slide"], content_hash, facts.get("file", ""))
+                slide, caution = sources.find(self.name, row["contents"], facts.get("file", ""))
                 self.image = DeepZoom(slide, self._thumbnail())
-                self._facts, self._tag = facts or slide.describe(), tag_for(slide)
+                self._facts, self._file_version = facts or slide.describe(), version_of(slide.path)
                 self._notices += [caution] if caution else []
-                self._watched += [slide.path]
             except Ki67Error as error:
                 self._notices.append(str(error))
         self._bounds = Box(0, 0, self._facts.get("width", 0), self._facts.get("height", 0))
-        self._versions, self._checked = self._versions_now(), time.monotonic()
-        self._files = {name for name in record.get("files", ()) if (folder / name).exists()}
-        if lost := sorted(set(record.get("files", ())) - self._files):
-            self._notices.append(f"{', '.join(lost)} is missing from the results; score it again.")
-        self._features = self._annotations()
-        self._has_nuclei = {COUNTED, LEFT_OUT} <= self._files
-        if self.image and self._has_nuclei:  # Millions take a second or two.
+        if self.image and self.results.has_nuclei:  # Millions take a second or two.
             threading.Thread(target=self._read_ahead, daemon=True).start()
-
-    def _annotations(self) -> list[dict[str, Any]]:
-        if ANNOTATIONS not in self._files:
-            return []
-        with suppress(UsageError):
-            found = read_annotations(self._folder / ANNOTATIONS)
-            if found.sha256 == self._record["sha256"][ANNOTATIONS]:
-                return found.features
-        self._notices.append(f"{ANNOTATIONS} was changed after scoring, so it is not shown.")
-        return []
 
     def _read_ahead(self) -> None:
         with suppress(Ki67Error):  # It is raised again for the request that needs them.
-            _ = self._nuclei
+            self._nuclei()
 
     def close(self) -> None:
         if self.image:
             self.image.close()
 
-    def is_current(self, *, age_s: float) -> bool:
-        """Whether the results and the slide are unchanged. The answer may be `age_s` old."""
-        if self._checked < time.monotonic() - age_s:
-            if self._versions_now() != self._versions:
-                return False
-            self._checked = time.monotonic()
-        return True
-
-    def _versions_now(self) -> list[FileVersion | None]:
-        """A local folder has a modification time, but a folder on an object store has none."""
-        return [
-            file_version(path)
-            if (path.exists() if isinstance(path, Path) else path.is_file())
-            else None
-            for path in self._watched
-        ]
+    def follow(self, row: Row) -> bool:
+        """Take up a new summary's files. False after a new run, or if the slide has changed."""
+        if self.image and version_of(self.image.slide.path) != self._file_version:
+            return False
+        if version_of(self.results.folder / RECORD) == self.results.version:
+            return _run_of(row) == self._run
+        before, self.results = self.results, StoredResults(self.results.folder, row)
+        return _run_of(row) == self._run and bool(before.record) == bool(self.results.record)
 
     def _thumbnail(self) -> Any:
         try:
-            path = self._folder / THUMBNAIL
-            return simplejpeg.decode_jpeg(path.read_bytes()) if self._record else None
+            path = self.results.folder / THUMBNAIL
+            return simplejpeg.decode_jpeg(path.read_bytes()) if self.results.record else None
         except (OSError, ValueError):
             return None
 
-    def _once(self, name: str, make: Callable[[], T]) -> T:
+    def _once(self, name: str, make: Callable[[], T], source: object = None) -> T:
+        """It is made again when its `source` is another object."""
         with self._locks.setdefault(name, threading.Lock()):
             try:
-                made: T = self._made[name] if name in self._made else make()
+                if name not in self._made or self._made[name][0] is not source:
+                    self._made[name] = source, make()
             except (OSError, ValueError, LookupError, AttributeError) as error:
                 raise SlideError(
-                    f"The {name} of {self._folder} cannot be read; delete that folder's "
+                    f"The {name} of {self.results.folder} cannot be read; delete that folder's "
                     f"{RECORD}, and score the slide again."
                 ) from error
-            self._made[name] = made
+            made: T = self._made[name][1]
         return made
 
+    def _editor(self) -> Editor | str:
+        """Or why the slide cannot be edited."""
+
+        def make() -> Editor | str:
+            if not self.image:
+                return "A slide that cannot be shown cannot be edited."
+            try:
+                return Editor(
+                    open_scored(self.results.folder, self.results.record, self.image.slide)
+                )
+            except Ki67Error as error:
+                return str(error)
+
+        return self._once("measurements", make)
+
     @property
-    def _nuclei(self) -> Nuclei:
-        cells = self._record["settings"].get("cells", "tumour")
-        return self._once("nuclei", lambda: read_nuclei(self._folder, self._bounds, cells))
+    def editor(self) -> Editor:
+        if isinstance(editor := self._editor(), str):
+            raise SlideError(editor)
+        return editor
+
+    def _nuclei(self, trial: str = "") -> ShownNuclei:
+        if isinstance(editor := self._editor(), Editor) and (nuclei := editor.nuclei(trial)):
+            return nuclei
+        return self._once("nuclei", lambda: read_nuclei(self.results.folder))
 
     def describe(self) -> dict[str, Any]:
+        editor = self._editor()
         if self.image:
             self.image.wait(_OVERVIEW_WAIT_S)
-        return self.progress() | {
+        return self.changes() | {
             "width": self._bounds.width,
             "height": self._bounds.height,
             "mpp": [self._facts.get("mpp_x"), self._facts.get("mpp_y")],
             "tile_px": TILE_PX,
-            "zooms": [layers.FINEST_ZOOM, top_zoom(self._bounds)],
+            "top_zoom": top_zoom(self._bounds),
             "layers": self._layers(),
-            "heat_maps": self._heat_maps(),
-            "features": list(map(_with_figure, self._features)),
-            "tag": self._tag,
-            "roi": bool(self._record.get("region")),
-            "report": bool(self._record),
+            "not_editable": editor if isinstance(editor, str) else "",
             "notices": self._notices,
         }
 
-    def progress(self) -> dict[str, Any]:
-        image = self.image
-        return {"progress": image.progress if image else 1, "fault": image and image.fault}
+    def changes(self) -> dict[str, Any]:
+        """Enough for the page to tell what it must ask for again."""
+        return {
+            "edition": self._edition,
+            "results": self.results.version,
+            "revision": stored_revision(self.results.folder),
+            "progress": self.image.progress if self.image else 1,
+            "fault": self.image and self.image.fault,
+        }
 
     def _layers(self) -> list[str]:
-        left_out = self._has_nuclei and self._once(
-            "nuclei left out", lambda: any_left_out(self._folder)
-        )
         return [
             *(["slide"] if self.image else []),
-            *(["nuclei"] if self._has_nuclei else []),
-            *(["types"] if self._has_nuclei and self._record["model"].get("typed", False) else []),
-            *(["left-out"] if left_out else []),
-            *(["classes"] if CLASSES in self._files else []),
-            *self._heat_maps(),
+            *(["nuclei"] if self.results.has_nuclei else []),
+            *(["classes"] if CLASSES in self.results.files else []),
+            *self.results.heat_maps,
         ]
 
-    def _heat_maps(self) -> dict[str, str]:
-        """Their titles, by layer. A slide without a figure gets no map of that figure."""
-        titles = {}
-        if self._has_nuclei and self._row["ki67_percent"] is not None:
-            large = self._row["positive"] + self._row["negative"] > 50_000
-            for um in sorted(_HEAT_UM, reverse=large):
-                titles[f"heat-{um}"] = f"Ki67 index, {um} µm squares"
-        if PATCHES in self._files and self._row["pixel_percent"] is not None:
-            for px in self._record["settings"]["patch_px"]:
-                um = px * self._record["analysis_mpp"]
-                titles[f"patches-{px}"] = f"Pixel ratio, {um:.0f} µm squares"
-        return titles
-
     def _heat_map(self, layer: str) -> HeatMap:
-        kind, side = layer.split("-")
+        (kind, side), results, bounds = layer.split("-"), self.results, self._bounds
 
         def make() -> HeatMap:
-            if kind == "heat":
-                square = int(side) / self._facts["mpp_x"], int(side) / self._facts["mpp_y"]
-                return HeatMap.of_nuclei(self._nuclei, self._bounds, square)
-            with (self._folder / PATCHES).open("rb") as file:
-                table = pd.read_csv(file)
-            return HeatMap.of_patches(table[table.patch_px == int(side)], self._bounds)
+            if kind == "patches":
+                return HeatMap.of_patches(results.patches(int(side)), bounds)
+            square = int(side) / self._facts["mpp_x"], int(side) / self._facts["mpp_y"]
+            return HeatMap.of_nuclei(self._nuclei(), bounds, square)
 
-        return self._once(f"heat map {layer}", make)
+        return self._once(f"heat map {layer}", make, results)
 
     def scale(self, layer: str) -> dict[str, Any] | None:
-        if layer not in self._heat_maps():
+        if layer not in self.results.heat_maps:
             return None
-        return {"top": self._heat_map(layer).top, "colours": layers.VIRIDIS[::17].tolist()}
+        few = "few nuclei" if layer.startswith("heat") else "little cellular tissue"
+        ramp = {"top": self._heat_map(layer).top, "colours": layers.VIRIDIS[::17].tolist()}
+        return ramp | {"note": f"Faint squares have {few}."}
 
-    def tile(self, layer: str, tile: Tile) -> bytes | None:
+    def points(self, query: dict[str, str]) -> dict[str, Any] | None:
+        asked = parsed(_NucleiQuery, query)
+        box = asked.x0, asked.y0, asked.x1, asked.y1
+        return self._nuclei(asked.trial).describe(*box) if self.results.has_nuclei else None
+
+    def tile(self, layer: str, tile: Tile, query: dict[str, str]) -> bytes | None:
         """JPEG for the slide and PNG for the others; None if there is no such tile."""
-        bounds, finest = self._bounds, 0 if layer == "slide" else layers.FINEST_ZOOM
-        if (
-            layer not in self._layers()
-            or not finest <= tile.zoom <= top_zoom(bounds)
-            or tile.area.clipped(bounds).empty
-        ):
+        bounds = self._bounds
+        if layer not in self._layers() or tile.zoom > top_zoom(bounds):
+            return None
+        if tile.area.clipped(bounds).empty:
             return None
         if self.image and layer == "slide":
             return self.image.jpeg(tile)
         if layer == "classes":
-            classes = self._once("stain classes", lambda: open_pyramid(self._folder / CLASSES))
+            classes = self._once("stain classes", lambda: self.results.classes)
             return layers.png(layers.classes_tile(classes, tile, bounds))
-        if layer in self._heat_maps():
-            return layers.png(self._heat_map(layer).tile(tile, bounds))
-        return layers.png(layers.nuclei_tile(self._nuclei, tile, bounds, self._facts["mpp"], layer))
-
-    def count(self, geojson: bytes) -> dict[str, Any]:
-        nuclei = self._nuclei if self._has_nuclei else None
-        return count_drawing(geojson, nuclei, self._bounds, self._record, self._features)
+        if layer == "nuclei":
+            asked = parsed(_NucleiQuery, query)
+            x, y, marks = self._nuclei(asked.trial).marks_in(tile.area, asked.cutoff, asked.hidden)
+            return layers.png(layers.specks_tile(x, y, marks, tile, bounds, self._facts["mpp"]))
+        return layers.png(self._heat_map(layer).tile(tile, bounds))

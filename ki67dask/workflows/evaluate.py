@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-from dataclasses import asdict
 from functools import partial
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -150,8 +149,7 @@ def _evaluate_slide(
         make_folder(folder / OVERLAYS)
         for number, box in enumerate(marked.boxes(image), 1):
             replace_bytes(folder / OVERLAYS / f"{number}.jpg", overlay_jpeg(image, box, comparison))
-    row = summary.row(marked.name, request.settings_id)
-    return {"score": asdict(row)} | request.record(summary)
+    return summary.record(marked.name, request.settings_id) | request.record(summary)
 
 
 def _compare(marked: MarkedSlide, folder: Location, cells: Cells) -> Comparison:

@@ -51,7 +51,7 @@ def export(results: AnyPath, slides: str | Sequence[str] = ()) -> pd.DataFrame:
         for name, counted in _slides_to_export(store, names).items():
             row = {"status": "skipped", "message": "It has no count of nuclei; see scores.csv."}
             try:
-                row = _export_slide(store.folder(name)) if counted else row
+                row = export_slide(store.folder(name)) if counted else row
             except (OSError, Ki67Error, pa.ArrowException) as error:
                 row = {"status": "failed", "message": f"It was not exported ({error})."}
             rows.append({"slide": name} | row)
@@ -72,7 +72,7 @@ def _slides_to_export(store: ResultStore[Any], names: list[str]) -> dict[str, bo
     return {name: counted[name] for name in names or counted}
 
 
-def _export_slide(folder: Location) -> dict[str, object]:
+def export_slide(folder: Location) -> dict[str, object]:
     record = read_stamped(folder / RECORD)
     if not record or not (folder / COUNTED).exists():
         raise Ki67Error(f"files are missing from {folder}; score the slide again")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -10,27 +10,29 @@ import pandas as pd
 
 from ki67dask.analysis import file_names as names
 from ki67dask.analysis.detect import choose_model
+from ki67dask.analysis.history import History, read_history
 from ki67dask.analysis.request import MEASURED_FILES, ScoreRequest
 from ki67dask.analysis.settings import Settings
 from ki67dask.cluster.tasks import report_step
 from ki67dask.cohort.inputs import Inputs, SlideEntry, gather
 from ki67dask.cohort.loop import run_cohort
-from ki67dask.cohort.method import Job, Method, Rows
+from ki67dask.cohort.method import Job, Method, Rows, Writers
 from ki67dask.cohort.plan import Plan, make_plan
 from ki67dask.cohort.records import rewrite_result
 from ki67dask.cohort.remote import Remote
 from ki67dask.cohort.results import open_scores
 from ki67dask.cohort.sources import remember_sources
+from ki67dask.cohort.store import ResultStore
 from ki67dask.cohort.tables import Tables, rows_as_frame, slides_table
 from ki67dask.cohort.watcher import Watcher
 from ki67dask.cohort.workers import Workers
 from ki67dask.nuclei.detectors import DetectorFunction
 from ki67dask.report.cohort_page import cohort_page
 from ki67dask.report.page import with_patient, write_report
-from ki67dask.report.result_files import write_results
+from ki67dask.report.result_files import SUMMARY_FILES, keep_classifier, write_results
 from ki67dask.scoring import patients
-from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT
 from ki67dask.scoring.row import SCORES, SlideScore
+from ki67dask.scoring.teaching import read_classifier
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.region import Region
 from ki67dask.storage.locations import AnyPath, Location, locate
@@ -85,7 +87,8 @@ def score(
         method = replace(_method(settings, detector), announce=cluster.watcher.slide_done)
         if extras := dict.fromkeys(title for entry in entries for title, _ in entry.extras):
             note(f"Columns that are only copied to the table: {', '.join(extras)}.")
-        store = run_cohort(method, entries, locate(out), cluster, entered=remember_sources)
+        entered = partial(_keep_for_viewer, settings)
+        store = run_cohort(method, entries, locate(out), cluster, entered=entered)
         if performance_report and not cluster.has_started:
             note("No slide needed work, so there is no performance report.")
     return rows_as_frame(store, [entry.name for entry in entries])
@@ -109,46 +112,56 @@ def plan(
     """
     settings, entries = settings or Settings(), gather(inputs, mpp=mpp, roi=roi)
     method, store = _method(settings, detector), open_scores(locate(out))
-    Tables(method, store, entries)  # Refuses the same output folders as `score`.
+    Tables(method.tables, store, entries)  # Refuses the same output folders as `score`.
     return replace(make_plan(method, entries, store), keeps_pyramids=settings.keep_pyramids)
+
+
+def _keep_for_viewer(settings: Settings, store: ResultStore[Any], planned: Plan[Any]) -> None:
+    remember_sources(store, planned)
+    if settings.cell_types:
+        keep_classifier(store.out, read_classifier(locate(settings.cell_types)))
 
 
 def _method(settings: Settings, detector: DetectorFunction | None) -> Method[SlideScore]:
     model, model_file = choose_model(settings, detector), settings.model and locate(settings.model)
+    types_file = settings.cell_types and locate(settings.cell_types)
+    taught = read_classifier(types_file).sha256 if types_file else None
 
     def job(entry: SlideEntry, slide: Slide, region: Region | None) -> Job:
         if slide.header.colour == "rgb":  # Any other is refused for that, whatever its scale.
             slide.require_mpp()
-        request = ScoreRequest(slide, entry.roi, settings, model)
-        run, files = partial(_score_slide, entry, request), (entry.roi, model_file)
+        history = read_history(entry.folder, slide) if entry.folder else History()
+        request = ScoreRequest(slide, entry.roi, settings, model, taught, history)
+        run, files = partial(_score_slide, entry, request), (entry.roi, model_file, types_file)
         fingerprint = request.results_id(region.fingerprint if region else None)
-        return Job(fingerprint, run, (slide,), files, request.measurements_id)
+        return Job(fingerprint, run, (slide,), files, request.measurements_id, history.revision)
 
     def needed(files: list[str]) -> set[str]:
         with_pyramid = settings.keep_pyramids and names.MEASUREMENTS in files
         return {*files, names.PYRAMID} if with_pyramid else {*files} - {names.PYRAMID}
 
-    def index(rows: Rows, extras: list[str]) -> str:
-        return cohort_page(rows, patients.patient_rows(rows), extras)
-
     return Method(
         command="score",
         row=SlideScore,
         job=job,
-        files=(
-            *(names.PATCHES, COUNTED, LEFT_OUT, names.REPORT, names.THUMBNAIL, names.EXPORT),
-            *(names.PARTS, names.ANNOTATIONS, names.TUMOUR_AREA),
-        ),
+        files=SUMMARY_FILES,
         measured_files=MEASURED_FILES,
         needed=needed,
         rename_patient=_rename_patient,
-        tables={
-            SCORES: partial(slides_table, SlideScore),
-            "patients.csv": lambda rows, _: csv_text(patients.COLUMNS, patients.patient_rows(rows)),
-            "index.html": index,
-        },
+        tables=TABLES,
         block_px=settings.block_px,
     )
+
+
+def _index(rows: Rows, extras: list[str]) -> str:
+    return cohort_page(rows, patients.patient_rows(rows), extras)
+
+
+TABLES: Writers = {
+    SCORES: partial(slides_table, SlideScore),
+    "patients.csv": lambda rows, _: csv_text(patients.COLUMNS, patients.patient_rows(rows)),
+    "index.html": _index,
+}
 
 
 def _rename_patient(folder: Location, patient: str) -> None:
@@ -161,7 +174,7 @@ def _score_slide(
     summary = request.summarise(folder, stored)
     report_step("Writing the report")
     write_results(folder, summary)
-    row = summary.row(entry.name, request.settings_id)
-    record = {"score": asdict(row)} | request.record(summary) | {"versions": versions()}
+    record = summary.record(entry.name, request.settings_id) | request.record(summary)
+    record["versions"] = versions()
     write_report(folder, record, summary, entry.patient)
     return record

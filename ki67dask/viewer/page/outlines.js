@@ -1,7 +1,6 @@
 // Outlines over the picture. Each kind has its own dash and its name, as well as its colour.
 
-import { frame, viewer } from "./stage.js";
-import { byId } from "./words.js";
+import { addPainter, repaint } from "./stage.js";
 
 export const STYLES = {
   piece: { colour: "#009e73", dash: [2, 5], width: 2, casing: "#fff" },
@@ -9,15 +8,19 @@ export const STYLES = {
   roi: { colour: "#cc00a0", dash: [], width: 2, casing: "#fff" },
   region: { colour: "#cc00a0", dash: [9, 5], width: 2, casing: "#fff" },
   flag: { colour: "#d55e00", dash: [11, 4, 2, 4], width: 2.5, casing: "#fff" },
-  hotspot: { colour: "#f0e442", dash: [], width: 3, casing: "#141414", ink: "#141414" },
-  include: { colour: "#005a94", dash: [], width: 3, casing: "#fff" },
+  "type-0": { colour: "#c80000", dash: [], width: 1.5, casing: "#fff", shade: "#c8000018" },
+  "type-1": { colour: "#b5408a", dash: [5, 3], width: 1.5, casing: "#fff", shade: "#b5408a18" },
+  "type-2": { colour: "#007a58", dash: [2, 3], width: 1.5, casing: "#fff", shade: "#007a5818" },
+  "type-3": { colour: "#006070", dash: [9, 3], width: 1.5, casing: "#fff", shade: "#00607018" },
+  field: { colour: "#007a58", dash: [], width: 2, casing: "#fff" },
+  hotspot: { colour: "#f0e442", dash: [], width: 2, casing: "#141414", ink: "#141414" },
+  include: { colour: "#005a94", dash: [], width: 2.5, casing: "#fff" },
   exclude: { colour: "#141414", dash: [7, 5], width: 2.5, casing: "#fff", shade: "#14141455" },
 };
-const canvas = byId("outlines");
-const pen = canvas.getContext("2d");
 const groups = new Map();
+let isShown = () => true;
 
-function ringsOf({ type, coordinates, geometries }) {
+export function ringsOf({ type, coordinates, geometries }) {
   if (geometries) return geometries.flatMap(ringsOf);
   return { Polygon: coordinates, MultiPolygon: coordinates.flat() }[type] ?? [];
 }
@@ -38,7 +41,13 @@ export function outlineOf(geometry, kind, label) {
 
 export function showOutlines(group, outlines) {
   groups.set(group, outlines);
-  redraw();
+  repaint();
+}
+
+/** `shown(kind)` says which kinds are drawn. */
+export function filterOutlines(shown) {
+  isShown = shown;
+  repaint();
 }
 
 export function stroke(context, path, { colour, dash, width, casing }) {
@@ -50,7 +59,7 @@ export function stroke(context, path, { colour, dash, width, casing }) {
 }
 
 /** Without what is off the screen or finer than its pixels, since dashing that is slow. */
-function pathsOf(outline, onScreen, width, height) {
+function pathsOf(outline, { onScreen, width, height }) {
   const [edge, area] = [new Path2D(), new Path2D()];
   const side = ([x, y]) => (x < -9) | ((x > width + 9) << 1) | ((y < -9) << 2) | ((y > height + 9) << 3);
   for (const ring of outline.rings) {
@@ -69,7 +78,7 @@ function pathsOf(outline, onScreen, width, height) {
   return [edge, area];
 }
 
-function writeLabel({ label, kind }, [x, y], width, taken) {
+function writeLabel(pen, { label, kind }, [x, y], width, taken) {
   const wide = pen.measureText(label).width + 10;
   const [left, top] = [Math.min(Math.max(x - wide / 2, 0), width - wide), Math.max(y - 22, 0)];
   if (y < -2 || x < 0 || x > width) return;
@@ -81,33 +90,30 @@ function writeLabel({ label, kind }, [x, y], width, taken) {
   pen.fillText(label, left + 5, top + 14);
 }
 
-function redraw() {
-  const { clientWidth: width, clientHeight: height } = canvas;
-  const size = [width, height].map((side) => Math.round(side * devicePixelRatio));
-  if (canvas.width !== size[0] || canvas.height !== size[1]) [canvas.width, canvas.height] = size;
-  pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
-  pen.clearRect(0, 0, width, height);
-  pen.font = "600 12px system-ui, sans-serif";
-  const view = frame();
-  const onScreen = ([x, y]) => [(x - view.x) * view.zoom, (y - view.y) * view.zoom];
-  const order = Object.keys(STYLES);
-  const seen = [...groups.values()].flat().filter(({ box }) => {
-    const [[x0, y0], [x1, y1]] = [onScreen(box), onScreen(box.slice(2))];
-    return x1 > 0 && y1 > 0 && x0 < width && y0 < height;
-  });
-  // The first of a kind, and the last kind, come on top and have first claim to a label's room.
-  seen.sort((a, b) => order.indexOf(b.kind) - order.indexOf(a.kind));
-  for (const outline of seen.toReversed()) {
+export function paintOutlines(pen, view, outlines) {
+  for (const outline of outlines) {
     const style = STYLES[outline.kind];
-    const [edge, area] = pathsOf(outline, onScreen, width, height);
+    const [edge, area] = pathsOf(outline, view);
     pen.fillStyle = style.shade ?? "transparent";
     if (style.shade) pen.fill(area, "evenodd");
     stroke(pen, edge, style);
   }
-  const taken = [];
-  for (const outline of seen) {
-    if (outline.label) writeLabel(outline, onScreen(outline.summit), width, taken);
-  }
 }
 
-viewer.addHandler("update-viewport", redraw);
+/** The first of a kind, and the last kind, come first: on top, with first claim to a label's room. */
+function inView({ onScreen, width, height }) {
+  const order = Object.keys(STYLES);
+  return [...groups.values()].flat().filter(({ kind, box }) => {
+    const [[x0, y0], [x1, y1]] = [onScreen(box), onScreen(box.slice(2))];
+    return isShown(kind) && x1 > 0 && y1 > 0 && x0 < width && y0 < height;
+  }).sort((a, b) => order.indexOf(b.kind) - order.indexOf(a.kind));
+}
+
+addPainter("outlines", (pen, view) => paintOutlines(pen, view, inView(view).reverse()));
+addPainter("labels", (pen, view) => {
+  const taken = [];
+  pen.font = "600 12px system-ui, sans-serif";
+  for (const outline of inView(view)) {
+    if (outline.label) writeLabel(pen, outline, view.onScreen(outline.summit), view.width, taken);
+  }
+});

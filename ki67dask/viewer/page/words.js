@@ -1,6 +1,7 @@
-// Elements, numbers and requests. Text goes into the page as text, and never as markup.
+// Elements and numbers. Text goes into the page as text, and never as markup.
 
 export const byId = (id) => document.getElementById(id);
+export const every = (selector) => [...document.querySelectorAll(selector)];
 
 export function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -11,30 +12,20 @@ export function element(tag, properties = {}, ...children) {
 export const fill = (parent, ...children) => parent.replaceChildren(...children.flat().filter(Boolean));
 export const quiet = (text, tag = "p") => element(tag, { className: "quiet" }, text);
 export const notice = (...text) => element("p", { className: "notice" }, ...text);
+export const link = (text, onclick, ariaLabel = null) => element("button", { className: "link", onclick, ariaLabel }, text);
 export const count = (number) => number.toLocaleString("en");
+export const several = (number, one, many = `${one}s`) => `${count(number)} ${number === 1 ? one : many}`;
 
 // The server rounds percentages, as the report does.
-export const percent = (rounded) => `${rounded}%`;
+export const percent = (rounded) => (rounded === null ? "no index" : `${rounded}%`);
 export const interval = (low, high) => `${low}–${high}%`;
 
-export function indexOf(figures, title) {
-  return [
-    element("div", {}, element("span", { className: "figure" }, percent(figures.ki67_percent)), title),
-    element("div", {}, `${count(figures.positive)} positive, ${count(figures.negative)} negative`),
-    element(
-      "div",
-      { title: "The interval covers sampling, not the model's mistakes." },
-      `95% sampling interval ${interval(figures.ci_low, figures.ci_high)}`,
-    ),
-  ];
-}
+const notices = new Map();
 
-export async function ask(path, body) {
-  const response = await fetch(path, body ? { method: "POST", body } : {}).catch(() => {
-    throw new Error("The viewer is not answering. If it was stopped, run ki67dask view again.");
-  });
-  const content = await response.json();
-  if (response.status === 410) dispatchEvent(new Event("outdated"));
-  if (!response.ok) throw new Error(content.error);
-  return content;
+/** Show text over the slide, in place of the last on this topic. No text takes that away. */
+export function say(topic, ...texts) {
+  const shown = texts.filter(Boolean);
+  if (`${shown}` === `${notices.get(topic) ?? ""}`) return;
+  notices.set(topic, shown);
+  fill(byId("notices"), [...notices.values()].flat().map((text) => notice(text)));
 }
