@@ -45,7 +45,7 @@ class Examples:
 class TypeClassifier:
     """From `teach` or `read_classifier`. It holds no name, place or picture."""
 
-    weights: NDArray[np.float32]  # (`CellType`, `FEATURES` + 1), with the intercept last
+    weights: NDArray[np.float32]  # (`CellType`, `FEATURES`), with the intercept in the last place
     needed: NDArray[np.float32]  # the chance that each type needs
     corrections: NDArray[np.float32]  # the features of some nuclei that the user retyped
     changes: NDArray[np.uint8]  # (n, 2): the model's type of each of those, and the user's
@@ -147,8 +147,11 @@ def _some(chosen: NDArray[np.bool_], most: int) -> NDArray[np.intp]:
 
 
 def _chances(weights: NDArray[np.floating], features: NDArray[np.floating]) -> NDArray[np.floating]:
-    """(`CellType`, n), for `features` of (`FEATURES`, n)."""
-    logits = weights[:, :-1] @ features + weights[:, -1:]
+    """(`CellType`, n), for `features` of (`FEATURES`, n).
+
+    The setting is left out: a few dabs show too few settings to learn a trend from.
+    """
+    logits = weights[:, :-1] @ features[:-1] + weights[:, -1:]
     odds = np.exp(logits - logits.max(axis=0))
     return np.asarray(odds / odds.sum(axis=0))
 
@@ -160,14 +163,14 @@ def _fit(features: NDArray[np.float32], given: NDArray[np.uint8]) -> NDArray[np.
     """
     counts, kinds = np.bincount(given), np.eye(len(CellType))
     shares = len(given) / np.count_nonzero(counts) / counts[given]
-    middle = features.mean(axis=1, dtype=float)
-    inputs = np.vstack([features - middle[:, None], np.ones(len(given))])
+    middle = features[:-1].mean(axis=1, dtype=float)
+    inputs = np.vstack([features[:-1] - middle[:, None], np.ones(len(given))])
     # Böhning's bound on the curvature: steps by it never overshoot.
     step = np.linalg.inv((inputs * shares) @ inputs.T / 2 + PENALTY * np.eye(len(inputs)))
     weights = last = np.zeros((len(CellType), len(inputs)))
     for number in range(_STEPS):
         ahead = weights + number / (number + 3) * (weights - last)  # Nesterov's momentum
-        errors = (kinds[:, given] - _chances(ahead, inputs[:-1])) * shares
+        errors = (kinds[:, given] - _chances(ahead, inputs)) * shares
         last, weights = weights, ahead + (errors @ inputs.T - PENALTY * ahead) @ step
     weights[:, -1] -= weights[:, :-1] @ middle
     return weights.astype(np.float32)

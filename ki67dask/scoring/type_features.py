@@ -8,13 +8,16 @@ from numpy.typing import NDArray
 
 from ki67dask.cell_types import CellType
 
-NEAR_UM, WIDE_UM = 20.0, 50.0  # the sides of the squares that neighbours are counted in
+# The sides of the squares that neighbours are counted in.
+NEAR_UM, WIDE_UM, SETTING_UM = 20.0, 50.0, 300.0
 # The features' units, for a nucleus and at those two distances. The smaller, the more it counts.
 # The columns: typed as tumour, typed as immune, log diameter, log elongation, confidence, log
 # haematoxylin, and log crowding.
 _OWN_UNITS = (1.0, 1.0, 0.18, 0.5, 0.3, 3.0)
 _NEAR_UNITS = (0.5, 0.4, 0.15, 0.4, 0.15, 2.0, 0.75)
-_UNITS = np.array([*_OWN_UNITS, *_NEAR_UNITS, *np.multiply(2, _NEAR_UNITS)], np.float32)
+# The last feature is the setting: the share of immune cells far around. It tells a patch of small
+# tumour cells from a lymph node.
+_UNITS = np.array([*_OWN_UNITS, *_NEAR_UNITS, *np.multiply(2, _NEAR_UNITS), 0.12], np.float32)
 FEATURES = len(_UNITS)
 
 
@@ -37,7 +40,8 @@ def features_of(
     measures[-1] -= measures[-1].mean()  # Slides differ in counterstain.
     own = [types == CellType.TUMOUR, types == CellType.IMMUNE, *measures]
     around = (plane for um in (NEAR_UM, WIDE_UM) for plane in _around(x, y, own, um, rows))
-    features = np.array([*(values[rows] for values in own), *around], np.float32)
+    setting, _ = _around(x, y, [types == CellType.IMMUNE], SETTING_UM, rows)
+    features = np.array([*(values[rows] for values in own), *around, setting], np.float32)
     features /= _UNITS[:, None]
     return features
 
