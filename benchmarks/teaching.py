@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 import shapely
+from scipy.ndimage import gaussian_filter
 from scipy.spatial import cKDTree
 
 import ki67dask
@@ -44,7 +45,8 @@ print(time.process_time() - began)
 class Image:
     def __init__(self, folder: Path, mpp: float) -> None:
         self.name, self.mpp = folder.name, (mpp, mpp)
-        self.nuclei = load_measurements(folder).nuclei
+        self.measured = load_measurements(folder)
+        self.nuclei = self.measured.nuclei
         self.xy = np.column_stack([self.nuclei["x"], self.nuclei["y"]])
         self.tumour = self.nuclei["cell_type"] == CellType.TUMOUR
 
@@ -54,6 +56,13 @@ class Image:
     def taught(self, classifier: TypeClassifier) -> np.ndarray:
         return classifier.types_of(self.nuclei, self.mpp) == CellType.TUMOUR
 
+    def discs(self, among: np.ndarray, rng: np.random.Generator, brush: tuple) -> list[np.ndarray]:
+        centres, reach_px = rng.choice(self.xy[among], brush[0]), brush[1] / self.mpp[0]
+        return [among & (np.hypot(*(self.xy - one).T) < reach_px) for one in centres]
+
+    def examples(self, types: np.ndarray) -> Examples:
+        return examples_of(self.nuclei, self.mpp, np.flatnonzero(types >= 0), types[types >= 0])
+
     def dabs(self, tumour: np.ndarray, rng: np.random.Generator, brush: tuple) -> Examples:
         """Discs in the `tumour` and out of it, cut off at its edge.
 
@@ -61,11 +70,10 @@ class Image:
         """
         types, own = np.full(len(tumour), -1), self.nuclei["cell_type"]
         for side in (tumour, ~tumour):
-            for centre in rng.choice(self.xy[side], brush[0]):
-                disc = side & (np.hypot(*(self.xy - centre).T) * self.mpp[0] < brush[1])
+            for disc in self.discs(side, rng, brush):
                 other = 1 + np.bincount(own[disc], minlength=3)[1:].argmax()
                 types[disc] = CellType.TUMOUR if side is tumour else other
-        return examples_of(self.nuclei, self.mpp, np.flatnonzero(types >= 0), types[types >= 0])
+        return self.examples(types)
 
 
 def spread(values: np.ndarray, form: str = "+.2f") -> str:
@@ -148,6 +156,24 @@ def whole(image: Image, classifiers: list[TypeClassifier]) -> Iterator[Line]:
     )
 
 
+def glands(image: Image) -> Iterator[Line]:
+    """Synaptophysin browns the tumour, so what the model calls tumour elsewhere is normal."""
+    rgb, width = image.measured.overview.rgb.astype(float), image.measured.raster.bounds.width
+    x, y = (image.xy * rgb.shape[1] / (width * image.measured.raster.scale[0])).astype(int).T
+    brown = gaussian_filter(rgb[..., 0] - rgb[..., 2], 2)[y, x]
+    tumour, normal, shares = brown > 25, image.tumour & (brown < 3), []
+    for seed in range(12):
+        rng, types = np.random.default_rng(seed), np.full(len(brown), -1)
+        for kind, among in ((CellType.TUMOUR, tumour), (CellType.NORMAL, normal)):
+            types[np.any(image.discs(among, rng, (6, 25)), axis=0)] = kind
+        calls = image.taught(teach([image.examples(types)]))
+        shares.append([100 * calls[among & image.tumour].mean() for among in (tumour, normal)])
+    yield (
+        f"{image.name}: after its own dabs, % still counted of the tumour; of normal glands",
+        "; ".join(spread(one, ".0f") for one in np.transpose(shares)),
+    )
+
+
 def timing(image: Image) -> Iterator[Line]:
     """On copies of an image, side by side or scattered over a whole glass slide."""
     copies = -(-(10**6) // len(image.xy))
@@ -179,7 +205,11 @@ def main() -> None:
     parts += [
         marked_types(data / n, one, classifiers) for n, one in zip(SETS[1:], others, strict=True)
     ]
-    parts += [*(whole(one, classifiers) for one in slides), timing(nest_images[0])]
+    parts += [
+        *(whole(one, classifiers) for one in slides),
+        glands(slides[1]),
+        timing(nest_images[0]),
+    ]
     print("| Measure | Mean (range) |\n| --- | --- |")
     for lines in parts:
         for title, result in lines:

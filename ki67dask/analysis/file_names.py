@@ -9,6 +9,7 @@ PATCHES = "patches.csv"
 PARTS = "parts.csv"
 ANNOTATIONS = "annotations.geojson"
 TUMOUR_AREA = "tumour_area.geojson"
+CORRECTED_FIELDS = "corrected_fields.geojson"
 EXPORT = "ki67dask-qupath.geojson"  # made on request, and removed with the results that it shows
 
 REGISTRATION = "registration.json"

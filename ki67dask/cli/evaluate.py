@@ -15,13 +15,14 @@ from ki67dask.cli.remote import with_cluster_options
 def evaluate(
     context: Context,
     manifest: options.Manifest,
-    points: options.PointsFile,
+    points: options.PointsFile = None,
     model: options.ModelFile = None,
     out: Annotated[
         str | None, Option(metavar="DIR", help="Save the figures, and pictures of the mistakes.")
     ] = None,
     as_json: options.AsJson = False,
     mpp: options.Mpp = None,
+    slides: options.MovedSlides = None,
     cells: options.Cells = "tumour",
     dab_cutoff: options.DabCutoff = None,
     workers: options.Workers = None,
@@ -29,7 +30,7 @@ def evaluate(
     device: options.Device = "auto",
     precision: options.Precision = "auto",
 ) -> None:
-    """Measure a model against nuclei that you have marked.
+    """Measure a model against nuclei that you have marked or corrected.
 
     Example: ki67dask evaluate manifest.csv points.csv --out evaluation
     """
@@ -41,6 +42,8 @@ def evaluate(
         print(json.dumps(result, indent=1))
     else:
         _print(result, out)
+    if points is None:
+        warn("warning: Corrected fields flatter the model that they were corrected from.")
     for name, message in result["failed"].items():
         warn(f"error: {name} is in none of the figures. {message}")
     if result["failed"]:

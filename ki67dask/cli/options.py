@@ -46,10 +46,26 @@ Precision = Annotated[
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Slides, folders or manifests.")]
-Manifest = Annotated[str, Argument(metavar="MANIFEST", help="The slides, with their roi if any.")]
-PointsFile = Annotated[
+Manifest = Annotated[
     str,
     Argument(
-        metavar="POINTS", help="A table of slide,x,y,label, or points from QuPath or Cell Counter."
+        metavar="MANIFEST",
+        help="The slides, with their roi if any. Or, with no POINTS, a folder of results with "
+        "fields that were marked as fully corrected in `view`.",
+    ),
+]
+PointsFile = Annotated[
+    str | None,
+    Argument(
+        metavar="POINTS",
+        help="A table of slide,x,y,label, or points from QuPath or Cell Counter.",
+    ),
+]
+MovedSlides = Annotated[
+    list[str] | None,
+    Option(
+        metavar="INPUT",
+        help="A slide, folder or manifest in which to find slides that have moved since they were "
+        "scored. May be given more than once.",
     ),
 ]

@@ -14,7 +14,8 @@ from ki67dask.nuclei.shape import Shape
 def train(
     context: Context,
     manifest: options.Manifest,
-    points: options.PointsFile,
+    points: options.PointsFile = None,
+    *,
     out: Annotated[Path, Option(metavar="FILE", help="The new model, such as lab.safetensors.")],
     minutes: Annotated[
         float | None, Option(parser=options.decimal, metavar="N", help="Take no longer than this.")
@@ -35,9 +36,10 @@ def train(
     ] = None,
     seed: Annotated[int, Option(metavar="N")] = 0,
     mpp: options.Mpp = None,
+    slides: options.MovedSlides = None,
     device: options.Device = "auto",
 ) -> None:
-    """Fine-tune the model on nuclei that you have marked. Run it again to resume.
+    """Fine-tune the model on nuclei that you have marked or corrected. Run it again to resume.
 
     Example: ki67dask train manifest.csv points.csv --out lab.safetensors --minutes 5
     """

@@ -4,18 +4,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 import ki67dask
+from ki67dask.cli import options
 
 
 def view(
     folder: Annotated[str, Argument(metavar="DIR", help="What `score` wrote.")],
-    slides: Annotated[
-        list[str] | None,
-        Option(
-            metavar="INPUT",
-            help="A slide, folder or manifest in which to find slides that have moved. "
-            "May be given more than once.",
-        ),
-    ] = None,
+    slides: options.MovedSlides = None,
     port: Annotated[
         int, Option(metavar="N", min=0, max=65535, help="On 127.0.0.1; 0 is any that is free.")
     ] = 0,

@@ -22,7 +22,7 @@ from ki67dask.storage.locations import Location, canonical, locate
 from ki67dask.storage.stamped import read_stamped, write_stamped
 
 SOURCES = ".ki67dask-sources.json"
-_REMEDY = "start the viewer with --slides and the slide, or the folder that now holds it"
+_REMEDY = "give --slides with the slide, or the folder that now holds it"
 _TOUCHED = (
     "This slide's file was saved or copied again after it was scored. Its size and samples of its "
     "bytes are the same; if it was edited, score it again."
@@ -96,8 +96,8 @@ class Sources:
                 touched = source.get("fingerprint", slide.fingerprint) != slide.fingerprint
                 return slide, _TOUCHED if touched and path == places[0] else ""
             faults.append(
-                f"{path} has changed since it was scored, so it is not shown; score it again, or "
-                "start the viewer with --slides and a copy of the original."
+                f"{path} has changed since it was scored, so it is not used; score it again, or "
+                "give --slides with a copy of the original."
             )
         for path in sorted(self._given, key=lambda path: path.name != file_name):
             if self._content_hashes.get(path, content_hash) == content_hash:

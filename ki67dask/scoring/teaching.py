@@ -27,7 +27,9 @@ FEWEST_EXAMPLES = 10  # of a type
 PENALTY = 3.0  # on the squares of the weights
 # The chance that a new type needs: if the model was wrong about all of its dabs, and about none.
 SURE = (0.6, 0.92)
-ALIKE, FEWEST_ALIKE = 3.5, 3  # a distance between features, and the corrections within it
+# A change needs some corrections within a distance of the nucleus's features. That is shorter for
+# a type that was not dabbed, since the regression has seen nothing that ought to keep it.
+FEWEST_ALIKE, REACH, UNDABBED_REACH = 3, 3.5, 2.0
 _MOST_EXAMPLES, _MOST_CORRECTIONS = 1500, 96  # that are used of one type, and of one change
 _STEPS, _BATCH = 100, 2**13
 
@@ -47,6 +49,7 @@ class TypeClassifier:
 
     weights: NDArray[np.float32]  # (`CellType`, `FEATURES`), with the intercept in the last place
     needed: NDArray[np.float32]  # the chance that each type needs
+    reach: NDArray[np.float32]  # for the nuclei that the model gives each type
     corrections: NDArray[np.float32]  # the features of some nuclei that the user retyped
     changes: NDArray[np.uint8]  # (n, 2): the model's type of each of those, and the user's
 
@@ -68,7 +71,7 @@ class TypeClassifier:
             rows = np.flatnonzero(sure[new] & (own == old))
             known, asked = self.corrections[(self.changes == (old, new)).all(1)], features[:, rows]
             squared = (known**2).sum(1)[:, None] - 2 * known @ asked + (asked**2).sum(0)
-            types[rows[(squared < ALIKE**2).sum(0) >= FEWEST_ALIKE]] = new
+            types[rows[(squared < self.reach[old] ** 2).sum(0) >= FEWEST_ALIKE]] = new
 
     def to_bytes(self) -> bytes:
         arrays = {name: np.ascontiguousarray(array) for name, array in vars(self).items()}
@@ -116,8 +119,9 @@ def teach(examples: Sequence[Examples]) -> TypeClassifier:
     agreed = (own == CellType.TUMOUR) == (given == CellType.TUMOUR)
     right = np.bincount(given, agreed, len(CellType)) / counts.clip(1)
     needed = np.interp(right, (0, 1), SURE).astype(np.float32)
+    reach = np.where(counts < FEWEST_EXAMPLES, UNDABBED_REACH, REACH).astype(np.float32)
     return TypeClassifier(
-        weights, needed, features[changed], np.column_stack([own, given])[changed]
+        weights, needed, reach, features[changed], np.column_stack([own, given])[changed]
     )
 
 
@@ -143,7 +147,7 @@ def _require_enough(counts: NDArray[np.intp]) -> None:
 def _some(chosen: NDArray[np.bool_], most: int) -> NDArray[np.intp]:
     """Their rows, or an even sample of them."""
     rows = np.flatnonzero(chosen)
-    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
+    return rows.take(np.linspace(0, len(rows) - 1, min(most, len(rows)), dtype=np.intp))
 
 
 def _chances(weights: NDArray[np.floating], features: NDArray[np.floating]) -> NDArray[np.floating]:

@@ -16,8 +16,9 @@ from ki67dask.analysis.marked_slides import MarkedSlide, marked_slide
 from ki67dask.analysis.request import MEASURED_FILES, ScoreRequest
 from ki67dask.analysis.settings import Settings
 from ki67dask.cell_types import ANY_TYPE, TUMOUR, Cells
-from ki67dask.cohort.inputs import Input, SlideEntry, gather
+from ki67dask.cohort.inputs import Input, Inputs, SlideEntry
 from ki67dask.cohort.loop import run_cohort
+from ki67dask.cohort.marked import gather_marked
 from ki67dask.cohort.method import Job, Method
 from ki67dask.cohort.remote import Remote
 from ki67dask.cohort.watcher import Watcher
@@ -25,7 +26,6 @@ from ki67dask.cohort.workers import Workers
 from ki67dask.errors import UsageError
 from ki67dask.nuclei.detectors import DetectorFunction
 from ki67dask.report.overlay import overlay_jpeg
-from ki67dask.scoring.marks import read_marks
 from ki67dask.scoring.matching import Comparison, Points, error_and_bias, pooled
 from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT, write_nuclei
 from ki67dask.scoring.row import SlideScore
@@ -44,8 +44,9 @@ EVALUATION, IMAGES, OVERLAYS = "evaluation.json", "evaluated", "overlays"
 
 def evaluate(
     manifest: Input,
-    points: AnyPath,
+    points: AnyPath | None = None,
     *,
+    slides: Inputs | None = None,
     out: AnyPath | None = None,
     mpp: float | None = None,
     settings: Settings | None = None,
@@ -54,8 +55,9 @@ def evaluate(
     client: Client | Remote | None = None,
     watcher: Watcher | None = None,
 ) -> dict[str, Any]:
-    """Compare detections with marks, image by image and pooled. The arguments are as for `score`.
+    """Compare detections with marks, image by image and pooled.
 
+    `manifest`, `points` and `slides` are as for `train`, and the other arguments as for `score`.
     With `out`, the result is also written there, with a picture of each field's mistakes, and an
     interrupted call resumes. Workers on other machines need `out`.
 
@@ -70,22 +72,23 @@ def evaluate(
     >>> ki67dask.evaluate("manifest.csv", "points.csv")["pooled"]["class_blind"]["f1"] > 0.8
     True
     """
-    settings, points = settings or Settings(), locate(points)
+    settings = settings or Settings()
     if settings.method == "pixels":
         raise UsageError("Nuclei must be counted to be evaluated; use the method both.")
     cluster = Workers(workers, client, watcher, settings.device, pytorch=not detector)
-    entries, model = gather(manifest, mpp=mpp), choose_model(settings, detector)
-    marks, marked = read_marks(points, [entry.name for entry in entries]), dict[str, MarkedSlide]()
+    given = gather_marked(manifest, points, mpp=mpp, slides=slides)
+    entries, marks, model = given.entries, given.marks, choose_model(settings, detector)
+    marked: dict[str, MarkedSlide] = {}
     types = np.concatenate([one.types for one in marks.values()])
     if settings.cells == "tumour" and ANY_TYPE in types and TUMOUR not in types:
         raise UsageError(
-            f"{points} does not say which nuclei are tumour; give --cells all to compare every "
-            "nucleus."
+            f"{given.source} does not say which nuclei are tumour; give --cells all to compare "
+            "every nucleus."
         )
 
     def job(entry: SlideEntry, slide: Slide, region: Region | None) -> Job:
         marked[entry.name] = own = marked_slide(
-            entry.name, entry.patient, slide, region, marks[entry.name], points
+            entry.name, entry.patient, slide, region, marks[entry.name], given.source
         )
         request = ScoreRequest(slide, None, settings, model)
         drawn = [

@@ -12,7 +12,8 @@ import numpy as np
 from ki67dask.analysis.marked_slides import MarkedSlide, marked_slide, read_fields
 from ki67dask.analysis.model_comparison import doubt_of_gain
 from ki67dask.cluster.tasks import computing_on
-from ki67dask.cohort.inputs import Input, gather
+from ki67dask.cohort.inputs import Input, Inputs
+from ki67dask.cohort.marked import gather_marked
 from ki67dask.cohort.watcher import Watcher
 from ki67dask.errors import SlideError, UsageError
 from ki67dask.inference.routing import DeviceChoice
@@ -20,13 +21,12 @@ from ki67dask.nuclei.levels import Restaining
 from ki67dask.nuclei.marked_examples import MarkedField
 from ki67dask.nuclei.model_file import open_model, save_model
 from ki67dask.nuclei.shape import Shape
-from ki67dask.scoring.marks import read_marks
 from ki67dask.scoring.patients import NOBODY
 from ki67dask.slides.opener import open_slide
 from ki67dask.slides.region import read_region
 from ki67dask.slides.resampling import ANALYSIS_MPP
 from ki67dask.storage.files import make_writable_folder, replace_bytes, replace_text
-from ki67dask.storage.locations import AnyPath, locate
+from ki67dask.storage.locations import AnyPath
 from ki67dask.storage.tables import csv_text
 
 SCRATCH_STEPS = 20_000
@@ -35,9 +35,10 @@ _HISTORY = ("step", "training_loss", "validation_loss", "f1", "threshold")
 
 def train(
     manifest: Input,
-    points: AnyPath,
-    out: str | PathLike[str],
+    points: AnyPath | None = None,
+    out: str | PathLike[str] | None = None,
     *,
+    slides: "Inputs | None" = None,
     start: str | PathLike[str] | Shape | None = None,
     minutes: float | None = None,
     steps: int | None = None,
@@ -53,6 +54,9 @@ def train(
 
     Parameters
     ----------
+    manifest, points : The slides and their marks. Or, with no `points`, the output folder of
+        `score`: its fields that were marked as fully corrected in the viewer are the marks.
+    slides : With such a folder, where to find slides that have moved since they were scored.
     start : A model file to fine-tune (the bundled one by default), or a `Shape` to train afresh.
     minutes : The most that the call may take. A run that the clock cuts short is not repeatable.
 
@@ -69,6 +73,8 @@ def train(
     >>> ki67dask.train("manifest.csv", "points.csv", "lab.safetensors", steps=2)["steps"]
     2
     """
+    if out is None:
+        raise UsageError('Name the new model, as in train("results", out="lab.safetensors").')
     began, watcher, out = time.monotonic(), watcher or Watcher(), Path(out)
     from_scratch = isinstance(start, Shape)
     if seed < 0 or not all(limit is None or limit > 0 for limit in (steps, minutes)):
@@ -76,7 +82,7 @@ def train(
     if out.exists():
         raise UsageError(f"{out} exists; give --out another name, or delete it.")
     old = open_model(None if start is None or isinstance(start, Shape) else Path(start))
-    slides = _with_patients(open_marked(manifest, points, mpp=mpp))
+    marked = _with_patients(open_marked(manifest, points, mpp=mpp, slides=slides))
     make_writable_folder(out.parent)
 
     import torch
@@ -98,7 +104,7 @@ def train(
     scale = ANALYSIS_MPP if from_scratch else old.mpp
     typed = old.typed and not from_scratch
     with computing_on(None):
-        fields = [one for slide in slides for one in read_fields(slide, mpp=scale, typed=typed)]
+        fields = [one for slide in marked for one in read_fields(slide, mpp=scale, typed=typed)]
     training, validation, split_by = split_fields(fields, seed=seed, least=MIN_HELD_OUT)
     held_out = list(dict.fromkeys(field.slide for field in validation))
     marks = sum(len(counted_marks(field)) for field in training)
@@ -173,19 +179,21 @@ def train(
     }
 
 
-def open_marked(manifest: Input, points: AnyPath, *, mpp: float | None) -> list[MarkedSlide]:
-    entries, points, slides = gather(manifest, mpp=mpp), locate(points), []
-    marks = read_marks(points, [entry.name for entry in entries])
+def open_marked(
+    manifest: Input, points: AnyPath | None, *, mpp: float | None, slides: "Inputs | None" = None
+) -> list[MarkedSlide]:
+    given, marked = gather_marked(manifest, points, mpp=mpp, slides=slides), []
     try:
-        for entry in entries:
+        for entry in given.entries:
             slide = open_slide(entry.path, mpp=entry.mpp)
             region = read_region(entry.roi).on(slide) if entry.roi else None
-            slides.append(
-                marked_slide(entry.name, entry.patient, slide, region, marks[entry.name], points)
+            marks = given.marks[entry.name]
+            marked.append(
+                marked_slide(entry.name, entry.patient, slide, region, marks, given.source)
             )
     except SlideError as error:
         raise UsageError(str(error)) from error
-    return slides
+    return marked
 
 
 def _with_patients(slides: list[MarkedSlide]) -> list[MarkedSlide]:
