@@ -31,6 +31,7 @@ from .workflows.he_predict import he_predict as he_predict
 from .workflows.he_train import he_train as he_train
 from .workflows.regions import compare_regions as compare_regions
 from .workflows.register import register as register
+from .workflows.register_pairs import register_pairs as register_pairs
 from .workflows.score import plan as plan
 from .workflows.score import score as score
 from .workflows.train import train as train

@@ -10,6 +10,8 @@ PARTS = "parts.csv"
 ANNOTATIONS = "annotations.geojson"
 TUMOUR_AREA = "tumour_area.geojson"
 EXPORT = "ki67dask-qupath.geojson"  # made on request, and removed with the results that it shows
+HE_REGISTRATION = "he_registration"  # a folder, as `register` writes it with the H&E slide fixed
+CARRIED_ROI = "carried_roi.geojson"  # the outline from that slide, in this one's pixels
 
 REGISTRATION = "registration.json"
 TRANSFORM = "transform.safetensors"

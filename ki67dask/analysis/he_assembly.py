@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from ki67dask.analysis.file_names import REPORT
-from ki67dask.analysis.he_labels import RULES, first_failed_rule
+from ki67dask.analysis.he_labels import RULES, first_failed_rule, ki67_percent
 from ki67dask.analysis.he_patches import PairSlides
 from ki67dask.he.dataset import CLASSES, SPLITS, Dataset
 from ki67dask.he.splits import FEWEST_PATIENTS, split_by_patient, split_by_region
+from ki67dask.nuclei.lazy import COARSEST_MPP
 from ki67dask.slides.resampling import ANALYSIS_MPP
 from ki67dask.storage.files import encodable
 from ki67dask.storage.stamped import fingerprint_of
@@ -19,6 +20,7 @@ PAIRS = "pairs"
 PATCH_COLUMNS = (
     *("patient", "pair", "x", "y", "width", "height", "ki67_percent", "label", "split"),
     *("negative_px", "positive_px", "he_cover", "ki67_cover", "confidence", "ki67_x", "ki67_y"),
+    *("negative", "positive"),
 )
 
 
@@ -40,6 +42,10 @@ class MeasuredPair:
     patches: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
+    def label_by(self) -> str:
+        return "pixels" if self.patches.positive.isna().all() else "nuclei"
+
+    @property
     def he_mpp(self) -> float:
         return min(self.source.he.require_mpp()) if self.source else 0.0
 
@@ -52,18 +58,18 @@ def assemble(works: list[MeasuredPair], wanted: Dataset, seed: int) -> Dataset:
     parts, summaries, sources = [], [], sources_of(works)
     places: dict[str, set[tuple[float, float]]] = {}
     for work in works:
-        pair, counts = work.row, {}
+        pair, counts = work.row, dict[str, object]()
         if work.source:
             taken = places.setdefault(work.source.he.content_hash, set())
             dropped = first_failed_rule(work.patches, taken, min_cover=wanted.min_cover)
             kept = work.patches[dropped == ""].assign(patient=pair.patient, pair=pair.slide)
             taken.update(zip(kept.x, kept.y, strict=True))
-            percent = 100 * kept.positive_px / (kept.positive_px + kept.negative_px)
+            percent = ki67_percent(kept)
             label = np.select([percent < wanted.low, percent > wanted.high], CLASSES, "")
             parts.append(
                 kept.assign(ki67_percent=percent, label=label, split="")[list(PATCH_COLUMNS)]
             )
-            counts = {"patches": len(dropped), "kept": len(kept)}
+            counts = {"label_by": work.label_by, "patches": len(dropped), "kept": len(kept)}
             counts |= {name: int((label == name).sum()) for name in CLASSES}
             counts |= {f"dropped_{rule}": int((dropped == rule).sum()) for rule in RULES}
         summaries.append(
@@ -81,8 +87,12 @@ def assemble(works: list[MeasuredPair], wanted: Dataset, seed: int) -> Dataset:
     dataset = _split(replace(wanted, table=table, pairs=summaries), sources, seed)
     made_of = [(w.row.slide, w.row.patient, w.source.fingerprint) for w in works if w.source]
     rules = dataset.low, dataset.high, float(dataset.min_cover), dataset.split_by, seed
+    kinds = {pair["label_by"] for pair in summaries if pair.get("kept")} or {wanted.label_by}
     return replace(
-        dataset, fingerprint=fingerprint_of(made_of, rules), cautions=_cautions(dataset, works)
+        dataset,
+        fingerprint=fingerprint_of(made_of, rules),
+        cautions=_cautions(dataset, works),
+        label_by=str(kinds.pop()) if len(kinds) == 1 else "both",
     )
 
 
@@ -115,6 +125,14 @@ def _cautions(dataset: Dataset, works: list[MeasuredPair]) -> list[str]:
         cautions.append(
             f"The H&E slides' pixel sizes differ, so all patches are at {dataset.mpp:.3g} µm/px, "
             f"as pair {coarsest!r} is; leave out the coarse pairs for finer patches."
+        )
+    coarse = [work.row.slide for work in measured if work.label_by == "pixels"]
+    if coarse and dataset.label_by == "nuclei":  # as was asked for
+        mixed = "; for labels of one kind, leave them out, or give --label-by pixels"
+        cautions.append(
+            f"In {len(coarse)} of {len(measured)} pairs, such as {coarse[0]!r}, the Ki67 slide is "
+            f"too coarse to count nuclei (the limit is {COARSEST_MPP} µm), so the labels are pixel "
+            f"ratios{mixed if len(coarse) < len(measured) else ''}."
         )
     if not dataset.split_by:
         cautions.append(

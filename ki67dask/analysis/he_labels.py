@@ -1,14 +1,16 @@
-"""Carry each H&E patch's outline to the Ki67 slide, and count the stained pixels inside it."""
+"""Carry each H&E patch's outline to the Ki67 slide, and count the pixels and nuclei in it."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import shapely
 from numpy.typing import NDArray
 
 from ki67dask.cluster.tasks import run_tasks
 from ki67dask.geometry import Box
 from ki67dask.registration.transform import CONFIDENT, Transform
+from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.section import Section
 from ki67dask.slides.tissue import Tissue
@@ -23,9 +25,11 @@ RULES = {
     "off_slide": "partly off the Ki67 slide",
     "ki67_cover": "too little cell cover on Ki67",
     "unstained": "too few stained pixels for a ratio",
+    "few_nuclei": "too few tumour nuclei for an index",
     "repeated": "already kept for another row",
 }
 _BLOCK_PX = 2048  # the most that a task takes, on either slide
+_TORN = 4  # An outline with one step this many times its usual one spans two fragments.
 _ALONG = np.linspace(0, 1, 16, endpoint=False)
 _OUTLINE = np.column_stack(  # of the unit square
     [np.r_[_ALONG, [1] * 16, 1 - _ALONG, [0] * 16], np.r_[[0] * 16, _ALONG, [1] * 16, 1 - _ALONG]]
@@ -43,9 +47,16 @@ class _Block:
 
 
 def measure_patches(
-    grid: PatchGrid, section: Section, ki67: Pyramid, transform: Transform
+    grid: PatchGrid,
+    section: Section,
+    ki67: Pyramid,
+    transform: Transform,
+    nuclei: NDArray[np.void] | None,
 ) -> pd.DataFrame:
-    """A row for each whole patch of the H&E `grid` that has tissue. `ki67` is the class map."""
+    """A row for each whole patch of the H&E `grid` that has tissue.
+
+    `ki67` is the class map, and `nuclei` are those that count there, if any were looked for.
+    """
     he, tissue = section.pixels, section.all_tissue
     side, (across, down) = grid.patch_px, he.scale
     whole = Box(0, 0, he.bounds.width // side, he.bounds.height // side)
@@ -62,7 +73,35 @@ def measure_patches(
             part = transform.part(Box(*corners.astype(int).tolist()).grown(1))
             blocks.append(_Block(patches, part, tissue.part(box), he.scale, ki67))
     parts = run_tasks("Labelling patches", _measure_block, blocks)
-    return pd.concat(parts).sort_values(["y", "x"], ignore_index=True) if parts else pd.DataFrame()
+    if not parts:
+        return pd.DataFrame()
+    patches = pd.concat(parts).sort_values(["y", "x"], ignore_index=True)
+    outlines = patches.pop("outline").to_numpy()
+    counts = np.nan if nuclei is None else _nuclei_inside(nuclei, outlines)
+    patches[["negative", "positive"]] = counts
+    return patches.astype({"negative": "Int64", "positive": "Int64"})
+
+
+def ki67_percent(patches: pd.DataFrame) -> pd.Series:
+    """The count of tumour nuclei, or where there is none, the pixel ratio."""
+    ratio = 100 * patches.positive_px / (patches.positive_px + patches.negative_px)
+    return (
+        (100 * patches.positive / (patches.positive + patches.negative)).astype(float).fillna(ratio)
+    )
+
+
+def _nuclei_inside(nuclei: NDArray[np.void], outlines: NDArray[np.object_]) -> NDArray[np.int64]:
+    """The negative and the positive nuclei in each polygon, which may be None."""
+    order = np.argsort(nuclei["x"])
+    x, y, positive = (nuclei[name][order] for name in ("x", "y", "positive"))
+    counts = np.zeros((len(outlines), 2), np.int64)
+    for number in np.flatnonzero(shapely.is_geometry(outlines)):
+        x0, y0, x1, y1 = outlines[number].bounds
+        start, end = np.searchsorted(x, (x0, x1))
+        near = start + np.flatnonzero((y[start:end] >= y0) & (y[start:end] <= y1))
+        inside = near[shapely.contains_xy(outlines[number], x[near], y[near])]
+        counts[number] = np.bincount(positive[inside], minlength=2)
+    return counts
 
 
 def first_failed_rule(
@@ -72,13 +111,16 @@ def first_failed_rule(
 
     `taken` is the x and y of the patches that are already kept of this H&E image.
     """
+    nuclei = (patches.negative + patches.positive).astype(float)
+    stained_px = patches.negative_px + patches.positive_px
     fails = {
         "other_section": ~patches.in_section,
         "he_cover": patches.he_cover < min_cover,
         "unconfident": patches.confidence < CONFIDENT,
         "off_slide": ~patches.on_slide,
         "ki67_cover": patches.ki67_cover < min_cover,
-        "unstained": patches.negative_px + patches.positive_px < FEWEST_STAINED_PX,
+        "unstained": nuclei.isna() & (stained_px < FEWEST_STAINED_PX),
+        "few_nuclei": nuclei < FEWEST_NUCLEI,
         "repeated": pd.MultiIndex.from_frame(patches[["x", "y"]]).isin(taken),
     }
     return np.select([fails[rule] for rule in RULES], list(RULES), "")
@@ -99,19 +141,25 @@ def _measure_block(block: _Block) -> pd.DataFrame:
     outlines = transform.to_moving(corners[:, None] + _OUTLINE * size) / ki67.scale
     limits = ki67.bounds.width + 0.5, ki67.bounds.height + 0.5
     on_slide = ((outlines > -0.5) & (outlines < limits)).all(axis=(1, 2))
-    counts = np.zeros((len(patches), 3))
-    if on_slide.any():
-        counts[on_slide] = _count_inside(ki67, outlines[on_slide])
+    steps = np.linalg.norm(outlines - np.roll(outlines, 1, axis=1), axis=2)
+    in_section = transform.covers(centres) & (steps.max(axis=1) < _TORN * np.median(steps, axis=1))
+    counts, counted = np.zeros((len(patches), 3)), on_slide & in_section
+    # Neighbouring fragments may lie far apart on the Ki67 slide, so each is read alone.
+    places = np.unique(outlines[:, 0] // _BLOCK_PX, axis=0, return_inverse=True)[1].ravel()
+    for place in np.unique(places[counted]):
+        near = counted & (places == place)
+        counts[near] = _count_inside(ki67, outlines[near])
     ki67_x, ki67_y = transform.to_moving(centres).T
     return patches.assign(
         ki67_x=ki67_x,
         ki67_y=ki67_y,
-        in_section=transform.covers(centres),
+        in_section=in_section,
         confidence=confidence,
         on_slide=on_slide,
         negative_px=counts[:, 0].astype(int),
         positive_px=counts[:, 1].astype(int),
         ki67_cover=counts[:, 2],
+        outline=np.where(counted, shapely.polygons(outlines * ki67.scale), np.array(None)),
     )
 
 

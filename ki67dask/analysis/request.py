@@ -8,6 +8,7 @@ from zlib import error as DecompressionError
 
 from ki67dask.analysis.detect import AnyModel
 from ki67dask.analysis.file_names import CLASSES, MEASUREMENTS, PYRAMID
+from ki67dask.analysis.he_facts import HeFacts
 from ki67dask.analysis.measure import measure_slide
 from ki67dask.analysis.measurements import load_measurements, save_measurements
 from ki67dask.analysis.scope import Scope
@@ -33,6 +34,7 @@ class ScoreRequest:
     roi: Location | None
     settings: Settings
     model: AnyModel
+    he: HeFacts | None = None
 
     @property
     def measurements_id(self) -> str:
@@ -95,6 +97,7 @@ class ScoreRequest:
             "stains": None if facts.get("refusal") else facts.get("stains"),
             "cell_types": tally and {name: asdict(n) for name, n in tally.by_type.items()},
             "region": region and {"sha256": region.sha256, "classes": region.classes},
+            "he": self.he and self.he.model_dump(),
             "refusal": summary.refusal and summary.refusal.code,
             "flags": {flag.name: flag.message for flag in summary.flags},
             "clusters": facts.get("clusters", []),

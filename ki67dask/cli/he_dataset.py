@@ -25,16 +25,22 @@ def dataset(
         Option(parser=options.decimal, metavar="SHARE", help="Minimum cell cover, from 0 to 1."),
     ] = 0.6,
     low: Annotated[
-        float, Option(parser=options.decimal, metavar="PERCENT", help="Low is below this ratio.")
+        float, Option(parser=options.decimal, metavar="PERCENT", help="Low is below this figure.")
     ] = 30,
     high: Annotated[
-        float, Option(parser=options.decimal, metavar="PERCENT", help="High is above this ratio.")
+        float, Option(parser=options.decimal, metavar="PERCENT", help="High is above this figure.")
     ] = 60,
     split_by: Annotated[
         Literal["patient", "region"],
         Option(case_sensitive=False, help="With region, test patients are also trained on."),
     ] = "patient",
     seed: Annotated[int, Option(metavar="N", help="Random seed for the split.")] = 0,
+    label_by: Annotated[
+        Literal["nuclei", "pixels"],
+        Option(case_sensitive=False, help="Count tumour nuclei, or take the paper's pixel ratio."),
+    ] = "nuclei",
+    model: options.ModelFile = None,
+    device: options.Device = "auto",
     workers: options.Workers = None,
     remote: "ki67dask.Remote | None" = None,
 ) -> None:
@@ -43,14 +49,14 @@ def dataset(
     Example: ki67dask he dataset pairs.csv --out dataset
     """
     from ki67dask.analysis.he_labels import RULES
-    from ki67dask.report.dataset_page import split_counts
+    from ki67dask.report.dataset_page import LABELS, split_counts
 
     made = forward(context, ki67dask.he_dataset, client=remote)
     measured = [pair for pair in made.pairs if pair["status"] == "ok"]
     print(
         f"Kept {len(made.table):,} of {sum(pair['patches'] for pair in measured):,} patches of "
         f"{made.patch_px} px at {made.mpp:.3g} µm/px, from {len(measured)} of {len(made.pairs)} "
-        "pairs. Their labels are model-derived."
+        f"pairs. Their labels are model-derived: {LABELS[made.label_by]}."
     )
     for rule, words in RULES.items():
         print(f"{sum(pair[f'dropped_{rule}'] for pair in measured):>9,} dropped: {words}")

@@ -1,22 +1,21 @@
 """From slides, folders and manifests to a list of named slides."""
 
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
 from os import PathLike
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
 
 from ki67dask.analysis.file_names import CLASSES, PYRAMID
 from ki67dask.cohort.given_mpp import share_mpp
+from ki67dask.cohort.he_columns import HE_COLUMNS, HeSlide, read_he_columns
 from ki67dask.cohort.other_columns import check_other_columns
 from ki67dask.cohort.records import PREDICTION, RECORD, STATUS
+from ki67dask.cohort.table_cells import exists, given_mpp, named_beside
 from ki67dask.errors import Ki67Error, SlideError, UsageError
 from ki67dask.he.dataset import read_stamp
 from ki67dask.slides.discovery import find_slides, named_like_slide, slide_name
@@ -26,13 +25,12 @@ from ki67dask.slides.readers.dicom_series import listing_once, series_of
 from ki67dask.slides.region import read_region
 from ki67dask.storage import tables
 from ki67dask.storage.files import encodable
-from ki67dask.storage.locations import AnyPath, Location, beside, canonical, locate
+from ki67dask.storage.locations import AnyPath, Location, canonical, locate
 from ki67dask.storage.stamped import read_stamped
 from ki67dask.storage.threads import map_in_threads
 
 Input: TypeAlias = "AnyPath | Slide | pd.DataFrame"
 Inputs: TypeAlias = "Input | Sequence[Input]"
-_OTHER_UNIT = r"(?<![a-z])[nmc]m(?![a-z])|nano|milli|dpi|ppi|(px|pixels?)[ _]*(/|per)"
 _RESULT_IMAGES = PYRAMID, CLASSES, "patches.zarr", "contact_sheet.png"
 
 
@@ -50,14 +48,17 @@ class SlideEntry:
     extras: tuple[tuple[str, str], ...] = ()  # the manifest's other columns
     content_hash: str | None = None  # The plan fills these in, if the slide opens.
     fingerprint: str | None = None  # of all that its results depend on
+    folder: Location | None = None  # of its earlier results
+    he: HeSlide | None = None
 
 
 def gather(
-    inputs: Inputs, *, mpp: float | None = None, roi: AnyPath | None = None
+    inputs: Inputs, *, mpp: float | None = None, roi: AnyPath | None = None, he_roi: bool = False
 ) -> list[SlideEntry]:
     """Every slide of `inputs`, each with a name of its own.
 
     `mpp` and `roi` are for slides that the manifest gives none; see also `share_mpp`.
+    `he_roi` says that the command can use an outline that was drawn on H&E.
     """
     if mpp is not None:
         check_not_magnification(mpp)
@@ -65,8 +66,14 @@ def gather(
         read_region(region)
     with listing_once():
         entries = _all_entries(inputs)
+        if not he_roi and (drawn := next((e for e in entries if e.he and e.he.roi), None)):
+            raise UsageError(
+                f"{drawn.manifest} has outlines in he_roi, which only `score` carries; use "
+                "`ki67dask carry`, and give the results in the column roi."
+            )
         sizes = iter(share_mpp([entry.path for entry in entries if not entry.mpp], mpp))
         entries = [replace(e, mpp=e.mpp or next(sizes), roi=e.roi or region) for e in entries]
+        entries = [replace(e, roi=None) if e.he and e.he.roi else e for e in entries]
         return _named(_without_repeats(entries))
 
 
@@ -140,7 +147,8 @@ def read_manifest(table: Location | pd.DataFrame) -> list[SlideEntry]:
     unnamed: dict[str, tuple[int, SlideEntry]] = {}  # by file
     optional = ["slide", "patient", "mpp", "roi"]
     manifest = tables.place_of(table)
-    rows = tables.read_table(table, ["path"], optional, problems=problems)
+    rows = tables.read_table(table, ["path"], [*optional, *HE_COLUMNS], problems=problems)
+    rows, he_slides = read_he_columns(manifest, rows, problems)
     check_other_columns(manifest, rows)
 
     def path_of(row: tables.Row) -> Location | None:
@@ -171,6 +179,7 @@ def read_manifest(table: Location | pd.DataFrame) -> list[SlideEntry]:
             continue
         extras = tuple(row.others.items())
         entry = SlideEntry(path, name, row.name("patient"), mpp, roi, False, manifest, extras)
+        entry = replace(entry, he=he_slides.get(row.number))
         if not name:
             number, first = unnamed.setdefault(canonical(path), (row.number, entry))
             if replace(first, path=path) != entry:
@@ -181,40 +190,6 @@ def read_manifest(table: Location | pd.DataFrame) -> list[SlideEntry]:
     if not entries:
         raise UsageError(f"{manifest} lists no slide; add a row for each under its header.")
     return entries
-
-
-def given_mpp(row: tables.Row, column: str) -> float | None:
-    if not row.given(column):
-        return None
-    title = row.titles.get(column, column)
-    if re.search(_OTHER_UNIT, title, re.IGNORECASE):
-        raise ValueError(
-            f"the column {title!r} is not in µm per pixel; convert it, and name it {column}"
-        )
-    size = row.decimal(column, unit="[µμu]m(/px|/pixel)?|microns?")
-    return check_not_magnification(size, given_as=column)
-
-
-def exists(path: Location) -> bool:
-    """For a path that a user typed."""
-    try:
-        return path.exists()
-    except OSError:  # too long a name, or in a folder that may not be read
-        return False
-
-
-def named_beside(manifest: Location, text: str) -> Location:
-    """A path relative to the manifest, which may have been typed on Windows or a Mac."""
-    text = text.strip('"')
-    forms = [
-        text,
-        *(unicodedata.normalize(form, text.replace("\\", "/")) for form in ("NFC", "NFD")),
-        text.replace("\xa0", " "),
-    ]
-    paths = [
-        Path.home() / f[2:] if f.startswith("~/") else beside(manifest.parent, f) for f in forms
-    ]
-    return next(filter(exists, paths), paths[0])
 
 
 def _without_repeats(entries: list[SlideEntry]) -> list[SlideEntry]:
@@ -232,7 +207,9 @@ def _without_repeats(entries: list[SlideEntry]) -> list[SlideEntry]:
     kept: dict[object, SlideEntry] = {}
     for file, entry in zip(files, entries, strict=True):
         if entry.manifest or file not in listed:
-            kept.setdefault((file, entry.name, entry.patient, entry.mpp, entry.roi), entry)
+            kept.setdefault(
+                (file, entry.name, entry.patient, entry.mpp, entry.roi, entry.he), entry
+            )
     return list(kept.values())
 
 

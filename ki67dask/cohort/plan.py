@@ -63,6 +63,8 @@ def make_plan(
     for entry, slide in zip(entries, slides, strict=True):
         if not entry.manifest and entry.name in store:
             entry = replace(entry, patient=store.patient(entry.name))
+        if entry.name in store:
+            entry = replace(entry, folder=store.folder(entry.name))
         try:
             if isinstance(slide, str):
                 raise SlideError(slide)
@@ -75,7 +77,8 @@ def make_plan(
                     "slide, in its full-resolution pixels."
                 )
             entry = replace(entry, fingerprint=job.fingerprint)
-            tissues[entry] = slide.content_hash, region and hash(region.area.wkb)
+            he_roi = entry.he and entry.he.roi
+            tissues[entry] = slide.content_hash, region and hash(region.area.wkb), he_roi
         except SlideError as error:
             found[entry.name] = method.failure(entry.name, str(error))
         hashed.append(entry)

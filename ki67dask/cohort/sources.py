@@ -70,7 +70,7 @@ class Sources:
     def __init__(self, out: Location, inputs: Inputs) -> None:
         self._out = out
         self._given = (
-            [entry.path for entry in gather(inputs)]
+            [entry.path for entry in gather(inputs, he_roi=True)]
             if not isinstance(inputs, Sequence) or inputs
             else []
         )

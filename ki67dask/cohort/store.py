@@ -168,7 +168,8 @@ class ResultStore(Generic[RowT]):
                 self._statuses[name] = Status(slide=name, order=order, command=self._command)
                 make_folder(self.folder(name))
             changes = self._result(name, settled.get(name))
-            changes["roi"] = entry.roi and encodable(entry.roi.name)
+            roi = entry.roi or (entry.he and entry.he.roi)
+            changes["roi"] = roi and encodable(roi.name)
             first = not self._statuses[name].source
             # A file that does not open is not known to be the one with results here.
             if entry.content_hash or first:

@@ -27,7 +27,7 @@ CLASSES = ("low", "high")
 SPLITS = ("train", "validation", "test")
 _FIELDS = (
     *("patch_px", "mpp", "low", "high", "min_cover", "split_by", "fingerprint"),
-    *("pairs", "cautions"),
+    *("pairs", "cautions", "label_by"),
 )
 
 
@@ -47,6 +47,8 @@ class Dataset:
     fingerprint : A hash of everything that the data set was made from.
     pairs : For each pair, its `status` ("ok" or "failed"), `message` and counts of patches.
     cautions : What limits the data set's use, in words.
+    label_by : Whether `ki67_percent` is a count of tumour "nuclei", a ratio of "pixels", or "both",
+        as each pair's `label_by` then says.
     """
 
     path: Location
@@ -60,6 +62,7 @@ class Dataset:
     fingerprint: str = ""
     pairs: list[dict[str, Any]] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)
+    label_by: str = "pixels"
 
     def read(self, rows: ArrayLike) -> NDArray[np.uint8]:
         """The (n, y, x, 3) RGB patches at these positions in the table."""

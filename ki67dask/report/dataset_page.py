@@ -18,6 +18,11 @@ CONTACT_SHEET = "contact_sheet.png"
 TILE_PX = 176
 _ACROSS, _DOWN = 4, 8
 _MARGIN_PX, _CAPTION_PX = 8, 22
+LABELS = {  # by the data set's `label_by`
+    "nuclei": "the positive share of the tumour nuclei",
+    "pixels": "the brown share of the stained pixels",
+    "both": "the positive share of the tumour nuclei, or on coarse slides of the stained pixels",
+}
 
 ExamplePictures = Mapping[int, tuple[NDArray[np.uint8], NDArray[np.uint8]]]
 
@@ -40,6 +45,7 @@ def write_dataset_report(
         dataset=dataset,
         splits=split_counts(table),
         rules=rules,
+        label=LABELS[dataset.label_by],
         contact_sheet=CONTACT_SHEET,
         shown=rows.groupby("pair").groups,
     )

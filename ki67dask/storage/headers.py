@@ -18,11 +18,20 @@ _MPP = (
 )
 _HE = "(he|hande|hne)"
 _KI67 = "(ki67|mib1|ihc)"
+_OUTLINE = f"(tumou?r)?(rois?|regions?|outlines?|annotations?){_FILE}?"
 
 
 def _axis(axis: str, side: str = "") -> str:
     place = "(centroid|cent(er|re)|pos(ition)?|coord(inate)?|location|point|pixel)?"
     return f"({side}{place}{axis}|{axis}{side}){place}({_UNIT})?"
+
+
+def _slide(kind: str) -> tuple[str, str]:
+    return f"{kind}{_IMAGE}?{_FILE}|{_FILE}{kind}", f"{kind}{_IMAGE}?"
+
+
+def _mpp(kind: str) -> str:
+    return f"{kind}{_MPP}|{_MPP}{kind}"
 
 
 # For each column, its other names: the plainest first.
@@ -37,10 +46,18 @@ _NAMES = {
     "roi": (
         f"(tumou?r)?((rois?|regions?ofinterest){_FILE}?|(regions?|outlines?){_FILE})|roigeojson",
     ),
-    "he": (f"{_HE}{_IMAGE}?{_FILE}|{_FILE}{_HE}", f"{_HE}{_IMAGE}?"),
-    "ki67": (f"{_KI67}{_IMAGE}?{_FILE}|{_FILE}{_KI67}", f"{_KI67}{_IMAGE}?"),
-    "he_mpp": (f"{_HE}{_MPP}|{_MPP}{_HE}",),
-    "ki67_mpp": (f"{_KI67}{_MPP}|{_MPP}{_KI67}",),
+    "he": _slide(_HE),
+    "ki67": _slide(_KI67),
+    "fixed": (*_slide("fixed"), *_slide(_HE)),
+    "moving": (*_slide("moving"), *_slide(_KI67)),
+    "he_mpp": (_mpp(_HE),),
+    "ki67_mpp": (_mpp(_KI67),),
+    "fixed_mpp": (_mpp("fixed"), _mpp(_HE)),
+    "moving_mpp": (_mpp("moving"), _mpp(_KI67)),
+    "he_roi": (f"{_HE}{_OUTLINE}|{_OUTLINE}(on)?{_HE}",),
+    "he_section": (f"{_HE}section(no|nr|num|number)",),
+    "he_landmarks": (f"{_HE}landmarks?{_FILE}?",),
+    "moving_section": ("movingsection(no|nr|num|number)?",),
     "pair": (f"pair{_ID}",),
     "section": ("section(no|nr|num|number)?",),
     "landmarks": (f"landmarks?{_FILE}?",),

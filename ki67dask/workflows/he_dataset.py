@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
+from ki67dask.analysis.detect import AnyModel, choose_model
 from ki67dask.analysis.file_names import REPORT, TRANSFORM
 from ki67dask.analysis.he_assembly import (
     PAIRS,
@@ -21,6 +22,8 @@ from ki67dask.analysis.he_assembly import (
 )
 from ki67dask.analysis.he_labels import RULES
 from ki67dask.analysis.he_patches import PairSlides, side_by_side, store_patches
+from ki67dask.analysis.request import ScoreRequest
+from ki67dask.analysis.settings import Settings
 from ki67dask.cohort.inputs import SlideEntry
 from ki67dask.cohort.loop import run_cohort
 from ki67dask.cohort.method import Job, Method
@@ -31,6 +34,7 @@ from ki67dask.cohort.workers import Workers
 from ki67dask.errors import Ki67Error, UsageError
 from ki67dask.he import dataset as stored
 from ki67dask.he.dataset import Dataset
+from ki67dask.inference.routing import DeviceChoice
 from ki67dask.registration.request import Request
 from ki67dask.report.dataset_page import CONTACT_SHEET, TILE_PX, examples, write_dataset_report
 from ki67dask.slides.opener import open_slide
@@ -39,7 +43,8 @@ from ki67dask.storage.files import make_writable_folder, output_lock, remove, re
 from ki67dask.storage.locations import AnyPath, Location, locate
 from ki67dask.storage.stamped import fingerprint_of
 from ki67dask.storage.tables import csv_text
-from ki67dask.workflows.he_pair import PATCHES, REGISTRATION_FILES, measure_pair
+from ki67dask.workflows.he_pair import PATCHES, measure_pair
+from ki67dask.workflows.register import REGISTRATION_FILES
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -60,6 +65,9 @@ def he_dataset(
     high: float = 60.0,
     split_by: Literal["patient", "region"] = "patient",
     seed: int = 0,
+    label_by: Literal["nuclei", "pixels"] = "nuclei",
+    model: AnyPath | None = None,
+    device: DeviceChoice = "auto",
     workers: int | None = None,
     client: Client | Remote | None = None,
     watcher: Watcher | None = None,
@@ -69,14 +77,16 @@ def he_dataset(
     Parameters
     ----------
     pairs : A table with the columns `he`, `ki67` and `patient`, and perhaps `pair`, `mpp`,
-        `he_mpp`, `ki67_mpp`, `section` and `landmarks`.
+        `he_mpp`, `ki67_mpp`, `section`, `moving_section` and `landmarks`.
     out : The output folder. Registrations and measurements in it that are current are reused.
     mpp : The pixel size in µm, in place of the files' own. The table's value overrides it.
     patch_px : A patch's side, at 0.5 µm/px or the coarsest H&E slide's pixel size.
     min_cover : The minimum cell cover of a patch, on both slides, from 0 to 1.
-    low, high : A patch is "low" below the one ratio and "high" above the other, in percent.
+    low, high : A patch is "low" below the one figure and "high" above the other, in percent.
     split_by : "region" divides each slide among the splits, so test patients are trained on too.
-    workers, client : As for `score`.
+    label_by : "nuclei" is the index of the tumour nuclei, on Ki67 slides that are fine enough to
+        count them. "pixels" is the paper's ratio, brown / (brown + blue).
+    model, device, workers, client : As for `score`.
 
     Returns
     -------
@@ -91,8 +101,11 @@ def he_dataset(
     wanted = Dataset(
         out, pd.DataFrame(), patch_px, ANALYSIS_MPP, float(low), float(high), min_cover, split_by
     )
-    _check(wanted, seed)
-    cluster, requests, measured = Workers(workers, client, watcher), {}, {}
+    _check(wanted := replace(wanted, label_by=label_by), seed, model)
+    method: Literal["both", "pixels"] = "both" if label_by == "nuclei" else "pixels"
+    settings = Settings(method=method, model=model, device=device)
+    cluster = Workers(workers, client, watcher, device if settings.may_use_gpu else "cpu")
+    network, requests, measured = choose_model(settings), {}, {}
     listed = read_pairs(pairs if isinstance(pairs, pd.DataFrame) else locate(pairs), mpp=mpp)
     for pair in listed:
         try:
@@ -113,7 +126,8 @@ def he_dataset(
             if not sources_of(list(measured.values())):
                 wanted = replace(wanted, mpp=max(sizes[pair] for pair in left))
                 left = [pair for pair in left if sizes[pair] == wanted.mpp]
-            measured |= _measure({pair: requests[pair] for pair in left}, wanted, cluster)
+            chosen = {pair: requests[pair] for pair in left}
+            measured |= _measure(chosen, wanted, settings, network, cluster)
         sources = sources_of(ordered := [measured[pair] for pair in listed])
         dataset = assemble(ordered, wanted if sources else replace(wanted, mpp=ANALYSIS_MPP), seed)
         pixels = sum(math.prod(one.he.bounds.shape) for one in sources.values())
@@ -123,22 +137,35 @@ def he_dataset(
 
 
 def _request(pair: Pair) -> Request:
-    slides = open_slide(pair.he, mpp=pair.he_mpp), open_slide(pair.ki67, mpp=pair.ki67_mpp)
+    slides = (
+        open_slide(pair.fixed, mpp=pair.fixed_mpp),
+        open_slide(pair.moving, mpp=pair.moving_mpp),
+    )
     for slide in slides:
         slide.require_mpp()
-    return Request.checked(*slides, pair.section, None, pair.landmarks)
+    return Request.checked(*slides, pair.section, pair.moving_section, pair.landmarks)
 
 
 def _measure(
-    requests: dict[Pair, Request], wanted: Dataset, cluster: Workers
+    requests: dict[Pair, Request],
+    wanted: Dataset,
+    settings: Settings,
+    model: AnyModel,
+    cluster: Workers,
 ) -> dict[Pair, MeasuredPair]:
     jobs, measured = {}, {}
     for pair, request in requests.items():
         resampling = Resampling.for_pixel_size(request.fixed.require_mpp(), wanted.mpp)
+        scoring = ScoreRequest(request.moving, None, settings, model)
         jobs[pair.name] = Job(
-            fingerprint_of(request.fingerprint, resampling.source_px, wanted.patch_px),
-            partial(measure_pair, pair.name, request, patch_px=wanted.patch_px, mpp=wanted.mpp),
+            fingerprint_of(
+                request.fingerprint, resampling.source_px, wanted.patch_px, scoring.measurements_id
+            ),
+            partial(
+                measure_pair, pair.name, request, scoring, patch_px=wanted.patch_px, mpp=wanted.mpp
+            ),
             (request.fixed, request.moving),
+            (settings.model and locate(settings.model),),
             measurements=request.fingerprint,
             only_summarises=False,
         )
@@ -149,7 +176,7 @@ def _measure(
         files=(PATCHES,),
         measured_files=REGISTRATION_FILES,
     )
-    entries = [SlideEntry(pair.he, pair.name, pair.patient, pair.he_mpp) for pair in requests]
+    entries = [SlideEntry(pair.fixed, pair.name, pair.patient, pair.fixed_mpp) for pair in requests]
     store = run_cohort(method, entries, wanted.path / PAIRS, cluster)
     for pair, request in requests.items():
         row = replace(store.row_of(pair.name), patient=pair.patient)
@@ -164,7 +191,7 @@ def _measure(
     return measured
 
 
-def _check(wanted: Dataset, seed: int) -> None:
+def _check(wanted: Dataset, seed: int, model: AnyPath | None) -> None:
     valid = {
         "--patch-px must be from 32 to 1024": 32 <= wanted.patch_px <= 1024,
         "--min-cover must be a share from 0 to 1, such as 0.6": 0 <= wanted.min_cover <= 1,
@@ -172,6 +199,8 @@ def _check(wanted: Dataset, seed: int) -> None:
             0 < wanted.low <= wanted.high < 100
         ),
         "--split-by must be patient or region": wanted.split_by in ("patient", "region"),
+        "--label-by must be nuclei or pixels": wanted.label_by in ("nuclei", "pixels"),
+        "--model needs --label-by nuclei": not model or wanted.label_by == "nuclei",
         "--seed must be 0 or more": seed >= 0,
     }
     if broken := [rule for rule, holds in valid.items() if not holds]:

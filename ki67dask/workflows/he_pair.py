@@ -1,22 +1,20 @@
 """One pair of a data set: register it, and measure its patches."""
 
 import math
-import re
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ki67dask.analysis.file_names import PYRAMID, REGISTRATION, REPORT, TRANSFORM
+from ki67dask.analysis.file_names import PYRAMID
 from ki67dask.analysis.he_assembly import PairRow
 from ki67dask.analysis.he_cells import find_cells
 from ki67dask.analysis.he_labels import measure_patches
 from ki67dask.analysis.prepare import make_section
 from ki67dask.analysis.request import ScoreRequest
-from ki67dask.analysis.settings import Settings
+from ki67dask.cell_types import Reason
 from ki67dask.errors import SlideError, Unscorable
-from ki67dask.nuclei.model_file import open_model
 from ki67dask.quality.flags import Flag
 from ki67dask.registration.request import Request
 from ki67dask.registration.transform import Transform
@@ -26,13 +24,22 @@ from ki67dask.storage.locations import Location
 from ki67dask.workflows.register import run_request, stored_registration
 
 PATCHES = "measured.parquet"
-REGISTRATION_FILES = (REGISTRATION, TRANSFORM, REPORT)
 _SIZE_RATIO = 1.3  # two sections of a block differ by less than this in width
+# By the refusal's code. For these, `score` advises options that `he dataset` does not have.
+_REFUSALS = {
+    "non_nuclear": "Most of the DAB is not in the shape of nuclei; check that this is the "
+    "Ki67 slide.",
+    "lymphoid": "The tissue is lymphoid, with too few tumour nuclei to count; for a lymphoma, give "
+    "--label-by pixels.",
+    "too_few": "Too few tumour nuclei were found; check the tissue and the pixel size, or give "
+    "--label-by pixels.",
+}
 
 
 def measure_pair(
     name: str,
     request: Request,
+    scoring: ScoreRequest,
     folder: Location,
     stored: Location | None,
     *,
@@ -40,12 +47,14 @@ def measure_pair(
     mpp: float,
 ) -> dict[str, Any]:
     """A pair that fails after its registration keeps that, and its report."""
-    found = (stored and stored_registration(request, stored)) or run_request(request, folder)
+    found = stored_registration(request, stored) or run_request(request, folder)
     row = PairRow(name, "", "failed", found.message, mpp, found.quality)
     if found.transform:
         try:
             _check_scale(request.fixed, request.moving, found.transform)
-            patches, flags = _measure(request, found.transform, folder, patch_px, mpp)
+            patches, flags = _measure(
+                request.fixed, scoring, found.transform, folder, patch_px, mpp
+            )
             replace_bytes(folder / PATCHES, patches.to_parquet(index=False))
             row = replace(row, status="ok", message=" ".join([row.message, *flags]).strip())
         except SlideError as error:
@@ -54,24 +63,26 @@ def measure_pair(
 
 
 def _measure(
-    request: Request, transform: Transform, folder: Location, patch_px: int, mpp: float
+    he: Slide,
+    scoring: ScoreRequest,
+    transform: Transform,
+    folder: Location,
+    patch_px: int,
+    mpp: float,
 ) -> tuple[pd.DataFrame, list[str]]:
-    he, ki67 = request.fixed, request.moving
     try:
         section = make_section(he, "he", folder / PYRAMID, mpp=mpp)
     except Unscorable as refusal:
         raise SlideError(f"{he.path}, in the he column: {refusal}") from refusal
     make_folder(folder / "ki67")
-    summary = ScoreRequest(ki67, None, Settings(method="pixels"), open_model()).summarise(
-        folder / "ki67"
-    )
-    if summary.refusal or not (summary.measured and summary.measured.classes):
-        # `he dataset` has no --roi option.
-        why = re.sub(r", or draw a --roi[^.]*", "", str(summary.refusal))
-        raise SlideError(f"{ki67.path}, in the ki67 column: {why}")
-    patches = measure_patches(
-        find_cells(section, patch_px), section, summary.measured.classes, transform
-    )
+    summary = scoring.summarise(folder / "ki67")
+    if refused := summary.refusal:
+        why = _REFUSALS.get(refused.code, refused.message)
+        raise SlideError(f"{scoring.slide.path}, in the ki67 column: {why}")
+    classes, nuclei = summary.measured and summary.measured.classes, summary.nuclei
+    assert classes
+    counted = None if nuclei is None else nuclei[nuclei["reason"] == Reason.COUNTED]
+    patches = measure_patches(find_cells(section, patch_px), section, classes, transform, counted)
     if patches.empty:
         raise SlideError(f"No whole patch with tissue fits on {he.path}; lower --patch-px.")
     return patches, list(map(_flag_message, summary.flags))

@@ -13,10 +13,11 @@ import pandas as pd
 from ki67dask.analysis.file_names import PYRAMID, REPORT
 from ki67dask.analysis.regions import measure_windows
 from ki67dask.analysis.settings import Settings
-from ki67dask.cohort.inputs import Inputs, SlideEntry, gather, named_beside
+from ki67dask.cohort.inputs import Inputs, SlideEntry, gather
 from ki67dask.cohort.loop import run_cohort
 from ki67dask.cohort.method import Job, Method
 from ki67dask.cohort.remote import Remote
+from ki67dask.cohort.table_cells import named_beside
 from ki67dask.cohort.tables import rows_as_frame, slides_table
 from ki67dask.cohort.watcher import Watcher
 from ki67dask.cohort.workers import Workers

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 POINTS = "points.csv"
 SCRATCH = "register-"
+REGISTRATION_FILES = (REGISTRATION, TRANSFORM, REPORT)
 
 
 def register(
@@ -104,8 +105,10 @@ def register(
     return result
 
 
-def stored_registration(request: Request, folder: Location) -> Registration | None:
+def stored_registration(request: Request, folder: Location | None) -> Registration | None:
     """The result in `folder`, if it is this request's."""
+    if not folder:
+        return None
     record = read_stamped(folder / REGISTRATION)
     if record and record.get("fingerprint") == request.fingerprint and (folder / REPORT).exists():
         with suppress(OSError, UsageError):

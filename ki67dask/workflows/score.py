@@ -81,7 +81,7 @@ def score(
     device = settings.device if settings.may_use_gpu else "cpu"
     options: dict[str, Any] = {"pytorch": not detector, "performance_report": performance_report}
     with Workers(workers, client, watcher, device, **options) as cluster:
-        entries, note = gather(inputs, mpp=mpp, roi=roi), cluster.watcher.note
+        entries, note = gather(inputs, mpp=mpp, roi=roi, he_roi=True), cluster.watcher.note
         method = replace(_method(settings, detector), announce=cluster.watcher.slide_done)
         if extras := dict.fromkeys(title for entry in entries for title, _ in entry.extras):
             note(f"Columns that are only copied to the table: {', '.join(extras)}.")
@@ -107,7 +107,7 @@ def plan(
     >>> ki67dask.plan("slides/", "new-results").table().action.tolist()
     ['score']
     """
-    settings, entries = settings or Settings(), gather(inputs, mpp=mpp, roi=roi)
+    settings, entries = settings or Settings(), gather(inputs, mpp=mpp, roi=roi, he_roi=True)
     method, store = _method(settings, detector), open_scores(locate(out))
     Tables(method, store, entries)  # Refuses the same output folders as `score`.
     return replace(make_plan(method, entries, store), keeps_pyramids=settings.keep_pyramids)
@@ -122,7 +122,12 @@ def _method(settings: Settings, detector: DetectorFunction | None) -> Method[Sli
         request = ScoreRequest(slide, entry.roi, settings, model)
         run, files = partial(_score_slide, entry, request), (entry.roi, model_file)
         fingerprint = request.results_id(region.fingerprint if region else None)
-        return Job(fingerprint, run, (slide,), files, request.measurements_id)
+        alone = Job(fingerprint, run, (slide,), files, request.measurements_id)
+        if not entry.he:
+            return alone
+        from ki67dask.workflows.score_with_he import with_he  # Most runs need no registration.
+
+        return with_he(alone, entry, request, partial(_score_slide, entry))
 
     def needed(files: list[str]) -> set[str]:
         with_pyramid = settings.keep_pyramids and names.MEASUREMENTS in files
@@ -138,6 +143,7 @@ def _method(settings: Settings, detector: DetectorFunction | None) -> Method[Sli
         files=(
             *(names.PATCHES, COUNTED, LEFT_OUT, names.REPORT, names.THUMBNAIL, names.EXPORT),
             *(names.PARTS, names.ANNOTATIONS, names.TUMOUR_AREA),
+            *(names.HE_REGISTRATION, names.CARRIED_ROI),
         ),
         measured_files=MEASURED_FILES,
         needed=needed,
@@ -162,6 +168,8 @@ def _score_slide(
     report_step("Writing the report")
     write_results(folder, summary)
     row = summary.row(entry.name, request.settings_id)
+    if request.he:
+        row = replace(row, message=f"{row.message} {request.he.note}".strip())
     record = {"score": asdict(row)} | request.record(summary) | {"versions": versions()}
     write_report(folder, record, summary, entry.patient)
     return record

@@ -30,7 +30,7 @@ def test_a_patient_typed_in_two_cases_is_one(read):
 def test_a_slides_pixel_size_comes_before_its_rows_and_the_commands(read):
     header = "he;ki67;patient;mpp;he_mpp"
     pairs = read("a.png;b.png;1;0,5;0,25 µm", "c.png;d.png;2;;", header=header, mpp=2)
-    assert [(pair.he_mpp, pair.ki67_mpp) for pair in pairs] == [(0.25, 0.5), (2, 2)]
+    assert [(pair.fixed_mpp, pair.moving_mpp) for pair in pairs] == [(0.25, 0.5), (2, 2)]
 
 
 def test_sections_of_one_slide_are_pairs_of_their_own(read):
