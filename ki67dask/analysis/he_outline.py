@@ -36,8 +36,8 @@ def outline_shares(region: Region, registration: Registration) -> tuple[float, f
     registered = float(np.mean(confidence >= _UNRELATED))
     if registered < LEAST_REGISTERED:
         raise SlideError(
-            f"Only {math.floor(100 * registered)}% of the tissue in {region.path} is registered, "
-            f"and a figure needs {LEAST_REGISTERED:.0%}; outline only fragments that are, or draw "
+            f"{math.floor(100 * registered)}% of the tissue in {region.path} is registered, and a "
+            f"figure needs {LEAST_REGISTERED:.0%}; outline only fragments that registered, or draw "
             "the region on the slide itself and give it as roi."
         )
     return round(registered, 3), round(float(np.mean(confidence >= CONFIDENT)), 3)

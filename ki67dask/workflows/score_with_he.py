@@ -5,8 +5,14 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
-from ki67dask.analysis.file_names import CARRIED_ROI, HE_REGISTRATION, REPORT
-from ki67dask.analysis.he_facts import HeFacts
+from ki67dask.analysis.file_names import (
+    CARRIED_ROI,
+    HE_REGISTRATION,
+    MEASUREMENTS,
+    REGISTRATION,
+    REPORT,
+)
+from ki67dask.analysis.he_facts import CarriedOutline, HeFacts
 from ki67dask.analysis.he_outline import outline_shares
 from ki67dask.analysis.request import ScoreRequest
 from ki67dask.cohort.inputs import SlideEntry
@@ -18,7 +24,7 @@ from ki67dask.slides.opener import open_slide
 from ki67dask.slides.region import read_region
 from ki67dask.storage.files import encodable, make_folder, replace_bytes
 from ki67dask.storage.locations import Location
-from ki67dask.storage.stamped import hash_of
+from ki67dask.storage.stamped import hash_of, read_stamped
 from ki67dask.workflows.carry import carry
 from ki67dask.workflows.register import REGISTRATION_FILES, run_request, stored_registration
 
@@ -43,12 +49,16 @@ def with_he(job: Job, entry: SlideEntry, request: ScoreRequest, score: Scorer) -
         run=partial(_score_with_he, entry, pair, request, score),
         slides=(*job.slides, fixed),
         files=(*job.files, he.roi),
-        only_summarises=bool(stored_registration(pair, _earlier(entry))),
+        only_summarises=_registered_and_measured(entry.folder, pair),
     )
 
 
-def _earlier(entry: SlideEntry) -> Location | None:
-    return entry.folder and entry.folder / HE_REGISTRATION
+def _registered_and_measured(folder: Location | None, pair: Request) -> bool:
+    """A slide whose outline could not be carried was not measured."""
+    if not (folder and (folder / MEASUREMENTS).exists()):
+        return False
+    record = read_stamped(folder / HE_REGISTRATION / REGISTRATION) or {}
+    return record.get("fingerprint") == pair.fingerprint
 
 
 def _score_with_he(
@@ -59,17 +69,19 @@ def _score_with_he(
     folder: Location,
     stored: Location | None,
 ) -> dict[str, Any]:
-    found = _register(pair, folder / HE_REGISTRATION, _earlier(entry))
+    found = _register(
+        pair, folder / HE_REGISTRATION, entry.folder and entry.folder / HE_REGISTRATION
+    )
     facts = HeFacts(file=found.record["fixed_name"], status=found.status, quality=found.quality)
     if roi := entry.he and entry.he.roi:
         try:
-            registered, confident = _carry(roi, pair, found, folder)
+            carried = _carry(roi, pair, found, folder)
         except SlideError as error:  # The row is returned, so that the registration is kept.
             message = encodable(f"{error} See {HE_REGISTRATION}/{REPORT} in the slide's folder.")
             row = SlideScore(entry.name, "", "failed", message, request.slide.tabled_mpp)
             return {"score": asdict(row), "he": facts.model_dump()}
-        shares = {"roi": encodable(roi.name), "registered": registered, "confident": confident}
-        facts, request = facts.model_copy(update=shares), replace(request, roi=folder / CARRIED_ROI)
+        facts = facts.model_copy(update={"outline": carried})
+        request = replace(request, roi=folder / CARRIED_ROI)
     return score(replace(request, he=facts), folder, stored)
 
 
@@ -83,10 +95,8 @@ def _register(pair: Request, folder: Location, earlier: Location | None) -> Regi
     return found
 
 
-def _carry(
-    roi: Location, pair: Request, found: Registration, folder: Location
-) -> tuple[float, float]:
-    """Write the outline in the slide's pixels, and return its `outline_shares`."""
+def _carry(roi: Location, pair: Request, found: Registration, folder: Location) -> CarriedOutline:
+    """Write the outline in the slide's pixels."""
     if not found.transform:
         raise SlideError(
             f"{pair.moving.path} did not register with {pair.fixed.path}, so the outline cannot be "
@@ -96,11 +106,16 @@ def _carry(
     region = read_region(roi).on(pair.fixed)
     if not region.classes:  # "All but this" would take in fragments that only one slide has.
         raise SlideError(f"{roi} has only areas to ignore; outline the tissue to count, too.")
-    shares = outline_shares(region, found)
+    registered, confident = outline_shares(region, found)
     try:
-        carry(folder / HE_REGISTRATION, roi, folder / CARRIED_ROI, to="moving")
+        carried = carry(folder / HE_REGISTRATION, roi, folder / CARRIED_ROI, to="moving")
     except UsageError as error:
         raise SlideError(
             f"An outline in he_roi must be drawn on the H&E slide, which is the fixed one. {error}"
         ) from error
-    return shares
+    return CarriedOutline(
+        file=encodable(roi.name),
+        registered=registered,
+        confident=confident,
+        left_out=carried.off_section,
+    )

@@ -73,8 +73,8 @@ def test_columns_that_mean_something_else_are_copied(table):
 def test_pairs(table):
     header = "Ki-67 file,H&E slide,Case,H&E pixel size,Ki67 MPP"
     (pair,) = read_pairs(table(header, "a.svs,b.svs,p,0.25,0.5"))
-    assert (pair.he.name, pair.ki67.name, pair.patient) == ("b.svs", "a.svs", "p")
-    assert (pair.he_mpp, pair.ki67_mpp) == (0.25, 0.5)
+    assert (pair.fixed.name, pair.moving.name, pair.patient) == ("b.svs", "a.svs", "p")
+    assert (pair.fixed_mpp, pair.moving_mpp) == (0.25, 0.5)
 
 
 @pytest.mark.parametrize("header", ["Case,Slide ID,Ki67", "Case,File,Ki-67 %", "Site,Case,Ki67"])

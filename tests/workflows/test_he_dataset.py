@@ -1,5 +1,6 @@
 import shutil
 from contextlib import nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import cv2
@@ -24,6 +25,9 @@ def make(client, folder, *rows, header="he,ki67,patient", **options):
     (folder / "pairs.csv").write_text("\n".join([header, *rows]))
     options = {"patch_px": SIDE, "client": client} | options
     return ki67dask.he_dataset(folder / "pairs.csv", folder / "out", **options)
+
+
+by_pixels = partial(make, label_by="pixels")
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +56,18 @@ def test_a_patch_takes_the_ki67_of_its_own_place(rendered):
     for label, holds in {"low": table.ki67_percent < 30, "high": table.ki67_percent > 60}.items():
         assert holds.any()
         assert ((table.label == label) == holds).all()
+
+
+def test_a_label_counts_the_tumour_nuclei_that_score_finds_there(rendered, score, tmp_path):
+    score(rendered.folder / "ki67.tif", method="nuclei")
+    nuclei, dataset = pd.read_parquet(tmp_path / "out/ki67/nuclei.parquet"), rendered.dataset
+    x, y = (rendered.truth.to_he(nuclei[["x", "y"]].to_numpy()) // SIDE * SIDE).T
+    true = nuclei.assign(x=x, y=y).groupby(["x", "y"]).label.value_counts().unstack(fill_value=0)
+    table = dataset.table.set_index(["x", "y"])
+    assert dataset.label_by == dataset.pairs[0]["label_by"] == "nuclei"
+    for label in ("negative", "positive"):
+        assert (table[label] - true[label][table.index]).abs().sum() < 0.1 * table[label].sum()
+    assert np.allclose(table.ki67_percent, 100 * table.positive / (table.positive + table.negative))
 
 
 def test_the_array_holds_the_slides_pixels_in_the_tables_order(rendered):
@@ -132,7 +148,7 @@ def squares(monkeypatch, tmp_path):
 
 def test_ratios_are_exact_and_each_rule_counts_what_it_drops(squares, threads):
     header = "he,ki67,patient,he_mpp,ki67_mpp"
-    dataset = make(threads, squares, "he.png,ki67.png,p,1.2,0.6", header=header)
+    dataset = by_pixels(threads, squares, "he.png,ki67.png,p,1.2,0.6", header=header)
     assert dataset.table.ki67_percent.tolist() == [0, 25, 50, 75, 100]
     assert dataset.table.label.tolist() == ["low", "low", "", "high", "high"]
     (pair,) = dataset.pairs
@@ -146,7 +162,7 @@ def test_ratios_are_exact_and_each_rule_counts_what_it_drops(squares, threads):
     pixels = np.array(Image.open(squares / "ki67.png"))
     pixels[(pixels == (110, 70, 40)).all(axis=2)] = 90, 120, 180
     Image.fromarray(pixels).save(squares / "ki67.png")
-    dataset = make(threads, squares, "he.png,ki67.png,p,1.2,0.6", header=header)
+    dataset = by_pixels(threads, squares, "he.png,ki67.png,p,1.2,0.6", header=header)
     assert dataset.table.ki67_percent.tolist() == [0] * 5
     assert "No patch is high" in dataset.cautions[-1]
 
@@ -172,11 +188,19 @@ def test_swapped_columns_or_a_wrong_scale_fail_with_status_1(
     assert open_dataset(squares / "out").table.empty
 
 
+def test_a_slide_too_coarse_for_nuclei_gives_pixel_ratios_and_says_so(squares, threads):
+    header = "he,ki67,patient,he_mpp,ki67_mpp"
+    dataset = make(threads, squares, "he.png,ki67.png,p,2.4,1.2", header=header)
+    assert dataset.table.ki67_percent.tolist() == [0, 25, 50, 75, 100]
+    assert open_dataset(dataset.path).label_by == "pixels"
+    assert "too coarse to count nuclei" in dataset.cautions[0]
+
+
 def test_a_patch_that_two_rows_share_is_stored_once(squares, threads):
     shutil.copy(squares / "he.png", squares / "copy.png")
     rows = "he.png,ki67.png,p,1.2,0.6,1", "copy.png,ki67.png,p,1.2,0.6,2"
     header = "he,ki67,patient,he_mpp,ki67_mpp,section"
-    dataset = make(threads, squares, *rows, header=header)
+    dataset = by_pixels(threads, squares, *rows, header=header)
     assert [(pair["kept"], pair["dropped_repeated"]) for pair in dataset.pairs] == [(5, 0), (0, 5)]
     assert len(dataset.table) == 5
 
@@ -187,7 +211,7 @@ def test_pen_on_the_ki67_slide_gives_no_label_and_is_reported(squares, threads):
     Image.fromarray(pixels).save(squares / "ki67.png")
     header = "he,ki67,patient,he_mpp,ki67_mpp"
     for _ in ("measured", "reused"):
-        dataset = make(threads, squares, "he.png,ki67.png,p,1.2,0.6", header=header)
+        dataset = by_pixels(threads, squares, "he.png,ki67.png,p,1.2,0.6", header=header)
         assert dataset.table.ki67_percent.tolist() == [0, 25, 50]
         assert "marked with pen" in dataset.pairs[0]["message"]
 
@@ -199,6 +223,7 @@ def test_a_slide_that_score_refuses_gives_no_labels(squares, threads):
     dataset = make(threads, squares, "he.png,ki67.png,p,1.2,0.6", header=header)
     assert (dataset.pairs[0]["status"], len(dataset.table)) == ("failed", 0)
     assert "not in the shape of nuclei" in dataset.pairs[0]["message"]
+    assert "--roi" not in dataset.pairs[0]["message"]
 
 
 def test_a_users_file_is_not_overwritten(squares, threads):
