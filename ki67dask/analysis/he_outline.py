@@ -13,7 +13,7 @@ from ki67dask.registration.transform import CONFIDENT
 from ki67dask.slides.region import Region
 
 LEAST_REGISTERED = 0.8  # of the tissue in the outline; with less, there is no figure
-_UNRELATED = 0.1  # Below this local confidence, the other slide has no such tissue there.
+_UNRELATED = 0.1  # Below this local confidence, the slides look no more alike than any two.
 _SAMPLES = 20_000
 
 
@@ -33,12 +33,17 @@ def outline_shares(region: Region, registration: Registration) -> tuple[float, f
             "that slide, in its full-resolution pixels."
         )
     confidence = transform.confidence_at(points) * transform.covers(points)
-    registered = float(np.mean(confidence >= _UNRELATED))
+    registered = float(np.mean(confidence > 0))
     if registered < LEAST_REGISTERED:
         raise SlideError(
             f"{math.floor(100 * registered)}% of the tissue in {region.path} is registered, and a "
             f"figure needs {LEAST_REGISTERED:.0%}; outline only fragments that registered, or draw "
             "the region on the slide itself and give it as roi."
+        )
+    if np.median(confidence) < _UNRELATED:
+        raise SlideError(
+            f"The two slides do not match in most of {region.path}; draw the region on the slide "
+            "itself, and give it as roi."
         )
     return round(registered, 3), round(float(np.mean(confidence >= CONFIDENT)), 3)
 

@@ -196,6 +196,18 @@ def test_a_slide_too_coarse_for_nuclei_gives_pixel_ratios_and_says_so(squares, t
     assert "too coarse to count nuclei" in dataset.cautions[0]
 
 
+def test_a_patch_across_two_fragments_gets_no_label(squares, threads, monkeypatch):
+    whole = Transform.to_moving
+
+    def torn(transform, points):  # The last half patch lies elsewhere on the Ki67 slide.
+        return whole(transform, points) - (np.asarray(points)[..., :1] > 4.5 * SIDE) * [0, 500]
+
+    monkeypatch.setattr(Transform, "to_moving", torn)
+    header = "he,ki67,patient,he_mpp,ki67_mpp"
+    dataset = by_pixels(threads, squares, "he.png,ki67.png,p,1.2,0.6", header=header)
+    assert dataset.table.ki67_percent.tolist() == [0, 25, 50, 75]
+
+
 def test_a_patch_that_two_rows_share_is_stored_once(squares, threads):
     shutil.copy(squares / "he.png", squares / "copy.png")
     rows = "he.png,ki67.png,p,1.2,0.6,1", "copy.png,ki67.png,p,1.2,0.6,2"

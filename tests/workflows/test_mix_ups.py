@@ -65,7 +65,7 @@ def test_a_given_pixel_size_only_fills_in_among_slides_that_have_one(run):
     assert rows.mpp.to_dict() == {"a": 0.4, "scan": 0.5}
     assert (rows.positive["scan"], rows.message["scan"]) == (alone.positive, "")
     [pair] = read_pairs(Path(manifest("he,ki67,patient", "scan.svs,a.png,p")), mpp=0.4)
-    assert (pair.he_mpp, pair.ki67_mpp) == (None, 0.4)
+    assert (pair.fixed_mpp, pair.moving_mpp) == (None, 0.4)
 
 
 def test_a_pixel_size_that_replaces_the_files_shows_in_the_row(run, client):
