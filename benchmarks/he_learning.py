@@ -62,7 +62,9 @@ def run(folder, options):
         return test["balanced_accuracy"]
 
     render(folder / "pairs", range(options.patients), options.side_px)
-    data = ki67dask.he_dataset(folder / "pairs" / "pairs.csv", folder / "data", workers=1)
+    data = ki67dask.he_dataset(
+        folder / "pairs" / "pairs.csv", folder / "data", label_by="pixels", workers=1
+    )
     labelled = data.table[data.table.label != ""]
     say(f"{len(labelled)} labelled patches of {labelled.patient.nunique()} patients")
     failed = sum(pair["status"] == "failed" for pair in data.pairs)

@@ -27,6 +27,7 @@ def main() -> None:
         patch_px=options.patch_px,
         low=options.low,
         high=options.high,
+        label_by="pixels",  # as in the paper
     )
     print(f"{len(dataset.table):,} patches, with model-derived labels", *dataset.cautions, sep="\n")
     failed = [f"{p['pair']}: {p['message']}" for p in dataset.pairs if p["status"] == "failed"]

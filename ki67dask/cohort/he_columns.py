@@ -1,10 +1,8 @@
 """The columns of a manifest that name a slide's H&E section, and an outline drawn on that."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from ki67dask.cohort.table_cells import given_file, given_mpp, given_section
+from ki67dask.cohort.table_cells import exists, given_file, given_mpp, given_section, named_beside
 from ki67dask.errors import Ki67Error
 from ki67dask.slides.discovery import named_like_slide
 from ki67dask.slides.region import read_region
@@ -27,7 +25,7 @@ def read_he_columns(
     manifest: Location, rows: list[Row], problems: list[tuple[int, str]]
 ) -> tuple[list[Row], dict[int, HeSlide]]:
     """The rows, and by row number their H&E slides. A column `he` of mere notes is only copied."""
-    if rows and "he" in rows[0].titles and not _names_slides(rows):
+    if rows and "he" in rows[0].titles and not any(_names_slide(manifest, row) for row in rows):
         title = rows[0].titles["he"]
         return [replace(row, others=row.others | {title: row.text("he")}) for row in rows], {}
     slides: dict[int, HeSlide] = {}
@@ -47,8 +45,13 @@ def read_he_columns(
     return rows, slides
 
 
-def _names_slides(rows: Sequence[Row]) -> bool:
-    return any(row.given("he_roi") or named_like_slide(Path(row.text("he"))) for row in rows)
+def _names_slide(manifest: Location, row: Row) -> bool:
+    if row.given("he_roi") or not row.given("he"):
+        return row.given("he_roi")
+    try:
+        return named_like_slide(path := named_beside(manifest, row.text("he"))) or exists(path)
+    except Ki67Error:  # It is a URL, and is refused with its row.
+        return True
 
 
 def _he_slide(manifest: Location, row: Row) -> HeSlide | None:

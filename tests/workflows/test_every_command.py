@@ -71,7 +71,7 @@ def calls(tmp_path_factory):
         "score": ([manifest], {}),
         "compare_regions": ([manifest], {"window_px": 16}),
         "evaluate": ([manifest, points], {}),
-        "he_dataset": ([pd.DataFrame(rows)], {"patch_px": 32}),
+        "he_dataset": ([pd.DataFrame(rows)], {"patch_px": 32, "label_by": "pixels"}),
         "he_predict": ([pink], {"model": save_brightness_classifier(folder / "m"), "mpp": 0.5}),
     }
 
