@@ -74,7 +74,9 @@ def _register_table(
     rows = forward(context, ki67dask.register_pairs, omit=omit, pairs=table, client=remote)
     for row in rows.to_dict("records"):
         if row["status"] == "ok":
-            line = f"{row['pair']}: ok, with quality {row['quality']:.2f}. {row['message']}"
+            share = row["registered_share"]
+            part = f", on {share:.0%} of the fixed slide's tissue" if share else ""
+            line = f"{row['pair']}: ok, with quality {row['quality']:.2f}{part}. {row['message']}"
             print(printable(line.rstrip()), flush=True)
         else:
             warn(f"error: pair {row['pair']}: {row['message']}")

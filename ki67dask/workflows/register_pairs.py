@@ -43,6 +43,8 @@ class RegisteredPair:
     fixed_name: str | None = None
     moving_name: str | None = None
     quality: float | None = None
+    registered_share: float | None = None
+    moving_registered_share: float | None = None
     mirrored: bool | None = None
     rotation_degrees: float | None = None
     scale: float | None = None
