@@ -8,6 +8,7 @@ from zlib import error as DecompressionError
 
 from ki67dask.analysis.detect import AnyModel
 from ki67dask.analysis.file_names import CLASSES, MEASUREMENTS, PYRAMID
+from ki67dask.analysis.he_facts import HeFacts
 from ki67dask.analysis.history import History
 from ki67dask.analysis.measure import measure_slide
 from ki67dask.analysis.measurements import load_measurements, save_measurements
@@ -37,6 +38,7 @@ class ScoreRequest:
     model: AnyModel
     taught: str | None = None  # the SHA-256 of the settings' `cell_types`
     history: History = field(default_factory=History)
+    he: HeFacts | None = None
 
     @property
     def measurements_id(self) -> str:
@@ -93,6 +95,7 @@ class ScoreRequest:
             "analysis_mpp": measured and measured.raster.mean_mpp,
             "glass_rgb": facts.get("glass"),
             "stains": None if facts.get("refusal") else facts.get("stains"),
+            "he": self.he and self.he.model_dump(),
             "clusters": facts.get("clusters", []),
             "settings": self._stated(without=("model",)),
             "model": asdict(model) | {"file": model.path.name}

@@ -8,6 +8,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from ki67dask.analysis.he_facts import HeFacts
 from ki67dask.analysis.measurements import Measurements
 from ki67dask.analysis.scope import Scope
 from ki67dask.analysis.settings import Settings
@@ -48,11 +49,12 @@ class Summary:
     def pixel_percent(self) -> float | None:
         return self.patches[0].whole_percent if self.patches else None
 
-    def record(self, name: str, settings_id: str) -> dict[str, Any]:
+    def record(self, name: str, settings_id: str, he: HeFacts | None = None) -> dict[str, Any]:
         """The part of record.json that a new summary changes."""
-        region, tally = self.scope.region, self.tally
+        region, tally, row = self.scope.region, self.tally, self.row(name, settings_id)
+        notes = row.message, self.review_note, he and he.note
         return {
-            "score": asdict(self.row(name, settings_id)),
+            "score": asdict(replace(row, message=" ".join(filter(None, notes)))),
             "cell_types": tally and {name: asdict(n) for name, n in tally.by_type.items()},
             "region": region and {"sha256": region.sha256, "classes": region.classes},
             "refusal": self.refusal and self.refusal.code,
@@ -72,8 +74,7 @@ class Summary:
         )
         if self.refusal:
             return replace(blank, message=f"{self.refusal} {self.slide.mpp_note}".strip())
-        row = replace(blank, status="scored")
-        notes = [self.scope.apart_note, self.slide.caution, self.review_note]
+        row, notes = replace(blank, status="scored"), [self.scope.apart_note, self.slide.caution]
         guideline, where = self.settings.guideline, self.scope.where
         if self.tally and self.assessment:
             everything = stored(self.tally.all_cells.percent or 0)

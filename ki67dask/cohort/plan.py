@@ -76,7 +76,8 @@ def make_plan(
                     "slide, in its full-resolution pixels."
                 )
             entry = replace(entry, fingerprint=job.fingerprint)
-            tissues[entry] = slide.content_hash, region and hash(region.area.wkb)
+            he_roi = entry.he and entry.he.roi
+            tissues[entry] = slide.content_hash, region and hash(region.area.wkb), he_roi
         except SlideError as error:
             found[entry.name] = method.failure(entry.name, str(error))
         hashed.append(entry)

@@ -1,15 +1,18 @@
 """A slide's tables and outlines, from its summary."""
 
 import pandas as pd
+import shapely
 
 from ki67dask.analysis import file_names as names
 from ki67dask.analysis.summary import Summary
 from ki67dask.report import qupath
+from ki67dask.report.corrected_fields import corrected_fields_geojson
 from ki67dask.scoring.assessment import FIGURE_COLUMNS, Assessment
 from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT, write_nuclei
 from ki67dask.scoring.teaching import TypeClassifier
 from ki67dask.slides.drawn_on import tag_for
 from ki67dask.slides.features import Feature
+from ki67dask.slides.points import points_in
 from ki67dask.slides.region import store_region
 from ki67dask.storage.files import replace_bytes, replace_text
 from ki67dask.storage.locations import Location
@@ -27,7 +30,11 @@ def write_results(folder: Location, summary: Summary) -> None:
     if summary.given_region:
         store_region(summary.given_region, folder / names.GIVEN_REGION)
     if summary.nuclei is not None:
-        write_nuclei(summary.nuclei, folder)
+        write_nuclei(nuclei := summary.nuclei, folder)
+        if fields := summary.corrected_fields:
+            own = nuclei[points_in(shapely.union_all(fields), nuclei["x"], nuclei["y"])]
+            marks = corrected_fields_geojson(fields, own, tag)
+            replace_text(folder / names.CORRECTED_FIELDS, marks)
     if summary.patches and summary.measured:
         table = pd.concat([grid.table(summary.measured.raster.scale) for grid in summary.patches])
         replace_text(folder / names.PATCHES, table.round(4).to_csv(index=False))

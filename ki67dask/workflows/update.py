@@ -5,7 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from ki67dask.analysis.file_names import EXPORT, GIVEN_REGION, MEASUREMENTS, classifier_name
+from ki67dask.analysis.file_names import (
+    EXPORT,
+    GIVEN_REGION,
+    HE_FILES,
+    MEASUREMENTS,
+    classifier_name,
+)
+from ki67dask.analysis.he_facts import HeFacts
 from ki67dask.analysis.history import History, read_history, stored_revision
 from ki67dask.analysis.measurements import Measurements, load_measurements
 from ki67dask.analysis.request import MEASURED_FILES, UNREADABLE
@@ -128,8 +135,10 @@ def _update_slide(store: ResultStore[SlideScore], row: Row, slide: Slide) -> str
     if isinstance(outcome := task.run_here(), str):
         raise SlideError(outcome)
     scratch, record = outcome
-    files: dict[str, Any] = {"files": SUMMARY_FILES, "measured_files": MEASURED_FILES}
-    store.place(name, scratch, record | {"revision": _UNFINISHED}, reuses=True, **files)
+    kept = (*MEASURED_FILES, *HE_FILES)
+    record["sha256"] |= {key: own for key, own in scored.record["sha256"].items() if key in kept}
+    record["revision"] = _UNFINISHED
+    store.place(name, scratch, record, files=SUMMARY_FILES, measured_files=kept, reuses=True)
     clear_scratch(scratch)
     store.set_row(SlideScore(**record["score"]))
     if exported and record["score"]["ki67_percent"] is not None:
@@ -142,7 +151,8 @@ def _write(
 ) -> dict[str, Any]:
     summary, old = scored.summarise(history), scored.record
     kept = {key: value for key, value in old.items() if key not in ("files", "ki67dask_format")}
-    record = kept | summary.record(row["slide"], old["score"]["settings_id"])
+    he = old["he"] and HeFacts(**old["he"])
+    record = kept | summary.record(row["slide"], old["score"]["settings_id"], he)
     write_results(scratch, summary)
     write_report(scratch, record, summary, row["patient"])
     return record
