@@ -52,7 +52,7 @@ class Summary:
     def record(self, name: str, settings_id: str, he: HeFacts | None = None) -> dict[str, Any]:
         """The part of record.json that a new summary changes."""
         region, tally, row = self.scope.region, self.tally, self.row(name, settings_id)
-        notes = row.message, self.review_note, he and he.note
+        notes = row.message, self.review_note, he.note if he else ""
         return {
             "score": asdict(replace(row, message=" ".join(filter(None, notes)))),
             "cell_types": tally and {name: asdict(n) for name, n in tally.by_type.items()},

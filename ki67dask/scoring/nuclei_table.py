@@ -100,6 +100,7 @@ def read_nuclei(folder: Location) -> NDArray[np.void]:
                 raise UsageError(f"{path} is from a newer ki67dask; upgrade ki67dask.")
             for batch in file.iter_batches():
                 parts.append(own := blank_nuclei(len(batch)))
+                own["reason"] = Reason.REGION if path.name == LEFT_OUT else 0  # 0.1.0 gave none.
                 for name, column in zip(batch.schema.names, batch.columns, strict=True):
                     words, field = _WORDS.get(name, (None, name))
                     own[field] = pc.index_in(column, pa.array(words)) if words else column

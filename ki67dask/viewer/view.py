@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 
 from ki67dask.cohort.inputs import Inputs
+from ki67dask.errors import UsageError
 from ki67dask.storage.locations import AnyPath, locate
 from ki67dask.viewer.cohort import ShownCohort
 from ki67dask.viewer.routes import answer
@@ -43,7 +44,11 @@ def view(folder: AnyPath, *, slides: Inputs = (), port: int = 0, browser: bool =
 
 class Viewer(AbstractContextManager["Viewer"]):
     def __init__(self, cohort: ShownCohort, port: int) -> None:
-        self._cohort, self._server = cohort, Server(port, partial(answer, cohort))
+        try:
+            self._cohort, self._server = cohort, Server(port, partial(answer, cohort))
+        except UsageError:
+            cohort.close()
+            raise
         self.url = self._server.url
         self._thread = threading.Thread(target=self._server.serve_forever, args=[0.1], daemon=True)
         self._thread.start()

@@ -1,7 +1,9 @@
+import shutil
+
 import pytest
 
 import ki67dask
-from tests.scenes import feature, ring, save, save_geojson
+from tests.scenes import feature, render, ring, save, save_geojson
 from tests.slides import writers
 
 
@@ -25,3 +27,19 @@ def cohort(scene, client, tmp_path_factory):
 def viewer(cohort):
     with ki67dask.view(cohort, browser=False) as viewer:
         yield viewer
+
+
+@pytest.fixture(scope="session")
+def scored_study(client, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    for seed, name in enumerate("abc"):
+        save(folder / f"{name}.png", render((600, 800), seed=seed + 3, positive_share=0.2).rgb)
+    (folder / "slides.csv").write_text("path,patient,mpp\na.png,p,0.5\nb.png,p,0.5\nc.png,q,0.5\n")
+    ki67dask.score(folder / "slides.csv", folder / "out", client=client)
+    return folder
+
+
+@pytest.fixture
+def study(scored_study, tmp_path):
+    """Results to edit: slides a and b of one patient, and c of another."""
+    return shutil.copytree(scored_study / "out", tmp_path / "reviewed")

@@ -1,10 +1,7 @@
-import json
 import shutil
 import signal
 import subprocess
 import sys
-from contextlib import closing
-from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -17,27 +14,8 @@ import ki67dask
 from ki67dask import Box, UsageError
 from ki67dask.cohort.sources import SOURCES
 from ki67dask.viewer.layers import NEGATIVE_STAIN, POSITIVE_STAIN
-from tests.scenes import feature, ring, save
-
-
-def fetch(url, body=None, **headers):
-    parts = urlsplit(url)
-    with closing(HTTPConnection(parts.netloc)) as connection:
-        connection.request("POST" if body else "GET", parts.path, body, headers)
-        response = connection.getresponse()
-        return response.status, response.read(), response.headers
-
-
-def read(url, body=None):
-    return json.loads(fetch(url, body)[1])
-
-
-def first(viewer):
-    return viewer.url + read(viewer.url + "slides")["slides"][0]["id"]
-
-
-def drawing(*box):
-    return json.dumps({"features": [feature("Polygon", [ring(*box)])]})
+from tests.scenes import save
+from tests.viewer.asking import address, fetch, read
 
 
 def pixels(url):
@@ -48,7 +26,7 @@ def pixels(url):
 
 def about(folder, **options):
     with ki67dask.view(folder, browser=False, **options) as viewer:
-        return read(f"{first(viewer)}/about")
+        return read(f"{address(viewer)}/about")
 
 
 @pytest.mark.parametrize(
@@ -64,17 +42,22 @@ def about(folder, **options):
     ],
 )
 def test_another_page_can_neither_read_nor_post_even_with_the_secret(viewer, headers):
-    count = f"{first(viewer)}/count", drawing(0, 0, 500, 500)
-    for request in ([viewer.url + "slides"], count):
-        assert fetch(*request)[0] == 200
-        assert fetch(*request, **headers)[0] == 403
+    slide = address(viewer)
+    assert fetch(slide + "/edits")[0] == 200
+    for part in ("edits", "regions", "teach", "apply-to-all"):
+        assert fetch(f"{slide}/{part}", **headers)[0] == 403
+        assert fetch(f"{slide}/{part}", '{"kind": "cutoff", "dab_od": 0.5}', **headers)[0] == 403
+    assert read(slide + "/edits")["history"] == []
 
 
 def test_nothing_is_served_without_the_secret_or_outside_the_results(viewer):
-    root, slide = viewer.url.rsplit("/", 2)[0], first(viewer)
+    root, slide = viewer.url.rsplit("/", 2)[0], address(viewer)
     assert root.startswith("http://127.0.0.1:")
     for path in ("/", "/slides", "/viewer.js", "/wrong/slides"):
-        assert fetch(root + path)[0] == 403
+        assert fetch(root + path)[0] == fetch(root + path, "{}")[0] == 403
+    _, page, headers = fetch(f"{root}/old/", Accept="text/html")
+    assert headers["Content-Type"].startswith("text/html")
+    assert b"earlier start of the viewer" in page
     for path in ("../slides.csv", "%2e%2e/slides.csv", "../server.py", SOURCES, "scores.csv"):
         assert fetch(viewer.url + path)[0] == fetch(f"{slide}/{path}")[0] == 404
     for path in ("label/0/0/0", "slide/0/3/0", "slide/-1/0/0", "nuclei/9/0/0", "heat-1/0/0/0"):
@@ -86,25 +69,16 @@ def test_nothing_is_served_without_the_secret_or_outside_the_results(viewer):
         assert not any(name.startswith("Access-Control") for name in headers)
 
 
-def test_a_region_without_area_or_enough_nuclei_has_no_index(viewer):
-    url = f"{first(viewer)}/count"
-    for body in ("{", "[]", '{"features": [1]}', drawing(5, 5, 5, 90)):
-        assert "encloses no area" in read(url, body)["error"]
-    small = read(url, drawing(100, 100, 130, 130))
-    assert "needs 10 nuclei" in small["message"]
-    assert "ki67_percent" not in small
-
-
 def test_stain_classes_and_patches_lie_where_score_put_them(viewer, cohort):
     classes = ki67dask.open_pyramid(cohort / "tumour" / "stain_classes.ome.zarr")
     stored = classes.read(Box(512, 512, 1024, 777))[..., 0]
-    shown = pixels(f"{first(viewer)}/classes/0/1/1")
+    shown = pixels(f"{address(viewer)}/classes/0/1/1")
     for number, colour in ((2, NEGATIVE_STAIN), (3, POSITIVE_STAIN)):
         assert (stored == number).any()
         np.testing.assert_array_equal((shown == (*colour, 255)).all(axis=2), stored == number)
     patches = pd.read_csv(cohort / "tumour" / "patches.csv").query("patch_px == 224")
     patches = patches[patches.enough_cover].sort_values("pixel_percent")
-    heat = pixels(f"{first(viewer)}/patches-224/2/0/0")
+    heat = pixels(f"{address(viewer)}/patches-224/2/0/0")
     greens = heat[patches.y.astype(int) // 4 + 5, patches.x.astype(int) // 4 + 5, 1].tolist()
     assert greens == sorted(greens)  # as viridis rises
     assert greens[0] < greens[-1]
@@ -122,14 +96,14 @@ def test_a_moved_slide_is_found_by_its_likeness_and_a_changed_one_is_not_shown(
     score(slide, mpp=0.5, out="study/out", method="nuclei")
     study = (tmp_path / "study").rename(tmp_path / "renamed")
     out, slide = study / "out", study / "a.png"
-    assert about(out)["layers"] == ["slide", "nuclei", "types", "heat-100", "heat-250"]
+    assert about(out)["layers"] == ["slide", "nuclei", "heat-100", "heat-250"]
 
     with ki67dask.view(out, browser=False) as viewer:
-        url = first(viewer)
+        url = address(viewer)
         assert "slide" in read(f"{url}/about")["layers"]
         shutil.copy(slide, tmp_path / "moved.png")
         save(slide, scene.rgb[300:600, :400])
-        assert fetch(f"{url}/count", drawing(0, 0, 300, 300))[0] == 410
+        assert fetch(f"{url}/edits", '{"kind": "cutoff", "dab_od": 0.5}')[0] == 422
         assert "has changed since it was scored" in read(f"{url}/about")["notices"][0]
         assert fetch(f"{url}/slide/0/0/0")[0] == 404
     slide.rename(study / "other.png")
@@ -142,14 +116,15 @@ def test_results_that_a_later_run_outdates_are_not_shown(scene, score, tmp_path)
     slide = save(tmp_path / "a.png", scene.rgb[:300, :400])
     score(slide, mpp=0.5, method="pixels")
     with ki67dask.view(tmp_path / "out", browser=False) as viewer:
-        old = first(viewer)
+        old = address(viewer)
         assert read(f"{old}/about")["layers"] == ["slide", "classes", "patches-224", "patches-600"]
-        assert "No nuclei were counted" in read(f"{old}/count", drawing(0, 0, 99, 99))["message"]
+        flip = '{"kind": "flip", "x": 5, "y": 5}'
+        assert "No nuclei were counted" in read(f"{old}/edits", flip)["error"]
         save(slide, scene.rgb[300:600, :400])
         assert score(slide).status == "failed"  # for its pixel size, which leaves the old files
         assert fetch(f"{old}/about")[0] == 410
-        assert read(f"{first(viewer)}/about")["layers"] == ["slide"]
-        assert fetch(f"{first(viewer)}/report.html")[0] == 404
+        assert read(f"{address(viewer)}/about")["layers"] == ["slide"]
+        assert fetch(f"{address(viewer)}/report.html")[0] == 404
 
 
 def test_results_of_release_0_1_0_open_once_their_slide_is_given():
@@ -158,12 +133,13 @@ def test_results_of_release_0_1_0_open_once_their_slide_is_given():
     assert "do not say where rendered.jpg is" in about(results)["notices"][0]
     row = pd.read_csv(results / "scores.csv").iloc[0]
     with ki67dask.view(results, slides=released / "manifest.csv", browser=False) as viewer:
-        url = first(viewer)
+        url = address(viewer)
         layers = read(f"{url}/about")["layers"]
-        assert {"slide", "nuclei", "left-out", "classes", "heat-100", "patches-224"} <= set(layers)
+        assert {"slide", "nuclei", "classes", "heat-100", "patches-224"} <= set(layers)
         assert all(pixels(f"{url}/{layer}/0/0/0")[..., 3].any() for layer in layers)
-        count = read(f"{url}/count", (released / "region.geojson").read_bytes())
-        assert (count["positive"], count["negative"]) == (row.positive, row.negative)
+        marks = read(f"{url}/nuclei?x1=9999&y1=9999")["columns"]["mark"]
+        assert (marks.count(1), marks.count(0)) == (row.positive, row.negative)
+        assert "score the slide again to edit" in read(f"{url}/about")["not_editable"]
 
 
 def test_a_wrong_folder_or_a_port_in_use_is_explained(viewer, cohort, tmp_path):

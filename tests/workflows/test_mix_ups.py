@@ -54,9 +54,9 @@ def test_one_region_is_refused_for_slides_of_different_sizes(run):
 
 def test_the_table_names_the_region_that_was_used(run):
     run(manifest("path,roi", "a.png,left.geojson", "b.png,"))
-    assert pd.read_csv("out/scores.csv").roi.fillna("").tolist() == ["left.geojson", ""]
+    assert pd.read_csv("out/scores.csv").region.fillna("").tolist() == ["left.geojson", ""]
     shutil.move("left.geojson", "renamed.geojson")
-    assert run("a.png", roi="renamed.geojson").roi["a"] == "renamed.geojson"
+    assert run("a.png", roi="renamed.geojson").region["a"] == "renamed.geojson"
 
 
 def test_a_given_pixel_size_only_fills_in_among_slides_that_have_one(run):

@@ -25,7 +25,7 @@ function headline(row) {
       edited && quiet(` · model: ${own}`, "span")),
     element("div", { title: "The interval covers sampling, not the model's mistakes." },
       `${count(figures.positive)} of ${count(figures.positive + figures.negative)} nuclei`,
-      quiet(` · 95% interval ${interval(figures.ci_low, figures.ci_high)}`, "span")),
+      quiet(` · 95% CI ${interval(figures.ci_low, figures.ci_high)}`, "span")),
   ];
 }
 

@@ -15,7 +15,7 @@ export const MARKS = [
   { name: "not counted", colour: "#fff", shape: "M0-.4L.8-1.2L1.2-.8L.4 0L1.2 .8L.8 1.2L0 .4L-.8 1.2L-1.2 .8L-.4 0L-1.2-.8L-.8-1.2Z" },
 ];
 const MARK_UM = 1.5; // a mark's radius: small enough to leave the nucleus's own colour in sight
-const FARTHEST_UM = 1.0; // to a pixel of the screen, for marks
+const FARTHEST_UM = 1.35; // to a pixel of the screen, for marks
 let hidden = ""; // the numbers of the marks that are switched off
 let near = null; // the nuclei in and around the view, and what was asked for to get them
 let asking = false;

@@ -36,9 +36,10 @@ function showTab(tab) {
 }
 
 for (const tab of every("[role=tab]")) tab.onclick = () => showTab(tab);
-addEventListener("click", ({ target }) => {
+addEventListener("click", ({ target, isTrusted }) => {
   const name = target.closest("[data-tool]")?.dataset.tool;
-  if (name) choose(name === hand.tool?.name ? null : name);
+  // A second click puts a tool down, but its key always takes it up.
+  if (name) choose(isTrusted && name === hand.tool?.name ? null : name);
 });
 showTab(tabOf(byId("slide-tab")));
 
