@@ -14,6 +14,7 @@ from ki67dask.quality.flags import Flag, control_flag
 from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.slides.pieces import TissuePiece
 from ki67dask.slides.region import Named, Region
+from ki67dask.wording import first_few
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,7 @@ class Scope:
     def apart_note(self) -> str:
         if not (self.region and (names := list(self.parts_on_slide(self.region.apart)))):
             return ""
-        more = f", and {len(names) - 3} more" if len(names) > 3 else ""
-        return f"Only the tumour annotations count; left out: {', '.join(names[:3])}{more}."
+        return f"Only the tumour annotations count; left out: {first_few(names, 3)}."
 
     def outline(self, pieces: list[TissuePiece]) -> shapely.Geometry:
         """The place of a flag that is about all that was counted."""

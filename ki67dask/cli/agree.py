@@ -4,8 +4,7 @@ from typer import Argument, Option
 
 import ki67dask
 from ki67dask.cli.output import printable
-
-_LISTED = 20
+from ki67dask.wording import first_few
 
 
 def agree(
@@ -49,8 +48,5 @@ def agree(
         ("with no score in one table", [row["slide"] for row in found["without_a_score"]]),
     ):
         if names:
-            more = (
-                f", and {len(names) - _LISTED:,} more on the page" if len(names) > _LISTED else ""
-            )
-            print(printable(f"Left out, {why}: {', '.join(names[:_LISTED])}{more}"))
+            print(printable(f"Left out, {why}: {first_few(names, 20)}"))
     print(*found["cautions"], f"Report: {out.rstrip('/')}/agreement.html", sep="\n")

@@ -32,6 +32,7 @@ from ki67dask.storage.files import (
 from ki67dask.storage.locations import Location
 from ki67dask.storage.stamped import versions
 from ki67dask.storage.threads import map_in_threads
+from ki67dask.wording import first_few
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -98,10 +99,6 @@ def _scratch_space(out: Location) -> Iterator[None]:
         clear_scratch(out / WORKING)
 
 
-def _first_few(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + (f", and {len(names) - 5:,} more" if len(names) > 5 else "")
-
-
 def _parallelism(job: Job) -> int:
     return 1 + job.pixels // _SERIAL_PIXELS
 
@@ -138,7 +135,7 @@ class _Run(Generic[RowT]):
         if dropped := store.dropped(plan.entries):
             note(
                 f"Left out of the tables, as no longer listed by these names: "
-                f"{_first_few(dropped)}. Their folders are kept."
+                f"{first_few(dropped)}. Their folders are kept."
             )
         if self.method.tables and store.outdated(plan.entries):
             self.tables.write()  # A kill may have left it behind the slides' statuses.
@@ -162,7 +159,7 @@ class _Run(Generic[RowT]):
             if entry.fingerprint and firsts.setdefault(entry.fingerprint, entry.name) != entry.name
         ]
         if twins:
-            note(f"Check the paths of these, which are one image: {_first_few(twins)}.")
+            note(f"Check the paths of these, which are one image: {first_few(twins)}.")
         if others := len(store.rows()) - len(plan.entries):
             note(
                 f"The tables also hold {others:,} slide{'s' if others > 1 else ''} of earlier "

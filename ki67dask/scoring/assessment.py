@@ -11,16 +11,18 @@ import shapely
 from numpy.typing import NDArray
 
 from ki67dask.scoring.grades import FEWEST_TO_GRADE, GUIDELINES, Grade, stored
-from ki67dask.scoring.hot_spots import Spot, find_spots
+from ki67dask.scoring.hot_spots import Spot, find_focus, find_spots
 from ki67dask.scoring.index import FEWEST_NUCLEI, Count
+from ki67dask.scoring.intensity import CUTOFFS, INTENSITY_COLUMNS, Intensity, levels
 from ki67dask.slides.pieces import TissuePiece
+from ki67dask.wording import first_few
 
 HOT_SPOTS = 5
 WIDEST_UM = 800  # the radius of a hot spot of up to 2,000 nuclei: within a field at ×10
 FIGURE_COLUMNS = (
     *("positive", "negative", "ki67_percent", "ci_low", "ci_high"),
     *("hotspot_percent", "hotspot_positive", "hotspot_cells", "hotspot_ci_low", "hotspot_ci_high"),
-    *("grade", "grade_spans"),
+    *("grade", "grade_spans", *INTENSITY_COLUMNS),
 )
 
 
@@ -29,6 +31,7 @@ class Rules:
     mpp: tuple[float, float]  # of the source
     hotspot_cells: int
     guideline: str | None
+    cutoffs: tuple[float, float] = CUTOFFS  # of moderate and strong DAB
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Figures:
     count: Count
     hot_spots: tuple[HotSpot, ...]  # best first
     grade: Grade | None
+    intensity: Intensity | None = None
 
     def columns(self) -> dict[str, Any]:
         """The figures, by their column names in the tables."""
@@ -50,6 +54,7 @@ class Figures:
         row |= {"positive": self.count.positive, "negative": self.count.negative}
         if self.count.total >= FEWEST_NUCLEI:
             row |= zip(("ki67_percent", "ci_low", "ci_high"), _percents(self.count), strict=True)
+            row |= self.intensity.columns() if self.intensity else {}
         if self.hot_spots:
             best = self.hot_spots[0].count
             names = "hotspot_percent", "hotspot_ci_low", "hotspot_ci_high"
@@ -94,11 +99,11 @@ def assess(
     *,
     apart: Collection[int] = (),
 ) -> Assessment:
-    """Score the nuclei in `table` (x, y, positive), whose order does not matter.
+    """Score the nuclei in `table` (x, y, positive, and any dab_od), whose order does not matter.
 
     The pieces whose numbers are in `apart` get their own figures, and count in no others.
     """
-    nuclei = _Nuclei.of(table, pieces)
+    nuclei = _Nuclei.of(table, pieces, rules)
     outlines = {piece.number: piece.outline for piece in pieces}
     everything, in_pieces = _score(nuclei, outlines, rules, HOT_SPOTS)
     parts = []
@@ -106,8 +111,7 @@ def assess(
         if piece.number in in_pieces:
             figures = in_pieces[piece.number]
         else:
-            near = nuclei.in_y_range(piece.outline)
-            figures = _score(near.where(near.piece == piece.number), outlines, rules, 1)[0]
+            figures = _score(nuclei.on_piece(piece.number, piece.outline), outlines, rules, 1)[0]
         name, is_apart = f"Piece {piece.number}", piece.number in apart
         parts.append(Part("piece", name, piece.outline, piece.area_mm2, figures, is_apart))
     whole = everything
@@ -125,7 +129,8 @@ def assess_apart(
     rules: Rules,
 ) -> list[Part]:
     """Score regions that are no part of the slide's figures."""
-    nuclei, outlines = _Nuclei.of(table, pieces), {piece.number: piece.outline for piece in pieces}
+    nuclei = _Nuclei.of(table, pieces, rules)
+    outlines = {piece.number: piece.outline for piece in pieces}
     return [replace(_region(nuclei, *one, outlines, rules), apart=True) for one in regions.items()]
 
 
@@ -143,7 +148,7 @@ def _region(
 
 def grade_of(table: NDArray[np.void], pieces: Sequence[TissuePiece], rules: Rules) -> Grade | None:
     """The grade that `assess` gives the whole, at less cost."""
-    nuclei, guideline = _Nuclei.of(table, pieces), GUIDELINES[rules.guideline or ""]
+    nuclei, guideline = _Nuclei.of(table, pieces, rules), GUIDELINES[rules.guideline or ""]
     if not guideline.by_hot_spot:
         return guideline.grade(nuclei.count)
     return _score(nuclei, {piece.number: piece.outline for piece in pieces}, rules, 1)[0].grade
@@ -170,8 +175,7 @@ def grade_note(assessment: Assessment, guideline: str, where: str) -> str:
         for part in assessment.parts
         if (grade := part.figures.grade) and grade.name in above and not part.apart
     ]
-    more = f", and {len(higher) - 3} more" if len(higher) > 3 else ""
-    return f"Higher when graded alone: {', '.join(higher[:3])}{more}." if higher else ""
+    return f"Higher when graded alone: {first_few(higher, 3)}." if higher else ""
 
 
 @dataclass(frozen=True)
@@ -182,18 +186,27 @@ class _Nuclei:
     y: NDArray[np.float64]
     positive: NDArray[np.bool_]
     piece: NDArray[np.int32]
+    level: NDArray[np.uint8] | None  # of DAB, from 0 to 3
 
     @classmethod
-    def of(cls, table: NDArray[np.void], pieces: Sequence[TissuePiece]) -> _Nuclei:
+    def of(cls, table: NDArray[np.void], pieces: Sequence[TissuePiece], rules: Rules) -> _Nuclei:
         x, y, positive = table["x"], table["y"], table["positive"]
-        nuclei = cls(x, y, positive, np.zeros(len(x), np.int32)).where(np.lexsort((positive, x, y)))
+        has_dab = "dab_od" in (table.dtype.names or ())
+        level = levels(positive, table["dab_od"], rules.cutoffs) if has_dab else None
+        nuclei = cls(x, y, positive, np.zeros(len(x), np.int32), level)
+        nuclei = nuclei.where(np.lexsort((positive, x, y)))
         for piece in pieces:
             near = nuclei.in_y_range(piece.outline)
             near.piece[near.inside(piece.outline)] = piece.number
         return nuclei
 
     def where(self, rows: NDArray[np.bool_] | NDArray[np.intp] | slice) -> _Nuclei:
-        return _Nuclei(self.x[rows], self.y[rows], self.positive[rows], self.piece[rows])
+        level = None if self.level is None else self.level[rows]
+        return _Nuclei(self.x[rows], self.y[rows], self.positive[rows], self.piece[rows], level)
+
+    def on_piece(self, number: int, outline: shapely.Geometry) -> _Nuclei:
+        near = self.in_y_range(outline)
+        return near.where(near.piece == number)
 
     def in_y_range(self, outline: shapely.Geometry) -> _Nuclei:
         """A view of the nuclei between the outline's top and bottom."""
@@ -210,8 +223,7 @@ class _Nuclei:
 
     @property
     def count(self) -> Count:
-        positive = int(np.count_nonzero(self.positive))
-        return Count(positive, len(self.x) - positive)
+        return Count.of(self.positive)
 
 
 def _score(
@@ -229,12 +241,13 @@ def _score(
             tuple(number for number in np.unique(members.piece).tolist() if number),
         )
 
-    def figures(count: Count, hot_spots: list[HotSpot]) -> Figures:
-        grade = None
+    def figures(own: _Nuclei, hot_spots: list[HotSpot]) -> Figures:
+        count, grade = own.count, None
         guideline = GUIDELINES.get(rules.guideline or "")
         if guideline and (hot_spots or not guideline.by_hot_spot):
             grade = guideline.grade(hot_spots[0].count if guideline.by_hot_spot else count)
-        return Figures(count, tuple(hot_spots), grade)
+        intensity = None if own.level is None else Intensity.of(own.level)
+        return Figures(count, tuple(hot_spots), grade, intensity)
 
     def to_hot_spot(spot: Spot) -> HotSpot:
         return hot_spot(nuclei.where(spot.members), spot.piece)
@@ -243,9 +256,10 @@ def _score(
     xy = np.column_stack([nuclei.x * rules.mpp[0], nuclei.y * rules.mpp[1]])
     widest = WIDEST_UM * max(1, cells / 2000) ** 0.5
     if count.total < FEWEST_TO_GRADE:
-        return figures(count, []), {}
+        return figures(nuclei, []), {}
     if count.total <= cells and shapely.minimum_bounding_radius(shapely.linestrings(xy)) <= widest:
-        return figures(count, [hot_spot(nuclei)]), {}
+        focus = find_focus(xy, nuclei.positive)
+        return figures(nuclei, [to_hot_spot(focus) if focus else hot_spot(nuclei)]), {}
     # A sparse tumour may have no compact field of `cells` nuclei, so try again with fewer.
     spots: list[Spot] = []
     in_pieces: dict[int, Spot] = {}
@@ -257,9 +271,7 @@ def _score(
         if spots or cells == FEWEST_TO_GRADE:
             break
         cells = max(cells // 2, FEWEST_TO_GRADE)
-    totals = np.bincount(nuclei.piece)
-    positives = np.bincount(nuclei.piece[nuclei.positive], minlength=len(totals))
-    return figures(count, list(map(to_hot_spot, spots))), {
-        n: figures(Count(int(positives[n]), int(totals[n] - positives[n])), [to_hot_spot(spot)])
+    return figures(nuclei, list(map(to_hot_spot, spots))), {
+        n: figures(nuclei.on_piece(n, outlines[n]), [to_hot_spot(spot)])
         for n, spot in in_pieces.items()
     }

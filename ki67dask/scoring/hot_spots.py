@@ -2,9 +2,13 @@
 
 Every nucleus is a possible centre. Small clumps of nuclei are ranked by an estimate from the
 clumps round them, and the best clumps are then counted exactly, centre by centre.
+
+A small focus is diluted in a spot of the usual size, so smaller spots are tried too. The highest of
+those runs higher by chance, so one is taken only if chance cannot explain it.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -12,12 +16,22 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import cKDTree
 from scipy.spatial.distance import cdist
+from scipy.special import gammaln
+
+from ki67dask.scoring.index import Count
 
 CENTRES_TRIED = 20_000  # for each hot spot; on a slide with no more nuclei, that is all of them
 _FEWEST_TRIED = 1_000  # in each piece
 _CLUMPS = 32  # in a hot spot, or up to twice as many
+SMALLER_SIZES = (500, 700, 1000, 1400, 2000)
+# A smaller spot must pass two tests. The first is of the whole sample, and its level is divided
+# among all centres and sizes. The second is of the usual hot spot, which has the equal of about 100
+# independent smaller spots. Without it, the luckiest part of any broad hot area would pass.
+_CHANCE_IN_SAMPLE, _CHANCE_IN_HOT_SPOT = 0.01, 0.01 / 100
 
 Indices = NDArray[np.intp]
+_Tried = tuple[Indices, NDArray[np.intp], NDArray[np.float64]]  # centres, positives and radii
+_Discs = list[tuple[NDArray[np.float64], float]]  # centres and radii
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,8 @@ def find_spots(
 ) -> tuple[list[Spot], dict[int, Spot]]:
     """The `top` spots whose discs do not overlap, best first; and the best in each piece.
 
+    The best has fewer than `cells` nuclei if it is a focus that chance cannot explain.
+
     Parameters
     ----------
     xy : (n, 2) centres, in one unit of length. Ties go to the smaller spot, then the earlier row.
@@ -60,8 +76,18 @@ def find_spots(
     if not (kept := large[piece]).all():
         searches.append(_Search(xy, positive, np.arange(len(xy)), ~kept, 0, cells, widest))
     bests = {search.piece: spot for search in searches if (spot := search.best([]))}
-    in_pieces = {number: spot for number, spot in bests.items() if number}
-    taken: list[Spot] = []
+    if not bests:
+        return [], {}
+
+    def or_focus(spot: Spot, among: list[_Search], sample: NDArray[np.bool_]) -> Spot:
+        return _focus(among, Count(spot.positive, cells - spot.positive), sample) or spot
+
+    in_pieces = {
+        search.piece: or_focus(bests[search.piece], [search], positive[rows[search.piece]])
+        for search in searches
+        if search.piece and search.piece in bests
+    }
+    taken = [or_focus(min(bests.values(), key=_rank), searches, positive)]
     while bests and len(taken) < top:
         for search in searches:
             rivals = [spot for spot in taken if search.competes_with(spot)]
@@ -70,8 +96,49 @@ def find_spots(
                 if spot := search.best([(xy[rival.centre], rival.radius) for rival in rivals]):
                     bests[search.piece] = spot
         if bests:
-            taken.append(min(bests.values(), key=lambda s: (-s.positive, s.radius, s.centre)))
+            taken.append(min(bests.values(), key=_rank))
     return taken, in_pieces
+
+
+def find_focus(xy: NDArray[np.float64], positive: NDArray[np.bool_]) -> Spot | None:
+    """In a sample so small that it is one hot spot, a smaller one that chance cannot explain."""
+    n = len(xy)
+    search = _Search(xy, positive, np.arange(n), np.ones(n, bool), 0, n, math.inf)
+    return _focus([search], Count.of(positive), positive)
+
+
+def _rank(spot: Spot) -> tuple[int, float, int]:
+    return -spot.positive, spot.radius, spot.centre
+
+
+def _focus(searches: list["_Search"], usual: Count, positive: NDArray[np.bool_]) -> Spot | None:
+    """Of the smaller spots that pass both tests, the one that stands out most from `usual`."""
+    sample, found = Count.of(positive), []
+    sizes = [size for size in SMALLER_SIZES if size < usual.total]
+    for size in sizes:
+        in_sample = _log_chances(sample, size) + math.log(sample.total * len(sizes))
+        passes = (in_sample < math.log(_CHANCE_IN_SAMPLE)) & (
+            _log_chances(usual, size) < math.log(_CHANCE_IN_HOT_SPOT)
+        )
+        if not passes.any():
+            continue
+        # Estimates blur a focus, so clumps that come halfway to passing are counted.
+        share = (passes.argmax() / size + usual.positive / usual.total) / 2
+        spots = [spot for search in searches if (spot := search.smaller(size, share))]
+        if spots and passes[(spot := min(spots, key=_rank)).positive]:
+            found.append((_log_chances(usual, size)[spot.positive], -size, spot))
+    return min(found)[2] if found else None
+
+
+def _log_chances(count: Count, size: int) -> NDArray[np.float64]:
+    """For k from 0 to `size`, the log of the chance of k or more positives in `size` of `count`."""
+
+    def log_choose(n: int, k: NDArray[np.intp] | int) -> NDArray[np.float64]:
+        return np.asarray(gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1))  # -inf past n
+
+    k = np.arange(size + 1)
+    ways = log_choose(count.positive, k) + log_choose(count.negative, size - k)
+    return np.logaddexp.accumulate(ways[::-1])[::-1] - log_choose(count.total, size)
 
 
 class _Search:
@@ -91,7 +158,7 @@ class _Search:
         self._xy, self._positive = (xy, positive) if not piece else (xy[rows], positive[rows])
         self._budget = max(_FEWEST_TRIED, CENTRES_TRIED * int(may_centre.sum()) // len(xy))
         self._tree = cKDTree(self._xy, leafsize=max(1, cells // _CLUMPS), compact_nodes=False)
-        self._tried: dict[int, tuple[Indices, NDArray[np.intp], NDArray[np.float64]]] = {}
+        self._tried: dict[int, _Tried] = {}
 
         order, edges = self._tree.indices, _leaf_edges(self._tree)
         sizes, starts = np.diff(edges), edges[:-1]
@@ -101,17 +168,18 @@ class _Search:
         usable = np.flatnonzero(centres)
         k = min(len(sizes), max(1, round(cells / sizes.mean())))
         distance, near = cKDTree(middles).query(middles[usable], np.arange(1, k + 1))
-        shares = positives[near].sum(axis=1) / sizes[near].sum(axis=1)
+        # For each clump, the share of positives in its nearest 1, 2, ... k clumps.
+        shares = positives[near].cumsum(axis=1) / sizes[near].cumsum(axis=1)
         # A clump's reach is only an estimate, so those that seem too wide are tried last.
-        rank = np.lexsort((-shares, distance[:, -1] > 1.1 * widest))
+        rank = np.lexsort((-shares[:, -1], distance[:, -1] > 1.1 * widest))
         self._may_centre, self._edges, self._clumps = may_centre, edges, usable[rank]
         self._middles, self._sizes = middles[self._clumps], centres[self._clumps]
-        self._reach = distance[rank, -1]
+        self._reach, self._shares = distance[rank, -1], shares[rank]
 
     def competes_with(self, spot: Spot) -> bool:
         return spot.piece == self.piece or 0 in (spot.piece, self.piece)
 
-    def best(self, discs: list[tuple[NDArray[np.float64], float]]) -> Spot | None:
+    def best(self, discs: _Discs) -> Spot | None:
         """The best spot that overlaps none of these discs."""
         # A clump's reach is only an estimate, so one that is nearly clear is tried, on top
         # of the budget.
@@ -120,55 +188,69 @@ class _Search:
         enough = np.searchsorted(np.cumsum(self._sizes[promising]), budget) + 1
         for clump in self._clumps[promising][:enough].tolist():
             if clump not in self._tried:
-                centres = self._tree.indices[self._edges[clump] : self._edges[clump + 1]]
-                centres = centres[self._may_centre[centres]]
-                self._tried[clump] = centres, *self._count(centres)
-        centres, positives, radii = map(np.concatenate, zip(*self._tried.values(), strict=True))
+                self._tried[clump] = self._try(clump, self._cells)
+        return self._best_of(self._tried.values(), self._cells, discs)
+
+    def smaller(self, cells: int, least_share: float) -> Spot | None:
+        """The best spot of fewer nuclei, among the clumps that promise `least_share` positive."""
+        shares = self._shares[:, max(1, round(self._shares.shape[1] * cells / self._cells)) - 1]
+        order = np.flatnonzero(shares >= least_share)
+        order = order[np.argsort(-shares[order], kind="stable")]
+        enough = np.searchsorted(np.cumsum(self._sizes[order]), self._budget // 4) + 1
+        tried = [self._try(clump, cells) for clump in self._clumps[order[:enough]].tolist()]
+        return self._best_of(tried, cells, []) if tried else None
+
+    def _try(self, clump: int, cells: int) -> _Tried:
+        centres = self._tree.indices[self._edges[clump] : self._edges[clump + 1]]
+        centres = centres[self._may_centre[centres]]
+        return centres, *self._count(centres, cells)
+
+    def _best_of(self, tried: Iterable[_Tried], cells: int, discs: _Discs) -> Spot | None:
+        centres, positives, radii = map(np.concatenate, zip(*tried, strict=True))
         order = np.lexsort((centres, radii, -positives))
         order = order[(_clear(self._xy[centres], radii, discs) & (radii <= self._widest))[order]]
         if not len(order):
             return None
         centre, radius = centres[order[0]], float(radii[order[0]])
         near = self._within(self._xy[centre], radius)
-        members = near[self._nearest(centre[None], near)[0][0]]
+        members = near[self._nearest(centre[None], near, cells)[0][0]]
         positive = int(positives[order[0]])
         return Spot(int(self._rows[centre]), self._rows[members], positive, radius, self.piece)
 
     def _within(self, point: NDArray[np.float64], radius: float) -> Indices:
         return np.sort(self._tree.query_ball_point(point, radius * (1 + 1e-9), return_sorted=False))
 
-    def _count(self, centres: Indices) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    def _count(self, centres: Indices, cells: int) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
         """The positives and the radius of the spot round each of some centres."""
         middle = self._xy[centres].mean(axis=0)
         spread = np.linalg.norm(self._xy[centres] - middle, axis=1).max()
         # By the triangle inequality, no spot of theirs reaches further from the middle.
-        reach = self._tree.query(middle, [self._cells])[0][0] + 2 * spread
+        reach = self._tree.query(middle, [cells])[0][0] + 2 * spread
         neighbours = self._tree.query_ball_point(middle, reach, return_length=True)
-        if len(centres) > 1 and neighbours > 8 * self._cells:
+        if len(centres) > 1 and neighbours > 8 * cells:
             bounds = pairwise((0, len(centres) // 2, len(centres)))
-            positives, radii = zip(*(self._count(centres[a:b]) for a, b in bounds), strict=True)
+            halves = (self._count(centres[a:b], cells) for a, b in bounds)
+            positives, radii = zip(*halves, strict=True)
             return np.concatenate(positives), np.concatenate(radii)
         near = self._within(middle, reach)
-        inside, radius = self._nearest(centres, near)
+        inside, radius = self._nearest(centres, near, cells)
         return np.count_nonzero(inside & self._positive[near], axis=1), radius
 
     def _nearest(
-        self, centres: Indices, near: Indices
+        self, centres: Indices, near: Indices, cells: int
     ) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
         """For each centre, which of `near` are in its spot, and the spot's radius."""
         squares = cdist(self._xy[centres], self._xy[near], "sqeuclidean")
-        limit = np.partition(squares, self._cells - 1)[:, self._cells - 1]
+        limit = np.partition(squares, cells - 1)[:, cells - 1]
         inside = squares <= limit[:, None]
-        extra = np.count_nonzero(inside, axis=1) - self._cells
+        extra = np.count_nonzero(inside, axis=1) - cells
         for row in np.flatnonzero(extra):
             inside[row, np.flatnonzero(squares[row] == limit[row])[-extra[row] :]] = False
         return inside, np.sqrt(limit)
 
 
 def _clear(
-    centres: NDArray[np.float64],
-    radii: NDArray[np.float64],
-    discs: list[tuple[NDArray[np.float64], float]],
+    centres: NDArray[np.float64], radii: NDArray[np.float64], discs: _Discs
 ) -> NDArray[np.bool_]:
     clear = np.ones(len(centres), bool)
     for centre, radius in discs:

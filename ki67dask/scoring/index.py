@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 _Z_95 = 1.959964
 FEWEST_NUCLEI = 10  # fewer detections could be dust on bare glass
 
@@ -11,6 +14,11 @@ FEWEST_NUCLEI = 10  # fewer detections could be dust on bare glass
 class Count:
     positive: int = 0
     negative: int = 0
+
+    @classmethod
+    def of(cls, positive: NDArray[np.bool_]) -> "Count":
+        found = int(np.count_nonzero(positive))
+        return cls(found, len(positive) - found)
 
     def __add__(self, other: "Count") -> "Count":
         return Count(self.positive + other.positive, self.negative + other.negative)
