@@ -11,11 +11,12 @@ from ki67dask.analysis.file_names import CLASSES, MEASUREMENTS, PYRAMID
 from ki67dask.analysis.measure import measure_slide
 from ki67dask.analysis.measurements import load_measurements, save_measurements
 from ki67dask.analysis.scope import Scope
-from ki67dask.analysis.settings import Settings
+from ki67dask.analysis.settings import OF_SUMMARY, Settings
 from ki67dask.analysis.summarise import summarise
 from ki67dask.analysis.summary import Summary
 from ki67dask.errors import SlideError, Unscorable
 from ki67dask.nuclei.model_file import Model
+from ki67dask.scoring.markers import KI67
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.region import Region, read_region
 from ki67dask.storage.files import encodable
@@ -23,7 +24,6 @@ from ki67dask.storage.locations import Location
 from ki67dask.storage.stamped import fingerprint_of, hash_of
 
 MEASURED_FILES = (MEASUREMENTS, CLASSES, PYRAMID)
-_OF_SUMMARY = ("dab_cutoff", "guideline", "hotspot_cells", "cells")
 _OF_NO_RESULT = ("model", "block_px", "keep_pyramids")  # The model counts by its hash.
 
 
@@ -33,17 +33,21 @@ class ScoreRequest:
     roi: Location | None
     settings: Settings
     model: AnyModel
+    marker: str = KI67  # With any other, `settings` must have no guideline.
 
     @property
     def measurements_id(self) -> str:
-        stated = self._stated(without=_OF_NO_RESULT + _OF_SUMMARY)
+        stated = self._stated(without=_OF_NO_RESULT + OF_SUMMARY)
         return fingerprint_of(
             self.slide.fingerprint, self.slide.mpp, stated, self.model.fingerprint
         )
 
     def results_id(self, region_fingerprint: str | None) -> str:
         return hash_of(
-            self.measurements_id, region_fingerprint, self._stated(without=_OF_NO_RESULT)
+            self.measurements_id,
+            region_fingerprint,
+            self._stated(without=_OF_NO_RESULT),
+            self.marker,
         )
 
     @property
@@ -51,7 +55,7 @@ class ScoreRequest:
         """Slides' figures can be compared and pooled if they have the same one."""
         own = self.settings
         method = own.method, own.dab_cutoff, own.k, own.colour_space
-        grading = own.guideline, own.hotspot_cells, own.cells
+        grading = own.guideline, own.hotspot_cells, own.cells, own.intensity_cutoffs
         # The letter keeps a spreadsheet from reading it as a number.
         return "s" + fingerprint_of(method, grading, self.model.sha256)[:7]
 
@@ -90,6 +94,7 @@ class ScoreRequest:
         facts = measured.facts.model_dump() if measured else {}
         return {
             "slide": {"file": encodable(self.slide.path.name)} | self.slide.describe(),
+            "marker": self.marker,
             "analysis_mpp": measured and measured.raster.mean_mpp,
             "glass_rgb": facts.get("glass"),
             "stains": None if facts.get("refusal") else facts.get("stains"),

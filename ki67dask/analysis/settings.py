@@ -9,9 +9,16 @@ from pydantic.dataclasses import dataclass
 
 from ki67dask.cell_types import Cells
 from ki67dask.errors import UsageError
+from ki67dask.scoring.intensity import CUTOFFS
 from ki67dask.validation import list_problems
 
-_OF_NUCLEI = ("model", "dab_cutoff", "guideline", "hotspot_cells", "cells")
+# A change in these needs no new measurement.
+OF_SUMMARY = (
+    *("dab_cutoff", "guideline", "hotspot_cells", "cells"),
+    *("moderate_cutoff", "strong_cutoff"),
+)
+_OF_NUCLEI = ("model", *OF_SUMMARY)
+_DENSITY = "an optical density above 0 and up to 2, such as {}"
 _CLASSES = "a cluster from 1 to --k, with one of background, negative, positive"
 
 
@@ -39,6 +46,8 @@ class Settings:
     guideline : "net" gives the WHO grade by Ki67, and "breast" the Working Group's category.
     hotspot_cells : The nuclei in a hot spot.
     cells : The nuclei that are counted. "all" takes in immune and stromal ones, as for a lymphoma.
+    moderate_cutoff, strong_cutoff : For the H-score and Allred score, the optical densities of DAB
+        from which a positive nucleus is moderate, and strong. Any other positive nucleus is weak.
 
     Examples
     --------
@@ -50,9 +59,7 @@ class Settings:
         Literal["both", "nuclei", "pixels"], _must_be("one of both, nuclei, pixels")
     ] = "both"
     model: Any = None
-    dab_cutoff: Annotated[
-        float | None, _must_be("an optical density above 0 and up to 2, such as 0.2", gt=0, le=2)
-    ] = None
+    dab_cutoff: Annotated[float | None, _must_be(_DENSITY.format(0.2), gt=0, le=2)] = None
     k: Annotated[int, _must_be("from 2 to 32", ge=2, le=32)] = 6
     colour_space: Annotated[Literal["hsv", "rgb", "lab"], _must_be("one of hsv, rgb, lab")] = "hsv"
     assign: Annotated[
@@ -72,6 +79,8 @@ class Settings:
         int, _must_be("a whole number from 500 to 10000", ge=500, le=10_000)
     ] = 2000
     cells: Annotated[Cells, _must_be("one of tumour, all")] = "tumour"
+    moderate_cutoff: Annotated[float, _must_be(_DENSITY.format(0.4), gt=0, le=2)] = CUTOFFS[0]
+    strong_cutoff: Annotated[float, _must_be(_DENSITY.format(0.6), gt=0, le=2)] = CUTOFFS[1]
 
     @pydantic.model_validator(mode="wrap")
     @classmethod
@@ -95,7 +104,13 @@ class Settings:
         }
         if any(number not in range(1, self.k + 1) for number in self.assign):
             problems["assign"] = f"must be {_CLASSES.replace('--k', str(self.k))}."
+        if self.moderate_cutoff >= self.strong_cutoff:
+            problems["moderate_cutoff"] = f"must be below --strong-cutoff, {self.strong_cutoff}."
         return problems
+
+    @property
+    def intensity_cutoffs(self) -> tuple[float, float]:
+        return self.moderate_cutoff, self.strong_cutoff
 
     @property
     def may_use_gpu(self) -> bool:

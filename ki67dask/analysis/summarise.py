@@ -179,7 +179,8 @@ def _only_lymphoid(summary: Summary) -> str:
 
 def _with_grades(summary: Summary, measured: Measurements, nuclei: NDArray[np.void]) -> Summary:
     settings, tally, pieces = summary.settings, summary.tally, measured.pieces
-    rules = Rules(summary.slide.require_mpp(), settings.hotspot_cells, settings.guideline)
+    mpp = summary.slide.require_mpp()
+    rules = Rules(mpp, settings.hotspot_cells, settings.guideline, settings.intensity_cutoffs)
     figures, flags = _assess(summary, measured, nuclei, rules), summary.flags
     if (own := figures.whole.grade) and tally and tally.all_cells != tally.by_type["tumour"]:
         others = np.isin(nuclei["reason"], (Reason.COUNTED, Reason.NOT_TUMOUR))

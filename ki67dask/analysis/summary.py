@@ -13,6 +13,7 @@ from ki67dask.errors import Unscorable
 from ki67dask.nuclei.lazy import COARSEST_MPP
 from ki67dask.quality.flags import Flag
 from ki67dask.scoring.assessment import Assessment, grade_note
+from ki67dask.scoring.batches import stain_columns
 from ki67dask.scoring.grades import stored
 from ki67dask.scoring.nuclei_table import Tally
 from ki67dask.scoring.row import SlideScore
@@ -55,9 +56,10 @@ class Summary:
             return replace(blank, message=f"{self.refusal} {self.slide.mpp_note}".strip())
         row, notes = replace(blank, status="scored"), [self.scope.apart_note, self.slide.caution]
         guideline, where = self.settings.guideline, self.scope.where
-        if self.tally and self.assessment:
+        if self.tally and self.assessment and self.nuclei is not None:
+            counted = self.nuclei[self.nuclei["reason"] == 0]
             everything = stored(self.tally.all_cells.percent or 0)
-            figures = self.assessment.whole.columns()
+            figures = self.assessment.whole.columns() | stain_columns(counted)
             row = replace(row, all_cells_percent=everything, guideline=guideline, **figures)
             notes.insert(0, grade_note(self.assessment, guideline, where) if guideline else "")
         elif self.settings.method != "pixels":

@@ -31,11 +31,27 @@ def score(
         Literal["net", "breast"] | None,
         Option(
             case_sensitive=False,
-            help="Add the WHO grade by Ki67, or the breast Working Group's category.",
+            help="net: the WHO grade by Ki67 of well-differentiated digestive neuroendocrine "
+            "tumours. breast: the Working Group's category of ER-positive, HER2-negative early "
+            "breast cancer.",
         ),
     ] = None,
     hotspot_cells: Annotated[int, Option(metavar="N", help="Nuclei in a hot spot.")] = 2000,
     dab_cutoff: options.DabCutoff = None,
+    moderate_cutoff: Annotated[
+        float, Option(metavar="OD", help="DAB from which a positive is moderate, for the H-score.")
+    ] = 0.4,
+    strong_cutoff: Annotated[
+        float, Option(metavar="OD", help="DAB from which a positive is strong.")
+    ] = 0.6,
+    group_by: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COLUMN",
+            help="Keep a patient's slides apart by this column of the manifest, such as a time "
+            "point; may be repeated. The folder remembers it.",
+        ),
+    ] = None,
     k: Annotated[int, Option("--k", metavar="N", help="Colour clusters.")] = 6,
     colour_space: Annotated[
         Literal["hsv", "rgb", "lab"], Option(case_sensitive=False, help="For the clustering.")
@@ -78,7 +94,7 @@ def score(
         from ki67dask.cohort.workers import Workers
 
         Workers(workers, remote, None)  # Checks these options, and starts nothing.
-        plan = ki67dask.plan(inputs, out, mpp=mpp, roi=roi, settings=settings)
+        plan = ki67dask.plan(inputs, out, mpp=mpp, roi=roi, group_by=group_by, settings=settings)
         print_plan(plan, out, workers, remote)
         return
     omit = [*chosen, "config", "dry_run"]

@@ -17,6 +17,7 @@ from rich.table import Column
 from ki67dask.cli.output import printable, warn
 from ki67dask.cohort.watcher import Progress, Watcher
 from ki67dask.scoring.grades import GUIDELINES, shown
+from ki67dask.scoring.markers import KI67
 
 if TYPE_CHECKING:
     from ki67dask.regions.row import SlideRegions
@@ -32,12 +33,14 @@ def _with_interval(*percents: float | None) -> str:
 def describe(score: SlideScore) -> str:
     from ki67dask.quality.flags import area_text  # `convert` need not wait for SciPy.
 
-    parts = []
+    parts, marker = [], score.marker or KI67
     if score.ki67_percent is not None and score.positive is not None:
         parts.append(
-            f"Ki67 index {_with_interval(score.ki67_percent, score.ci_low, score.ci_high)}, "
+            f"{marker} index {_with_interval(score.ki67_percent, score.ci_low, score.ci_high)}, "
             f"{score.positive:,} of {score.positive + (score.negative or 0):,} nuclei"
         )
+    if marker != KI67 and score.h_score is not None:
+        parts.append(f"H-score {score.h_score:.0f}; Allred {score.allred}")
     if score.all_cells_percent not in (None, score.ki67_percent):
         parts.append(f"all cells {shown(score.all_cells_percent or 0)}%")
     if score.hotspot_percent is not None:

@@ -17,6 +17,7 @@ from ki67dask.analysis.file_names import CLASSES, PYRAMID
 from ki67dask.cohort.given_mpp import share_mpp
 from ki67dask.cohort.other_columns import check_other_columns
 from ki67dask.cohort.records import PREDICTION, RECORD, STATUS
+from ki67dask.cohort.study_columns import STUDY_COLUMNS, extra_columns
 from ki67dask.errors import Ki67Error, SlideError, UsageError
 from ki67dask.he.dataset import read_stamp
 from ki67dask.slides.discovery import find_slides, named_like_slide, slide_name
@@ -138,7 +139,7 @@ def read_manifest(table: Location | pd.DataFrame) -> list[SlideEntry]:
     problems: list[tuple[int, str]] = []
     first_rows: dict[str, int] = {}
     unnamed: dict[str, tuple[int, SlideEntry]] = {}  # by file
-    optional = ["slide", "patient", "mpp", "roi"]
+    optional = ["slide", "patient", "mpp", "roi", *STUDY_COLUMNS]
     manifest = tables.place_of(table)
     rows = tables.read_table(table, ["path"], optional, problems=problems)
     check_other_columns(manifest, rows)
@@ -154,7 +155,8 @@ def read_manifest(table: Location | pd.DataFrame) -> list[SlideEntry]:
             problems.append((row.number, str(error)))
         return path
 
-    for row, path in zip(rows, map_in_threads(path_of, rows), strict=True):
+    paths = map_in_threads(path_of, rows)
+    for row, path, others in zip(rows, paths, extra_columns(rows, problems), strict=True):
         name, mpp, roi = row.name("slide"), None, None
         if name and first_rows.setdefault(name, row.number) != row.number:
             problems.append((row.number, f"the name {name!r} is taken by row {first_rows[name]}"))
@@ -169,7 +171,7 @@ def read_manifest(table: Location | pd.DataFrame) -> list[SlideEntry]:
             problems.append((row.number, str(error)))
         if path is None:
             continue
-        extras = tuple(row.others.items())
+        extras = tuple(others.items())
         entry = SlideEntry(path, name, row.name("patient"), mpp, roi, False, manifest, extras)
         if not name:
             number, first = unnamed.setdefault(canonical(path), (row.number, entry))

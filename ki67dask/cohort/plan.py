@@ -62,7 +62,9 @@ def make_plan(
     found, tissues = dict[str, Job | RowT](), dict[SlideEntry, object]()
     for entry, slide in zip(entries, slides, strict=True):
         if not entry.manifest and entry.name in store:
-            entry = replace(entry, patient=store.patient(entry.name))
+            entry = replace(
+                entry, patient=store.patient(entry.name), extras=store.extras(entry.name)
+            )
         try:
             if isinstance(slide, str):
                 raise SlideError(slide)

@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ki67dask.analysis.file_names import CLASSES
+from ki67dask.cohort.grouping import read_grouping
 from ki67dask.cohort.records import read_record
 from ki67dask.cohort.store import ResultStore
-from ki67dask.cohort.tables import rows_as_frame
+from ki67dask.cohort.tables import flat_rows, rows_as_frame
 from ki67dask.errors import UsageError
 from ki67dask.scoring import patients
 from ki67dask.scoring.nuclei_table import COUNTED, SCHEMA
@@ -91,10 +92,11 @@ def open_results(folder: AnyPath) -> Results:
     True
     """
     store = open_scores(locate(folder))
-    if not (rows := store.rows()):
+    if not (rows := flat_rows(store)[0]):
         raise UsageError(f"{store.out} holds no results; give the --out folder of `score`.")
     scores = rows_as_frame(store, [row["slide"] for row in rows if row["status"] != "waiting"])
-    people = pd.DataFrame(patients.patient_rows(rows), columns=patients.COLUMNS)
+    pooled = patients.patient_rows(rows, read_grouping(store.out))
+    people = pd.DataFrame(pooled, columns=patients.columns_of(pooled))
     return Results(store.out, scores, people, {row["slide"]: row["wanted"] for row in rows})
 
 

@@ -99,6 +99,9 @@ class ResultStore(Generic[RowT]):
     def patient(self, name: str) -> str:
         return self._statuses[name].patient
 
+    def extras(self, name: str) -> tuple[tuple[str, str], ...]:
+        return tuple(self._statuses[name].extras.items())
+
     def check_names(self, entries: Sequence[SlideEntry]) -> None:
         """Refuse to put another file's results in place of a slide's."""
         problems = [

@@ -36,11 +36,15 @@ def flat_rows(store: ResultStore[Any]) -> tuple[list[dict[str, Any]], list[str]]
     titles: dict[str, str] = {}
     taken = {key for row in rows[:1] for key in row}
     for given in dict.fromkeys(title for row in rows for title in row["extras"]):
+        if given == "marker" and given in taken:  # It fills that column, even for a failed slide.
+            continue
         title = given
         while title.casefold() in taken or title in titles.values():
             title = f"manifest_{title}"
         titles[given] = title
-    flat = [row | {titles[key]: cell for key, cell in row["extras"].items()} for row in rows]
+    flat = [
+        row | {titles.get(key, key): cell for key, cell in row["extras"].items()} for row in rows
+    ]
     return flat, list(titles.values())
 
 

@@ -99,7 +99,7 @@ def cutoff_curve(
     axes.axhline(index, color=BLUE, linestyle="--", linewidth=1, label="reported index")
     if chosen is not None:
         axes.axvline(chosen, color="black", linewidth=1, label="your cut-off")
-    axes.set(xlabel="least DAB optical density of a positive nucleus", ylabel="Ki67 index, %")
+    axes.set(xlabel="least DAB optical density of a positive nucleus", ylabel="index, %")
     axes.set(xlim=(0, cutoffs[-1]), ylim=(0, None))
     axes.legend(frameon=False)
     return figure_url(figure)

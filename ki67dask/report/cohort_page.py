@@ -2,12 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from statistics import median, mode
+from typing import Any
 
 from ki67dask.analysis.file_names import REPORT, THUMBNAIL
 from ki67dask.quality.flags import area_text
 from ki67dask.report.html import render
+from ki67dask.scoring.batches import MEASURES, Batch, compare_batches
 from ki67dask.scoring.grades import FEWEST_TO_GRADE, GUIDELINES, shown
-from ki67dask.scoring.patients import TableRow
+from ki67dask.scoring.markers import KI67, marker_key, marker_name
+from ki67dask.scoring.patient_columns import TableRow
+from ki67dask.scoring.patients import columns_of, pooling_note
 
 BIN_POINTS = 5
 FLAG_MEANINGS = {
@@ -24,7 +29,9 @@ FLAG_MEANINGS = {
     "disagreement": "The count of nuclei and the pixel ratio are far apart.",
     "pixel ratio only": "No nuclei were counted.",
     f"under {FEWEST_TO_GRADE} nuclei": "There are too few nuclei to grade.",
-    "other settings": "Its settings, model or version differ from those of most slides.",
+    "other settings": "Its settings, model or version are not the usual ones for its marker.",
+    "stands out": "Its stain or nuclear size is unlike the rest of its batch.",
+    "odd batch": "Its batch is unlike the others; see Batches.",
 }
 
 
@@ -33,12 +40,16 @@ def cohort_page(
 ) -> str:
     """`slides` are rows of scores.csv with `pictured`, and `extras` the manifest's columns."""
     scored = [slide for slide in slides if slide["status"] == "scored"]
-    settings = Counter(slide["settings_id"] for slide in scored)
-    usual = max(settings, key=settings.__getitem__, default="")
-    figure = "ki67_percent" if any(s["positive"] is not None for s in scored) else "pixel_percent"
-    values = [slide[figure] for slide in scored if slide[figure] is not None]
-    bins = Counter(min(int(value), 99) // BIN_POINTS for value in values)
-    rows = [{**slide, "flags": _flags(slide, usual)} for slide in slides]
+    markers: dict[str, list[TableRow]] = {}
+    for slide in scored:
+        markers.setdefault(marker_key(slide["marker"]), []).append(slide)
+    usual = {key: mode(slide["settings_id"] for slide in own) for key, own in markers.items()}
+    rows = [
+        {**slide, "flags": _flags(slide, usual.get(marker_key(slide["marker"]))), "odd": []}
+        for slide in slides
+    ]
+    _add_batch_flags({row["slide"]: row for row in rows}, batches := compare_batches(slides))
+    columns = columns_of(patients)
     raised = {flag for row in rows for flag in row["flags"]}
     return render(
         "cohort.html",
@@ -46,15 +57,21 @@ def cohort_page(
         meanings={flag: meaning for flag, meaning in FLAG_MEANINGS.items() if flag in raised},
         ranks={name: n for one in GUIDELINES.values() for n, name in enumerate(one.names)},
         patients=patients,
+        groups=columns[1 : columns.index("slides")],
+        pooling_note=pooling_note(patients),
         extras=extras,
+        other_markers=any(marker_key(slide["marker"]) != KI67 for slide in slides),
+        marker_name=marker_name,
+        batches=batches,
+        measures=MEASURES,
+        median=median,
         spotted=any(slide["hotspot_percent"] is not None for slide in scored),
         guidelines=[GUIDELINES[g] for g in GUIDELINES if any(s["guideline"] == g for s in scored)],
         shown=shown,
         area_text=area_text,
         statuses=Counter(slide["status"] for slide in slides),
-        mixed=len(settings) > 1,
-        figure="Ki67 index" if figure == "ki67_percent" else "Pixel ratio",
-        bins=[bins[number] for number in range(100 // BIN_POINTS)],
+        mixed="other settings" in raised,
+        histograms=list(map(_histogram, markers.values())),
         bin_points=BIN_POINTS,
         report=REPORT,
         thumbnail=THUMBNAIL,
@@ -62,7 +79,26 @@ def cohort_page(
     )
 
 
-def _flags(slide: TableRow, usual_settings: str) -> list[str]:
+def _histogram(slides: Sequence[TableRow]) -> tuple[str, list[int]]:
+    """The title and the bins, for the scored slides of one marker."""
+    counted = any(slide["positive"] is not None for slide in slides)
+    column, figure = ("ki67_percent", "index") if counted else ("pixel_percent", "pixel ratio")
+    bins = Counter(min(int(s[column]), 99) // BIN_POINTS for s in slides if s[column] is not None)
+    title = f"{marker_name(slides[0]['marker'])} {figure}"
+    return title, [bins[number] for number in range(100 // BIN_POINTS)]
+
+
+def _add_batch_flags(rows: dict[str, dict[str, Any]], batches: list[list[Batch]]) -> None:
+    for batch in (batch for of_marker in batches for batch in of_marker):
+        for row in (rows[slide["slide"]] for slide in batch.slides):
+            row["odd"] = [
+                odd[row["slide"]] for odd in batch.odd_slides.values() if row["slide"] in odd
+            ]
+            row["flags"] += ["stands out"] if row["odd"] else []
+            row["flags"] += ["odd batch"] if batch.flags else []
+
+
+def _flags(slide: TableRow, usual_settings: str | None) -> list[str]:
     quality = [name.replace("_", "-") for name in (slide["flags"] or "").split("; ") if name]
     if slide["status"] != "scored":
         return [slide["status"].replace("_", " "), *quality]

@@ -19,6 +19,7 @@ class Grade:
 class Guideline:
     title: str
     rule: str
+    scope: str  # the tumours that it is for
     by_hot_spot: bool  # else by the global index
     names: tuple[str, str, str]  # from the lowest
     boundaries: tuple[int, int]  # percent
@@ -42,6 +43,8 @@ GUIDELINES = {
     "net": Guideline(
         "WHO grade by Ki67",
         "G1 below 3%, G2 from 3% to 20%, G3 above 20%",
+        "It is for well-differentiated neuroendocrine tumours of the digestive system. "
+        "Neuroendocrine carcinomas are not graded, and lung tumours go by mitoses and necrosis.",
         by_hot_spot=True,
         names=("G1", "G2", "G3"),
         boundaries=(3, 20),
@@ -50,6 +53,7 @@ GUIDELINES = {
     "breast": Guideline(
         "International Ki67 Working Group category",
         "low at 5% or less, high at 30% or more, intermediate between",
+        "It is for ER-positive, HER2-negative breast cancer of stage T1–2, N0–1.",
         by_hot_spot=False,
         names=("low", "intermediate", "high"),
         boundaries=(5, 30),

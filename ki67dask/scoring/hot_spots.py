@@ -117,16 +117,15 @@ def _focus(searches: list["_Search"], usual: Count, positive: NDArray[np.bool_])
     sizes = [size for size in SMALLER_SIZES if size < usual.total]
     for size in sizes:
         in_sample = _log_chances(sample, size) + math.log(sample.total * len(sizes))
-        passes = (in_sample < math.log(_CHANCE_IN_SAMPLE)) & (
-            _log_chances(usual, size) < math.log(_CHANCE_IN_HOT_SPOT)
-        )
+        in_usual = _log_chances(usual, size)
+        passes = (np.exp(in_sample) < _CHANCE_IN_SAMPLE) & (np.exp(in_usual) < _CHANCE_IN_HOT_SPOT)
         if not passes.any():
             continue
         # Estimates blur a focus, so clumps that come halfway to passing are counted.
         share = (passes.argmax() / size + usual.positive / usual.total) / 2
         spots = [spot for search in searches if (spot := search.smaller(size, share))]
-        if spots and passes[(spot := min(spots, key=_rank)).positive]:
-            found.append((_log_chances(usual, size)[spot.positive], -size, spot))
+        if spots and passes[(best := min(spots, key=_rank)).positive]:
+            found.append((in_usual[best.positive], -size, best))
     return min(found)[2] if found else None
 
 

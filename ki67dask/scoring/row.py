@@ -36,6 +36,15 @@ class SlideScore:
     left_out_mm2: float | None = None
     all_cells_percent: float | None = None
     roi: str | None = None  # the name of the region's file
+    marker: str | None = None
+    h_score: float | None = None
+    allred: int | None = None
+    weak: int | None = None
+    moderate: int | None = None
+    strong: int | None = None
+    counterstain_od: float | None = None
+    positive_dab_od: float | None = None
+    nuclear_diameter_um: float | None = None
 
 
 COLUMNS = [column.name for column in fields(SlideScore)]

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-# Patterns for a whole header, as `_key` gives it.
+# Patterns for a whole header, as `title_key` gives it.
 _ID = "(id|identifier|name|no|nr|num|number|code)?"
 _NUMBER = "(id|identifier|no|nr|num|number|code)?"
 _FILE = "(file(name|path)?|path|url)"
@@ -37,6 +37,9 @@ _NAMES = {
     "roi": (
         f"(tumou?r)?((rois?|regions?ofinterest){_FILE}?|(regions?|outlines?){_FILE})|roigeojson",
     ),
+    "marker": ("(ihc|bio|immuno)?marker(name)?",),
+    "stain": ("(ihc|immuno)?(stain(ing)?|antibody|antigen|target|protein|assay)(name|type)?|ihc",),
+    "batch": (f"(stain(ing)?|ihc)?batch{_ID}|(stain(ing)?|ihc)run{_ID}",),
     "he": (f"{_HE}{_IMAGE}?{_FILE}|{_FILE}{_HE}", f"{_HE}{_IMAGE}?"),
     "ki67": (f"{_KI67}{_IMAGE}?{_FILE}|{_FILE}{_KI67}", f"{_KI67}{_IMAGE}?"),
     "he_mpp": (f"{_HE}{_MPP}|{_MPP}{_HE}",),
@@ -59,7 +62,7 @@ def name_columns(
     titles: Sequence[str], required: Sequence[str], optional: Sequence[str]
 ) -> list[str]:
     """Each title's column. Titles that fit one equally well all get its name, to be refused."""
-    names, keys = list(map(own_name, titles)), list(map(_key, titles))
+    names, keys = list(map(own_name, titles)), list(map(title_key, titles))
     wanted = [*required, *optional]
     for column in wanted:
         last = _LAST_RESORTS.get(column, ()) if column in required else ()
@@ -73,7 +76,7 @@ def name_columns(
 
 
 def plainly_means(title: str, column: str) -> bool:
-    return bool(re.fullmatch(_NAMES[column][0], _key(title)))
+    return bool(re.fullmatch(_NAMES[column][0], title_key(title)))
 
 
 def own_name(title: str) -> str:
@@ -82,6 +85,6 @@ def own_name(title: str) -> str:
     return "_".join(name.lower().split())
 
 
-def _key(title: str) -> str:
+def title_key(title: str) -> str:
     """`H&E file` is `hefile`. Separators stay, or `File;Name` would pass for one header."""
     return re.sub(r"[-–_.:#&*]", "", unicodedata.normalize("NFKC", own_name(title[:100])))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from ki67dask.analysis.detect import choose_model
 from ki67dask.analysis.request import MEASURED_FILES, ScoreRequest
 from ki67dask.analysis.settings import Settings
 from ki67dask.cluster.tasks import report_step
+from ki67dask.cohort.grouping import find_columns, read_grouping, remember_grouping
 from ki67dask.cohort.inputs import Inputs, SlideEntry, gather
 from ki67dask.cohort.loop import run_cohort
 from ki67dask.cohort.method import Job, Method, Rows
@@ -21,7 +23,9 @@ from ki67dask.cohort.records import rewrite_result
 from ki67dask.cohort.remote import Remote
 from ki67dask.cohort.results import open_scores
 from ki67dask.cohort.sources import remember_sources
-from ki67dask.cohort.tables import Tables, rows_as_frame, slides_table
+from ki67dask.cohort.store import ResultStore
+from ki67dask.cohort.study_columns import STUDY_COLUMNS
+from ki67dask.cohort.tables import Tables, flat_rows, rows_as_frame, slides_table
 from ki67dask.cohort.watcher import Watcher
 from ki67dask.cohort.workers import Workers
 from ki67dask.nuclei.detectors import DetectorFunction
@@ -29,6 +33,8 @@ from ki67dask.report.cohort_page import cohort_page
 from ki67dask.report.page import with_patient, write_report
 from ki67dask.report.result_files import write_results
 from ki67dask.scoring import patients
+from ki67dask.scoring.batches import batch_note
+from ki67dask.scoring.markers import KI67, marker_name
 from ki67dask.scoring.nuclei_table import COUNTED, LEFT_OUT
 from ki67dask.scoring.row import SCORES, SlideScore
 from ki67dask.slides.opener import Slide
@@ -47,6 +53,7 @@ def score(
     *,
     mpp: float | None = None,
     roi: AnyPath | None = None,
+    group_by: str | Sequence[str] | None = None,
     settings: Settings | None = None,
     detector: DetectorFunction | None = None,
     workers: int | None = None,
@@ -63,6 +70,8 @@ def score(
         region, cut-off, guideline, hot-spot size or choice of cells needs no new measurement.
     mpp : The pixel size in µm, in place of the files' own. A manifest's value overrides it.
     roi : GeoJSON or XML of the region to count in. A manifest's value overrides it.
+    group_by : Columns of the manifest that keep a patient's slides apart in patients.csv, such as
+        a time point. `out` remembers them, until others or "patient" are given.
     detector : As for `detect_nuclei`. Its results are reused only if it has a `version` attribute.
     workers : Processes of the local cluster; by default, as many as cores and memory allow.
     client : A `distributed` client to use instead, or a `Remote` cluster to join or start.
@@ -82,10 +91,24 @@ def score(
     options: dict[str, Any] = {"pytorch": not detector, "performance_report": performance_report}
     with Workers(workers, client, watcher, device, **options) as cluster:
         entries, note = gather(inputs, mpp=mpp, roi=roi), cluster.watcher.note
-        method = replace(_method(settings, detector), announce=cluster.watcher.slide_done)
-        if extras := dict.fromkeys(title for entry in entries for title, _ in entry.extras):
-            note(f"Columns that are only copied to the table: {', '.join(extras)}.")
-        store = run_cohort(method, entries, locate(out), cluster, entered=remember_sources)
+        folder, columns = locate(out), find_columns(group_by, entries)
+        method = replace(_method(settings, detector, folder), announce=cluster.watcher.slide_done)
+        used = *STUDY_COLUMNS, *(columns if group_by else read_grouping(folder))
+        if extras := dict.fromkeys(
+            t for entry in entries for t, _ in entry.extras if t not in used
+        ):
+            note(f"Columns that are only copied to the tables: {', '.join(extras)}.")
+
+        def entered(store: ResultStore[SlideScore], plan: Plan[SlideScore]) -> None:
+            remember_sources(store, plan)
+            if group_by:
+                remember_grouping(folder, columns)
+
+        store = run_cohort(method, entries, folder, cluster, entered=entered)
+        rows = flat_rows(store)[0]
+        pooling = patients.pooling_note(patients.patient_rows(rows, read_grouping(folder)))
+        for warning in filter(None, (pooling, batch_note(rows))):
+            note(warning)
         if performance_report and not cluster.has_started:
             note("No slide needed work, so there is no performance report.")
     return rows_as_frame(store, [entry.name for entry in entries])
@@ -97,6 +120,7 @@ def plan(
     *,
     mpp: float | None = None,
     roi: AnyPath | None = None,
+    group_by: str | Sequence[str] | None = None,
     settings: Settings | None = None,
     detector: DetectorFunction | None = None,
 ) -> Plan[SlideScore]:
@@ -108,18 +132,23 @@ def plan(
     ['score']
     """
     settings, entries = settings or Settings(), gather(inputs, mpp=mpp, roi=roi)
-    method, store = _method(settings, detector), open_scores(locate(out))
+    find_columns(group_by, entries)  # Refuses the same columns as `score`.
+    method, store = _method(settings, detector, locate(out)), open_scores(locate(out))
     Tables(method, store, entries)  # Refuses the same output folders as `score`.
     return replace(make_plan(method, entries, store), keeps_pyramids=settings.keep_pyramids)
 
 
-def _method(settings: Settings, detector: DetectorFunction | None) -> Method[SlideScore]:
+def _method(
+    settings: Settings, detector: DetectorFunction | None, out: Location
+) -> Method[SlideScore]:
     model, model_file = choose_model(settings, detector), settings.model and locate(settings.model)
 
     def job(entry: SlideEntry, slide: Slide, region: Region | None) -> Job:
         if slide.header.colour == "rgb":  # Any other is refused for that, whatever its scale.
             slide.require_mpp()
-        request = ScoreRequest(slide, entry.roi, settings, model)
+        marker = marker_name(dict(entry.extras).get("marker"))
+        own = settings if marker == KI67 else replace(settings, guideline=None)
+        request = ScoreRequest(slide, entry.roi, own, model, marker)
         run, files = partial(_score_slide, entry, request), (entry.roi, model_file)
         fingerprint = request.results_id(region.fingerprint if region else None)
         return Job(fingerprint, run, (slide,), files, request.measurements_id)
@@ -128,8 +157,12 @@ def _method(settings: Settings, detector: DetectorFunction | None) -> Method[Sli
         with_pyramid = settings.keep_pyramids and names.MEASUREMENTS in files
         return {*files, names.PYRAMID} if with_pyramid else {*files} - {names.PYRAMID}
 
+    def patients_table(rows: Rows, _: list[str]) -> str:
+        pooled = patients.patient_rows(rows, read_grouping(out))
+        return csv_text(patients.columns_of(pooled), pooled)
+
     def index(rows: Rows, extras: list[str]) -> str:
-        return cohort_page(rows, patients.patient_rows(rows), extras)
+        return cohort_page(rows, patients.patient_rows(rows, read_grouping(out)), extras)
 
     return Method(
         command="score",
@@ -144,7 +177,7 @@ def _method(settings: Settings, detector: DetectorFunction | None) -> Method[Sli
         rename_patient=_rename_patient,
         tables={
             SCORES: partial(slides_table, SlideScore),
-            "patients.csv": lambda rows, _: csv_text(patients.COLUMNS, patients.patient_rows(rows)),
+            "patients.csv": patients_table,
             "index.html": index,
         },
         block_px=settings.block_px,
@@ -161,7 +194,7 @@ def _score_slide(
     summary = request.summarise(folder, stored)
     report_step("Writing the report")
     write_results(folder, summary)
-    row = summary.row(entry.name, request.settings_id)
+    row = replace(summary.row(entry.name, request.settings_id), marker=request.marker)
     record = {"score": asdict(row)} | request.record(summary) | {"versions": versions()}
     write_report(folder, record, summary, entry.patient)
     return record
