@@ -44,7 +44,7 @@ class Settings:
     precision : "auto" is half precision where that is fast.
     keep_pyramids : Keep each slide's working pyramid, which is otherwise removed as it finishes.
     guideline : "net" gives the WHO grade by Ki67, and "breast" the Working Group's category.
-    hotspot_cells : The nuclei in a hot spot.
+    hotspot_cells : The nuclei in a hot spot; fewer for a focus that chance cannot explain.
     cells : The nuclei that are counted. "all" takes in immune and stromal ones, as for a lymphoma.
     moderate_cutoff, strong_cutoff : For the H-score and Allred score, the optical densities of DAB
         from which a positive nucleus is moderate, and strong. Any other positive nucleus is weak.

@@ -36,7 +36,9 @@ def score(
             "breast cancer.",
         ),
     ] = None,
-    hotspot_cells: Annotated[int, Option(metavar="N", help="Nuclei in a hot spot.")] = 2000,
+    hotspot_cells: Annotated[
+        int, Option(metavar="N", help="The most nuclei in a hot spot.")
+    ] = 2000,
     dab_cutoff: options.DabCutoff = None,
     moderate_cutoff: Annotated[
         float, Option(metavar="OD", help="DAB from which a positive is moderate, for the H-score.")

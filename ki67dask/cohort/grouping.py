@@ -14,17 +14,18 @@ _ALWAYS = ("patient", "marker")
 
 def find_columns(given: str | Sequence[str] | None, entries: Sequence[SlideEntry]) -> list[str]:
     """The titles of the manifests' extra columns that `given` names, in any letter case."""
-    known = {title_key(title): title for entry in entries for title, _ in entry.extras}
+    titles = dict.fromkeys(title for entry in entries for title, _ in entry.extras)
+    known = {title_key(title): title for title in titles}
     names = [given] if isinstance(given, str) else given or ()
     names = [name for name in names if title_key(name) not in _ALWAYS]
     for name in names:
         if title_key(name) not in known:
-            choices = ", ".join(map(repr, dict.fromkeys([*known.values(), "patient"])))
+            choices = ", ".join(map(repr, [*titles, "patient"]))
             raise UsageError(
                 f"--group-by {name!r} names no column to group by; add it to the manifest, or "
                 f"choose from {choices}."
             )
-    return list(dict.fromkeys(known[title_key(name)] for name in names))
+    return list(dict.fromkeys(n if n in titles else known[title_key(n)] for n in names))
 
 
 def remember_grouping(out: Location, columns: Sequence[str]) -> None:

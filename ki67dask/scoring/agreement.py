@@ -75,6 +75,7 @@ def compare_categories(
 
     return {
         "rule": guideline.rule,
+        "scope": guideline.scope,
         "names": names,
         "table": table.tolist(),
         "n": len(ours),

@@ -41,17 +41,22 @@ MEASURES = (
 
 
 def stain_columns(counted: NDArray[np.void]) -> dict[str, Any]:
-    """A slide's medians for `MEASURES`, from its counted nuclei."""
+    """A slide's values for `MEASURES`, from its counted nuclei."""
 
-    def middle(values: NDArray[np.floating]) -> float | None:
+    def typical(values: NDArray[np.floating], percentile: int = 50) -> float | None:
         values = values[np.isfinite(values)]
-        return round(float(np.median(values)), 3) if len(values) >= FEWEST_NUCLEI else None
+        return (
+            round(float(np.percentile(values, percentile)), 3)
+            if len(values) >= FEWEST_NUCLEI
+            else None
+        )
 
     positive = counted["positive"]
     return {
-        "counterstain_od": middle(counted["haematoxylin_od"][~positive]),
-        "positive_dab_od": middle(counted["dab_od"][positive]),
-        "nuclear_diameter_um": middle(2 * np.sqrt(counted["area_um2"] / np.pi)),
+        "counterstain_od": typical(counted["haematoxylin_od"][~positive]),
+        # As DAB fades, the palest positives turn negative, which holds their median up.
+        "positive_dab_od": typical(counted["dab_od"][positive], 90),
+        "nuclear_diameter_um": typical(2 * np.sqrt(counted["area_um2"] / np.pi)),
     }
 
 

@@ -12,7 +12,7 @@ _OCCASION = (
     r".*(timepoint|visit|prepost|pre/post).*|(sampl(e|ing)|biopsy|treatment|study)?"
     r"(time|timing|phase|day|week|month|cycle)|tp|occasion|procedure|treatmentstatus"
     r"|(tumou?r|biopsy|sample|specimen|tissue|anatomic(al)?)?(site|location|side)|organ|lesion(id)?"
-    r"|laterality|(sample|specimen|tissue)(type)?|(biopsy|sample|specimen|collection)date"
+    r"|laterality|(sample|specimen|tissue)type|(biopsy|sample|specimen|collection)date"
 )
 _OCCASION_CELL = (
     r"baseline|surgery|resection|excision|primary|metasta\w+|recurrence|relapse|follow.?up"
@@ -21,9 +21,9 @@ _OCCASION_CELL = (
 
 
 def cells_by_column(slide: TableRow) -> dict[str, str]:
-    """A slide's cells that are not empty, by `title_key`, since manifests may differ in case."""
+    """A slide's cells that are not empty, by title in lower case, as manifests may differ."""
     return {
-        title_key(title): " ".join(cell.split())
+        title.casefold(): " ".join(cell.split())
         for title, cell in slide.get("extras", {}).items()
         if cell.casefold() not in MISSING
     }
@@ -46,6 +46,6 @@ def describes_patients(values: Sequence[Sequence[str]]) -> bool:
 
 def marks_occasions(column: str, values: Sequence[str]) -> bool:
     """Whether its title or its cells show that a column tells time points or sites apart."""
-    return bool(re.fullmatch(_OCCASION, column)) or any(
+    return bool(re.fullmatch(_OCCASION, title_key(column))) or any(
         re.fullmatch(_OCCASION_CELL, value, re.IGNORECASE) for value in values
     )

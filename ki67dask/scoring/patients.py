@@ -16,7 +16,6 @@ from ki67dask.scoring.patient_columns import (
     marks_occasions,
     values_by_column,
 )
-from ki67dask.storage.headers import title_key
 from ki67dask.storage.tables import MISSING
 from ki67dask.wording import first_few
 
@@ -41,8 +40,8 @@ def patient_rows(rows: Iterable[TableRow], group_by: Sequence[str] = ()) -> list
     settings, and count once.
     """
     rows = [row for row in rows if row["patient"].casefold() not in NOBODY]
-    titles = {title_key(title): title for row in reversed(rows) for title in row.get("extras", {})}
-    by = [column for column in map(title_key, group_by) if column in titles]
+    titles = {title.casefold(): title for row in reversed(rows) for title in row.get("extras", {})}
+    by = [column for column in map(str.casefold, group_by) if column in titles]
     groups: dict[tuple[str, ...], list[TableRow]] = {}
     owners: dict[object, set[str]] = {}
     for row in rows:

@@ -90,9 +90,35 @@ def test_a_hot_spot_keeps_to_its_piece_but_a_small_hot_fragment_is_not_passed_ov
     assert sorted(spot.pieces for spot in spots) == [(1,), (2,)]
     xy, positive, pieces = squares((2500, 0), (1200, 300))
     found = assess(table(xy, positive), pieces, {}, NET)
-    best = found.whole.hot_spots[0]
-    assert (best.count, best.pieces, found.whole.grade.name) == (Count(300, 1700), (1, 2), "G2")
-    assert grade_note(found, "net", "") == "Higher when graded alone: Piece 2 (G3)."
+    assert found.whole.grade.name == "G3"
+    xy, positive, pieces = squares((2500, 50), (600, 20))
+    found = assess(table(xy, positive), pieces, {}, NET)
+    assert (found.whole.hot_spots[0].count.total, found.whole.grade.name) == (2000, "G1")
+    assert grade_note(found, "net", "") == "Higher when graded alone: Piece 2 (G2)."
+
+
+def with_focus(nuclei, cells, share, seed):
+    """A 1% tumour."""
+    xy, _, pieces = squares((nuclei, 0))
+    rng, shares = np.random.default_rng(seed), np.full(nuclei, 0.01)
+    shares[np.argsort(np.linalg.norm(xy - xy[seed], axis=1))[:cells]] = share
+    return assess(table(xy, rng.random(nuclei) < shares), pieces, {}, NET)
+
+
+@pytest.mark.parametrize("nuclei", [2000, 6000])
+def test_a_small_focus_is_not_diluted(nuclei):
+    for seed in range(3):
+        found = with_focus(nuclei, 500, 0.07, seed)
+        first, *others = found.whole.hot_spots
+        assert (first.count.total, found.whole.grade.name) == (500, "G2")
+        assert found.parts[0].figures.hot_spots[0].count == first.count
+        assert not any(first.outline.intersects(other.outline) for other in others)
+
+
+def test_the_luckiest_part_of_a_broad_hot_area_is_no_focus():
+    for seed in range(3):
+        whole = with_focus(8000, 4000, 0.17, seed).whole
+        assert (whole.hot_spots[0].count.total, whole.grade.name) == (2000, "G2")
 
 
 def test_pieces_and_regions_are_scored_apart_and_a_piece_can_be_kept_out_of_the_whole():
