@@ -106,6 +106,7 @@ def _flags(slide: TableRow, usual_settings: str | None) -> list[str]:
     raised = {
         "pixel ratio only": not counted,
         f"under {FEWEST_TO_GRADE} nuclei": counted
+        and marker_key(slide["marker"]) == KI67
         and slide["positive"] + slide["negative"] < FEWEST_TO_GRADE,
         "other settings": slide["settings_id"] != usual_settings,
     }

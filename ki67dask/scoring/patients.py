@@ -60,9 +60,19 @@ def patient_rows(rows: Iterable[TableRow], group_by: Sequence[str] = ()) -> list
     ]
     with_marker = "marker" in titles or any(key[1] != KI67 for key in groups)
 
+    # One spelling of each value, so that R or Stata sees one level.
+    markers = {
+        key[1]: marker_name(group[0].get("marker")) for key, group in reversed(groups.items())
+    }
+    levels = {
+        (c, value.casefold()): value for c, own in values_by_column(rows).items() for value in own
+    }
+
     def copied(columns: Sequence[str], own: dict[str, list[str]]) -> dict[str, str | None]:
         return {
-            _free(titles[column]): own[column][0] if len(own.get(column, ())) == 1 else None
+            _free(titles[column]): levels[column, own[column][0].casefold()]
+            if len(own.get(column, ())) == 1
+            else None
             for column in columns
         }
 
@@ -78,7 +88,7 @@ def patient_rows(rows: Iterable[TableRow], group_by: Sequence[str] = ()) -> list
         figures["pooled_across"] = "; ".join(titles[column] for column in mixed) or None
         figures["message"] = " ".join(filter(None, [*notes, figures["message"]]))
         naming = {"patient": group[0]["patient"]}
-        naming |= {"marker": marker_name(group[0].get("marker"))} if with_marker else {}
+        naming |= {"marker": markers[key[1]]} if with_marker else {}
         table.append(naming | copied(by, own) | figures | copied(kept, own))
     return table
 

@@ -96,7 +96,8 @@ def test_a_termination_unwinds_the_command_as_ctrl_c_does(command, monkeypatch):
 
 
 def test_options_come_from_a_file_unless_they_are_typed(command, monkeypatch, tmp_path):
-    def spy(inputs, out, *, mpp, roi, settings):
+    def spy(inputs, out, *, mpp, roi, group_by, settings):
+        assert group_by == ["site"]
         seen.update(out=out, mpp=mpp, settings=settings)
         sys.exit(0)
 
@@ -104,7 +105,7 @@ def test_options_come_from_a_file_unless_they_are_typed(command, monkeypatch, tm
     config.parent.mkdir()
     config.write_text(
         "out = 'here'\nMPP = 0.25\nk = 4\npatch-px = [100, 200]\nelbow = true\n"
-        "keep_pyramids = false\nassign = {2 = 'positive'}"
+        "keep_pyramids = false\nassign = {2 = 'positive'}\ngroup-by = 'site'"
     )
     monkeypatch.setattr(ki67dask, "plan", spy)
     command("score a.png --k 5 --config study/s.toml --dry-run")

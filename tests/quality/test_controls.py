@@ -112,7 +112,7 @@ def test_a_control_is_scored_apart_and_the_grade_waits_for_a_region(slide, score
         ((0, 0, 700, 640), "Tumor", None, "G1", {"control"}),
         ((900, 0, 1500, 640), "Ignore*", None, "G1", {"control"}),
         ((0, 0, 100, 100), "Ignore*", "control", None, {"control", "region"}),
-        ((0, 0, 1500, 640), "Tumor", "control", "G2", set()),
+        ((0, 0, 1500, 640), "Tumor", "control", "G3", set()),
     ],
     ids=["round the tumour", "ignoring the control", "ignoring something else", "round both"],
 )

@@ -70,6 +70,11 @@ def test_time_points_are_kept_apart_or_the_row_says_that_they_are_pooled():
     assert apart == [("baseline", 20, ""), ("surgery", 2, "")]
 
 
+def test_a_time_point_has_one_spelling_for_all_patients():
+    rows = [visit("a", "1", 5, when="Baseline"), visit("b", "2", 5, when="baseline")]
+    assert [row["when"] for row in patient_rows(rows, ["when"])] == ["Baseline"] * 2
+
+
 def test_one_patients_conflicting_cell_is_empty_and_the_others_keep_theirs():
     ages = ["61", "16", "70", "70", "52", "52"]
     rows = patient_rows([visit(str(n), str(n // 2), 5, age=age) for n, age in enumerate(ages)])
