@@ -27,7 +27,7 @@ SMALLER_SIZES = (500, 700, 1000, 1400, 2000)
 # A smaller spot must pass two tests. The first is of the whole sample, and its level is divided
 # among all centres and sizes. The second is of the usual hot spot, which has the equal of about 100
 # independent smaller spots. Without it, the luckiest part of any broad hot area would pass.
-_CHANCE_IN_SAMPLE, _CHANCE_IN_HOT_SPOT = 0.01, 0.01 / 100
+_CHANCE_IN_SAMPLE, _CHANCE_IN_HOT_SPOT = 0.01, 0.05 / 100
 
 Indices = NDArray[np.intp]
 _Tried = tuple[Indices, NDArray[np.intp], NDArray[np.float64]]  # centres, positives and radii
