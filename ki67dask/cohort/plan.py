@@ -61,9 +61,11 @@ def make_plan(
     region_at, hashed = lru_cache(maxsize=1)(read_region), []
     found, tissues = dict[str, Job | RowT](), dict[SlideEntry, object]()
     for entry, slide in zip(entries, slides, strict=True):
-        if entry.name in store:
-            patient = entry.patient if entry.manifest else store.patient(entry.name)
-            entry = replace(entry, patient=patient, folder=store.folder(entry.name))
+        if not entry.manifest and entry.name in store:
+            entry = replace(
+                entry, patient=store.patient(entry.name), extras=store.extras(entry.name)
+            )
+        entry = replace(entry, folder=store.folder(entry.name) if entry.name in store else None)
         try:
             if isinstance(slide, str):
                 raise SlideError(slide)

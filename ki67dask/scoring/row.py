@@ -40,6 +40,15 @@ class SlideScore:
     edits: str | None = None  # what a reviewer changed, joined by "; "
     model_percent: float | None = None  # the index and the grade with no edits
     model_grade: str | None = None
+    marker: str | None = None
+    h_score: float | None = None
+    allred: int | None = None
+    weak: int | None = None
+    moderate: int | None = None
+    strong: int | None = None
+    counterstain_od: float | None = None
+    positive_dab_od: float | None = None
+    nuclear_diameter_um: float | None = None
 
 
 COLUMNS = [column.name for column in fields(SlideScore)]

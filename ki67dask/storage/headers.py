@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-# Patterns for a whole header, as `_key` gives it.
+# Patterns for a whole header, as `title_key` gives it.
 _ID = "(id|identifier|name|no|nr|num|number|code)?"
 _NUMBER = "(id|identifier|no|nr|num|number|code)?"
 _FILE = "(file(name|path)?|path|url)"
@@ -58,6 +58,9 @@ _NAMES = {
     "he_section": (f"{_HE}section(no|nr|num|number)",),
     "he_landmarks": (f"{_HE}landmarks?{_FILE}?",),
     "moving_section": ("movingsection(no|nr|num|number)?",),
+    "marker": ("(ihc|bio|immuno)?marker(name)?",),
+    "stain": ("(ihc|immuno)?(stain(ing)?|antibody|antigen|target|protein|assay)(name|type)?|ihc",),
+    "batch": (f"(stain(ing)?|ihc)?batch{_ID}|(stain(ing)?|ihc)run{_ID}",),
     "pair": (f"pair{_ID}",),
     "section": ("section(no|nr|num|number)?",),
     "landmarks": (f"landmarks?{_FILE}?",),
@@ -76,7 +79,7 @@ def name_columns(
     titles: Sequence[str], required: Sequence[str], optional: Sequence[str]
 ) -> list[str]:
     """Each title's column. Titles that fit one equally well all get its name, to be refused."""
-    names, keys = list(map(own_name, titles)), list(map(_key, titles))
+    names, keys = list(map(own_name, titles)), list(map(title_key, titles))
     wanted = [*required, *optional]
     for column in wanted:
         last = _LAST_RESORTS.get(column, ()) if column in required else ()
@@ -90,7 +93,7 @@ def name_columns(
 
 
 def plainly_means(title: str, column: str) -> bool:
-    return bool(re.fullmatch(_NAMES[column][0], _key(title)))
+    return bool(re.fullmatch(_NAMES[column][0], title_key(title)))
 
 
 def own_name(title: str) -> str:
@@ -99,6 +102,6 @@ def own_name(title: str) -> str:
     return "_".join(name.lower().split())
 
 
-def _key(title: str) -> str:
+def title_key(title: str) -> str:
     """`H&E file` is `hefile`. Separators stay, or `File;Name` would pass for one header."""
     return re.sub(r"[-–_.:#&*]", "", unicodedata.normalize("NFKC", own_name(title[:100])))

@@ -60,7 +60,7 @@ class StoredResults:
         if self.has_nuclei and row["ki67_percent"] is not None:
             large = row["positive"] + row["negative"] > 50_000
             for um in sorted(_HEAT_UM, reverse=large):
-                titles[f"heat-{um}"] = f"Ki67 index, {um} µm squares"
+                titles[f"heat-{um}"] = f"{row.get('marker', 'Ki67')} index, {um} µm squares"
         if PATCHES in self.files and row["pixel_percent"] is not None:
             for px in self.record["settings"]["patch_px"]:
                 um = px * self.record["analysis_mpp"]

@@ -152,7 +152,9 @@ def _evaluate_slide(
         make_folder(folder / OVERLAYS)
         for number, box in enumerate(marked.boxes(image), 1):
             replace_bytes(folder / OVERLAYS / f"{number}.jpg", overlay_jpeg(image, box, comparison))
-    return summary.record(marked.name, request.settings_id) | request.record(summary)
+    return summary.record(marked.name, request.settings_id, request.marker) | request.record(
+        summary
+    )
 
 
 def _compare(marked: MarkedSlide, folder: Location, cells: Cells) -> Comparison:

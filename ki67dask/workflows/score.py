@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,30 +15,31 @@ from ki67dask.analysis.history import History, read_history
 from ki67dask.analysis.request import MEASURED_FILES, ScoreRequest
 from ki67dask.analysis.settings import Settings
 from ki67dask.cluster.tasks import report_step
+from ki67dask.cohort.grouping import find_columns, read_grouping, remember_grouping
 from ki67dask.cohort.inputs import Inputs, SlideEntry, gather
 from ki67dask.cohort.loop import run_cohort
-from ki67dask.cohort.method import Job, Method, Rows, Writers
+from ki67dask.cohort.method import Job, Method
 from ki67dask.cohort.plan import Plan, make_plan
 from ki67dask.cohort.records import rewrite_result
 from ki67dask.cohort.remote import Remote
 from ki67dask.cohort.results import open_scores
 from ki67dask.cohort.sources import remember_sources
 from ki67dask.cohort.store import ResultStore
-from ki67dask.cohort.tables import Tables, rows_as_frame, slides_table
+from ki67dask.cohort.study_columns import STUDY_COLUMNS
+from ki67dask.cohort.tables import Tables, rows_as_frame
 from ki67dask.cohort.watcher import Watcher
 from ki67dask.cohort.workers import Workers
 from ki67dask.nuclei.detectors import DetectorFunction
-from ki67dask.report.cohort_page import cohort_page
 from ki67dask.report.page import with_patient, write_report
 from ki67dask.report.result_files import SUMMARY_FILES, keep_classifier, write_results
-from ki67dask.scoring import patients
-from ki67dask.scoring.row import SCORES, SlideScore
+from ki67dask.scoring.markers import KI67, marker_name
+from ki67dask.scoring.row import SlideScore
 from ki67dask.scoring.teaching import read_classifier
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.region import Region
 from ki67dask.storage.locations import AnyPath, Location, locate
 from ki67dask.storage.stamped import versions
-from ki67dask.storage.tables import csv_text
+from ki67dask.workflows.score_tables import cohort_warnings, score_tables
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -49,6 +51,7 @@ def score(
     *,
     mpp: float | None = None,
     roi: AnyPath | None = None,
+    group_by: str | Sequence[str] | None = None,
     settings: Settings | None = None,
     detector: DetectorFunction | None = None,
     workers: int | None = None,
@@ -65,6 +68,8 @@ def score(
         region, cut-off, guideline, hot-spot size or choice of cells needs no new measurement.
     mpp : The pixel size in µm, in place of the files' own. A manifest's value overrides it.
     roi : GeoJSON or XML of the region to count in. A manifest's value overrides it.
+    group_by : Columns of the manifest that keep a patient's slides apart in patients.csv, such as
+        a time point. `out` remembers them, until others or "patient" are given.
     detector : As for `detect_nuclei`. Its results are reused only if it has a `version` attribute.
     workers : Processes of the local cluster; by default, as many as cores and memory allow.
     client : A `distributed` client to use instead, or a `Remote` cluster to join or start.
@@ -84,11 +89,23 @@ def score(
     options: dict[str, Any] = {"pytorch": not detector, "performance_report": performance_report}
     with Workers(workers, client, watcher, device, **options) as cluster:
         entries, note = gather(inputs, mpp=mpp, roi=roi, he_roi=True), cluster.watcher.note
-        method = replace(_method(settings, detector), announce=cluster.watcher.slide_done)
-        if extras := dict.fromkeys(title for entry in entries for title, _ in entry.extras):
-            note(f"Columns that are only copied to the table: {', '.join(extras)}.")
-        entered = partial(_keep_for_viewer, settings)
-        store = run_cohort(method, entries, locate(out), cluster, entered=entered)
+        folder, columns = locate(out), find_columns(group_by, entries)
+        method = replace(_method(settings, detector, folder), announce=cluster.watcher.slide_done)
+        used = *STUDY_COLUMNS, *(columns if group_by else read_grouping(folder))
+        if extras := dict.fromkeys(t for one in entries for t, _ in one.extras if t not in used):
+            note(f"Columns that are only copied to the tables: {', '.join(extras)}.")
+
+        def entered(store: ResultStore[SlideScore], planned: Plan[SlideScore]) -> None:
+            """Keep what the viewer needs to summarise again."""
+            remember_sources(store, planned)
+            if group_by:
+                remember_grouping(folder, columns)
+            if settings.cell_types:
+                keep_classifier(folder, read_classifier(locate(settings.cell_types)))
+
+        store = run_cohort(method, entries, folder, cluster, entered=entered)
+        for warning in cohort_warnings(store):
+            note(warning)
         if performance_report and not cluster.has_started:
             note("No slide needed work, so there is no performance report.")
     return rows_as_frame(store, [entry.name for entry in entries])
@@ -100,6 +117,7 @@ def plan(
     *,
     mpp: float | None = None,
     roi: AnyPath | None = None,
+    group_by: str | Sequence[str] | None = None,
     settings: Settings | None = None,
     detector: DetectorFunction | None = None,
 ) -> Plan[SlideScore]:
@@ -111,18 +129,15 @@ def plan(
     ['score']
     """
     settings, entries = settings or Settings(), gather(inputs, mpp=mpp, roi=roi, he_roi=True)
-    method, store = _method(settings, detector), open_scores(locate(out))
+    find_columns(group_by, entries)  # Refuses the same columns as `score`.
+    method, store = _method(settings, detector, locate(out)), open_scores(locate(out))
     Tables(method.tables, store, entries)  # Refuses the same output folders as `score`.
     return replace(make_plan(method, entries, store), keeps_pyramids=settings.keep_pyramids)
 
 
-def _keep_for_viewer(settings: Settings, store: ResultStore[Any], planned: Plan[Any]) -> None:
-    remember_sources(store, planned)
-    if settings.cell_types:
-        keep_classifier(store.out, read_classifier(locate(settings.cell_types)))
-
-
-def _method(settings: Settings, detector: DetectorFunction | None) -> Method[SlideScore]:
+def _method(
+    settings: Settings, detector: DetectorFunction | None, out: Location
+) -> Method[SlideScore]:
     model, model_file = choose_model(settings, detector), settings.model and locate(settings.model)
     types_file = settings.cell_types and locate(settings.cell_types)
     taught = read_classifier(types_file).sha256 if types_file else None
@@ -131,7 +146,9 @@ def _method(settings: Settings, detector: DetectorFunction | None) -> Method[Sli
         if slide.header.colour == "rgb":  # Any other is refused for that, whatever its scale.
             slide.require_mpp()
         history = read_history(entry.folder, slide) if entry.folder else History()
-        request = ScoreRequest(slide, entry.roi, settings, model, taught, history)
+        marker = marker_name(dict(entry.extras).get("marker"))
+        own = settings if marker == KI67 else replace(settings, guideline=None)
+        request = ScoreRequest(slide, entry.roi, own, model, taught, history, marker=marker)
         run, files = partial(_score_slide, entry, request), (entry.roi, model_file, types_file)
         fingerprint = request.results_id(region.fingerprint if region else None)
         alone = Job(fingerprint, run, (slide,), files, request.measurements_id, history.revision)
@@ -153,20 +170,9 @@ def _method(settings: Settings, detector: DetectorFunction | None) -> Method[Sli
         measured_files=MEASURED_FILES,
         needed=needed,
         rename_patient=_rename_patient,
-        tables=TABLES,
+        tables=score_tables(out),
         block_px=settings.block_px,
     )
-
-
-def _index(rows: Rows, extras: list[str]) -> str:
-    return cohort_page(rows, patients.patient_rows(rows), extras)
-
-
-TABLES: Writers = {
-    SCORES: partial(slides_table, SlideScore),
-    "patients.csv": lambda rows, _: csv_text(patients.COLUMNS, patients.patient_rows(rows)),
-    "index.html": _index,
-}
 
 
 def _rename_patient(folder: Location, patient: str) -> None:
@@ -179,7 +185,9 @@ def _score_slide(
     summary = request.summarise(folder, stored)
     report_step("Writing the report")
     write_results(folder, summary)
-    record = summary.record(entry.name, request.settings_id, request.he) | request.record(summary)
+    record = summary.record(
+        entry.name, request.settings_id, request.marker, request.he
+    ) | request.record(summary)
     record["versions"] = versions()
     write_report(folder, record, summary, entry.patient)
     return record

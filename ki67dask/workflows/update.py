@@ -36,7 +36,7 @@ from ki67dask.storage.files import WORKING, clear_scratch, output_lock
 from ki67dask.storage.locations import Location
 from ki67dask.storage.stamped import read_stamped, versions, write_stamped
 from ki67dask.workflows.export import export_slide
-from ki67dask.workflows.score import TABLES
+from ki67dask.workflows.score_tables import score_tables
 
 Row = dict[str, Any]  # of `ResultStore.rows`
 _UNFINISHED = "unfinished"  # a record's revision, until the tables have its row
@@ -111,7 +111,7 @@ def update_slides(
     revisions: dict[str, str] = {}
     with output_lock(out), scratch_space(out):
         store = open_scores(out)
-        tables, rows = Tables(TABLES, store), {row["slide"]: row for row in store.rows()}
+        tables, rows = Tables(score_tables(out), store), {row["slide"]: row for row in store.rows()}
         for name in names:
             try:
                 if name in rows and is_behind(store.folder(name)):
@@ -152,7 +152,7 @@ def _write(
     summary, old = scored.summarise(history), scored.record
     kept = {key: value for key, value in old.items() if key not in ("files", "ki67dask_format")}
     he = old["he"] and HeFacts(**old["he"])
-    record = kept | summary.record(row["slide"], old["score"]["settings_id"], he)
+    record = kept | summary.record(row["slide"], old["score"]["settings_id"], old["marker"], he)
     write_results(scratch, summary)
     write_report(scratch, record, summary, row["patient"])
     return record

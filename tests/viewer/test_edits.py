@@ -110,10 +110,13 @@ def test_edits_survive_another_model(study, scored_study, client):
     assert marks.count('"Point"') >= len(in_field(before)) > 50
 
 
-def dark_spots(rgb):
-    smooth = cv2.GaussianBlur(rgb.mean(axis=2), (0, 0), 4)
-    y, x = np.nonzero((smooth == cv2.erode(smooth, np.ones((11, 11)))) & (smooth < 190))
-    return np.column_stack([x, y]) + 0.5
+def dark_spots(tiles):
+    def spots(rgb):
+        smooth = cv2.GaussianBlur(rgb.mean(axis=2), (0, 0), 4)
+        y, x = np.nonzero((smooth == cv2.erode(smooth, np.ones((11, 11)))) & (smooth < 190))
+        return np.column_stack([x, y]) + 0.25
+
+    return [spots(rgb) for rgb in tiles]
 
 
 def test_a_region_of_exclusions_keeps_a_control_out_and_a_drawing_counts_as_score_does(

@@ -21,7 +21,7 @@ function headline(row) {
   return [
     element("div", {},
       element("span", { className: "figure" }, percent(figures.ki67_percent)),
-      now.preview.figures ? "not saved" : "Ki67 index",
+      now.preview.figures ? "not saved" : `${row.marker ?? "Ki67"} index`,
       edited && quiet(` · model: ${own}`, "span")),
     element("div", { title: "The interval covers sampling, not the model's mistakes." },
       `${count(figures.positive)} of ${count(figures.positive + figures.negative)} nuclei`,
@@ -47,6 +47,7 @@ function showFigures() {
   );
   const facts = [
     ["Patient", row.patient],
+    ["H-score", row.marker !== "Ki67" && row.h_score !== null && `${Math.round(row.h_score)}; Allred ${row.allred}`],
     ["All cells", row.all_cells_percent !== null && percent(row.all_cells_percent)],
     ["Pixel ratio", row.pixel_percent !== null && percent(row.pixel_percent)],
     ["Left out", row.left_out_mm2 && `${Number(row.left_out_mm2.toPrecision(3))} mm² of artefact`],
