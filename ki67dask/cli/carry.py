@@ -29,4 +29,4 @@ def carry(
         fate = "so their positions are unreliable" if is_table else "and left out"
         print(f"Off the registered section, {fate}: {carried.off_section:,}.")
     if carried.trimmed:
-        print(f"Cut back from other sections of the {to} slide: {carried.trimmed:,}.")
+        print(f"Cut back from tissue that is not registered: {carried.trimmed:,}.")

@@ -38,7 +38,8 @@ def register(
     facts, out = result.record, out.rstrip("/")
     if result.transform:
         print(
-            f"ok, with quality {result.quality:.2f}: section {facts['section']} of the fixed slide "
+            f"ok, with quality {result.quality:.2f}: {result.summary}. Section "
+            f"{facts['section']} of the fixed slide "
             f"is section {facts['moving_section']} of the moving one, "
             f"{'mirrored, ' if facts['mirrored'] else ''}"
             f"turned {facts['rotation_degrees']:.1f}°, at "

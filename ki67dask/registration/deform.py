@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -35,6 +36,17 @@ class Pairing:
     fixed_piece: Piece
     moving: Density
     moving_piece: Piece
+    tissue_size: float = 0  # of all the fixed slide's fragments together
+
+    @property
+    def inner(self) -> bool:
+        """Whether one piece is taken for a part of the other, so that its outline says nothing."""
+        return bool(self.fixed.only or self.moving.only)
+
+    @property
+    def size(self) -> float:
+        """What the scales of fitting are set by. A fragment is no more flexible than its section."""
+        return float(np.clip(self.tissue_size, self.fixed_piece.size, 2 * self.fixed_piece.size))
 
 
 def measure_nodes(
@@ -43,7 +55,7 @@ def measure_nodes(
     """`kernel(fixed, moving)` of the patterns at each node. `moving` has a `REACH_PX` halo."""
     inside = field.mask(pairing.fixed_piece, rim=2)
     tiles = list(field.box.tiles(BLOCK_NODES))
-    blocks = [box for box in tiles if inside[box.slices].any()] or tiles[:1]
+    blocks = [_trimmed(box, inside) for box in tiles if inside[box.slices].any()] or tiles[:1]
     tasks = [(box, field.origin, field.part(box.grown(_HALO_NODES + 1))) for box in blocks]
     match = partial(_match_block, kernel, band, pairing)
     parts = map_tasks("Matching blocks", match, tasks) if len(tasks) > 1 else map(match, tasks)
@@ -53,6 +65,11 @@ def measure_nodes(
             whole = np.zeros(field.box.shape + part.shape[2:], np.float32)
         whole[box.slices] = part
     return whole
+
+
+def _trimmed(box: Box, inside: Plane) -> Box:
+    x, y, width, height = cv2.boundingRect(inside[box.slices].astype(np.uint8))
+    return Box(box.x0 + x, box.y0 + y, box.x0 + x + width, box.y0 + y + height)
 
 
 def _match_block(

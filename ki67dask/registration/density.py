@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -14,10 +14,12 @@ from numpy.typing import NDArray
 
 from ki67dask.geometry import Box
 from ki67dask.optics import Rgb, optical_density
+from ki67dask.registration.pieces import Piece, disc
+from ki67dask.registration.pieces import Plane as Plane
+from ki67dask.registration.pieces import interpolated as interpolated
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.raster import level_bounds
 
-Plane = NDArray[np.float32]
 Rectangle = tuple[float, float, float, float, float]  # x and y of the centre, sides, degrees
 OVERVIEW_PX = 2048
 PATTERN_REACH_PX = 30
@@ -36,6 +38,7 @@ class Band(NamedTuple):
 
 BOLD = Band(0.45, 1.7, 0.17)  # Walls and gaps persist through a block, so they align it best.
 EVEN = Band(0.6, 2.5, 0.04)  # All texture, however pale, helps to identify the specimen.
+BROAD = Band(0.6, 7, 0.12)  # With no outline to go by, the shapes of dark and pale areas place it.
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class Density:
     white: Rgb
     usual: float = 1.0  # the optical density of this slide's tissue
     cut_outs: tuple[Rectangle, ...] = ()  # fields that were cut from a scan and pasted on glass
+    only: Piece | None = None  # a fragment whose edges are tears or cuts
     token: str = field(default_factory=lambda: uuid4().hex)  # a cache key; paths are reused
 
     @property
@@ -65,11 +69,17 @@ class Density:
         if box.empty:
             return np.full(points.shape[:2], np.nan, np.float32)
         small = level >= self.overview_level
-        plane = _whole_level(self, level)[box.slices] if small else self.read(box, level)
+        plane = (
+            _whole_level(replace(self, only=None), level)[box.slices]
+            if small
+            else self.read(box, level)
+        )
         stain = _resampled(plane, where, px / 2**level, np.nan) / self.usual
         for rectangle in self.cut_outs:
             outside = _distance_outside(rectangle, points) / px
             stain[(outside > -1) & (outside < 6)] = np.nan
+        if self.only:
+            stain[cv2.erode(self.only.holds(points, px), disc(1)) == 0] = np.nan
         # The fifth root keeps DAB, pigment and folds from outweighing the tissue's gaps.
         return np.asarray(2.5 * (stain + 0.05) ** 0.2, np.float32)
 
@@ -112,12 +122,6 @@ def _resampled(image: NDArray[Any], where: Plane, apart: float, outside: Any) ->
     if apart > 1.1:
         image = cv2.GaussianBlur(image, (0, 0), 0.4 * math.sqrt(apart**2 - 1))
     return interpolated(image, where, borderValue=outside)
-
-
-def interpolated(image: NDArray[Any], where: NDArray[np.floating], **border: Any) -> NDArray[Any]:
-    """Linearly, at (rows, columns, 2) array indices."""
-    x, y = cv2.split(np.asarray(where, np.float32))
-    return np.asarray(cv2.remap(image, x, y, cv2.INTER_LINEAR, **border))
 
 
 def grid_points(origin: NDArray[np.floating], px: float, box: Box) -> NDArray[np.float64]:

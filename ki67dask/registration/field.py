@@ -7,15 +7,17 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 
 from ki67dask.geometry import Box
 from ki67dask.registration.density import Plane, blurred, grid_points, interpolated
 from ki67dask.registration.matching import NODE_PX
-from ki67dask.registration.pieces import Piece
+from ki67dask.registration.pieces import Piece, repaired
 
 # A field whose gradient is below 1 cannot fold, which would map two points to one place.
 STEEPEST = 0.85
+_LONGEST_ROW = 32_000  # that OpenCV can interpolate
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +66,20 @@ class ShiftField:
     @property
     def inverse_affine(self) -> NDArray[np.float64]:
         return np.asarray(cv2.invertAffineTransform(self.affine), float)
+
+    def turn_to(self, linear: NDArray[np.floating]) -> float:
+        """The angle in degrees from this pose to a (2, 2) map's; infinite if one is mirrored."""
+        (a, b), (c, d) = np.linalg.solve(self.affine[:, :2], linear)
+        return abs(math.degrees(math.atan2(c - b, a + d))) if a * d > b * c else math.inf
+
+    def moved(self, piece: Piece) -> shapely.Geometry:
+        """Where a piece of the fixed slide lies on the moving one."""
+
+        def move(points: NDArray[np.float64]) -> NDArray[np.float64]:
+            rows = (points[None, n : n + _LONGEST_ROW] for n in range(0, len(points), _LONGEST_ROW))
+            return np.concatenate([points[:0], *(self(row)[0] for row in rows)])
+
+        return repaired(shapely.transform(shapely.segmentize(piece.shape, self.step), move))
 
     def mask(self, piece: Piece, rim: int = 0) -> Plane:
         return piece.mask(self.origin, self.step, self.box, rim)

@@ -18,7 +18,7 @@ def optical_flow(
 ) -> NDArray[np.float64]:
     """Where `nodes` lie on the moving slide, by DIS (Kroeger et al., 2016) from `start`."""
     own = pairing.fixed_piece
-    px = max(own.size / _ACROSS_PX, own.diagonal / (4 * _ACROSS_PX), start.finest_px)
+    px = max(pairing.size / _ACROSS_PX, own.diagonal / (4 * _ACROSS_PX), start.finest_px)
     origin, box = own.view(px)
     box = box.grown(max(0, _FEWEST_PX - min(box.shape)) // 2 + 1)
     points, inside = grid_points(origin, px, box), own.mask(origin, px, box) > 0

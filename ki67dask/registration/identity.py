@@ -13,19 +13,16 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 import shapely
-from numpy.typing import NDArray
 
-from ki67dask.geometry import Box
 from ki67dask.registration.deform import Pairing, deform, fit_affine
 from ki67dask.registration.density import (
     BOLD,
+    BROAD,
     EVEN,
     PIXELS_ALIKE,
     Band,
-    Plane,
     blurred,
     grid_points,
-    interpolated,
     pattern,
 )
 from ki67dask.registration.field import ShiftField
@@ -33,6 +30,7 @@ from ki67dask.registration.pieces import Piece, disc
 from ki67dask.registration.search import SIZE_PX, search
 
 SAME_FROM = 2.1  # the lead of the best pose; see docs/registration.md
+GIVEN_ALLOWANCE = 0.6  # A given pose needs less, since it is not the best of thousands.
 _RIVALS = 4
 _RELIABLE_SIZE_PX = 110  # The lead of a piece narrower than this is reduced.
 _USUAL_RIVAL = 4.0  # the evidence of a wrong pose, in most tissue
@@ -46,44 +44,55 @@ class Match:
     needed: float = SAME_FROM
 
     @property
+    def margin(self) -> float:
+        return self.lead - self.needed
+
+    @property
     def certainty(self) -> float:
         """From 0 to 1, and a half where the lead is just enough."""
-        return 0.5 + 0.5 * math.tanh(4 * (self.lead - self.needed))
+        return 0.5 + 0.5 * math.tanh(4 * self.margin)
 
     @property
     def accepted(self) -> bool:
         return self.certainty >= 0.5
 
 
-def best_match(pairing: Pairing, scales: Sequence[float], start: ShiftField | None = None) -> Match:
-    """The best pose at any of `scales`; or the pose of `start`, compared with the others."""
+def best_match(pairing: Pairing, scales: Sequence[float]) -> Match:
+    return max(rate_poses(pairing, scales), key=lambda match: match.margin)
+
+
+def rate_poses(
+    pairing: Pairing, scales: Sequence[float], given: Sequence[ShiftField] = ()
+) -> list[Match]:
+    """The poses that are `given`, and then the best few at any of `scales`, each with its lead."""
     poses = [pose for scale in scales for pose in search(pairing, scale)]
-    fields = [start] if start else []
     fixed_size, moving_size = pairing.fixed_piece.size, pairing.moving_piece.size
     outline = np.concatenate(pairing.fixed_piece.outlines)[None]
+    fields: list[ShiftField] = []
     for field, _ in sorted(poses, key=lambda pose: -pose.score):
         there, apart = field(outline), 0.2 * min(moving_size, field.scale * fixed_size)
-        if len(fields) <= _RIVALS and all(
-            np.linalg.norm(there - kept(outline), axis=-1).mean() > apart for kept in fields
+        if len(fields) < _RIVALS + (not given) and all(
+            np.linalg.norm(there - kept(outline), axis=-1).mean() > apart
+            for kept in (*given, *fields)
         ):
             fields.append(field)
-    tried = [_refine_pose(pairing, field, free=field is not start) for field in fields]
-    if start:  # One misplaced landmark would bend the start, so its affine part is tried too.
-        given = [tried.pop(0), _refine_pose(pairing, ShiftField.plain(start.affine), free=True)]
-    best = max(given if start else tried, key=lambda match: match.lead)
-    # The median, since touching sections give a second pose that is true.
-    usual = float(np.median([match.lead for match in tried if match is not best] or [best.lead]))
-    # Wrong poses of a core or an oval agree well too, and scatter more widely.
-    lead = (best.lead - usual) / min(max(usual / _USUAL_RIVAL, 1), 2)
-    # A fragment of a few pixels fits somewhere by its shape alone.
-    lead *= min(1, best.pairing.fixed_piece.size / best.field.finest_px / _RELIABLE_SIZE_PX) ** 2
-    # On a much larger piece, there are more positions that can match by chance.
-    lead -= 0.6 * abs(math.log(best.field.scale * fixed_size / moving_size))
-    # A given pose needs less lead, since it was not selected as the best of thousands.
-    return replace(best, lead=lead, needed=SAME_FROM - 0.6 if start else SAME_FROM)
+    tried = [_refine_pose(pairing, field) for field in (*given, *fields)]
+
+    def rated(match: Match) -> Match:
+        # The median, since touching sections give a second pose that is true.
+        rivals = [rival.lead for rival in tried[len(given) :] if rival is not match]
+        usual = float(np.median(rivals or [match.lead]))
+        # Wrong poses of a core or an oval agree well too, and scatter more widely.
+        lead = (match.lead - usual) / min(max(usual / _USUAL_RIVAL, 1), 2)
+        # A fragment of a few pixels fits somewhere by its shape alone.
+        across = match.pairing.fixed_piece.size / match.field.finest_px
+        lead *= min(1, across / _RELIABLE_SIZE_PX) ** 2
+        return replace(match, lead=lead)
+
+    return list(map(rated, tried))
 
 
-def _refine_pose(whole: Pairing, field: ShiftField, *, free: bool) -> Match:
+def _refine_pose(whole: Pairing, field: ShiftField) -> Match:
     """Refine a pose. Its `lead` is the raw evidence, before that of rivals is subtracted."""
     pairing = replace(whole, fixed_piece=shared_part(whole, field))
     size, finest = pairing.fixed_piece.size, 0.8 * field.finest_px
@@ -91,17 +100,23 @@ def _refine_pose(whole: Pairing, field: ShiftField, *, free: bool) -> Match:
     def px(across: int) -> float:
         return max(size / across, pairing.fixed_piece.diagonal / (4 * across), finest)
 
-    for across in (SIZE_PX, SIZE_PX, 100) * free:
-        field = fit_affine(pairing, field, px(across))
+    wider = 1.5 if pairing.inner else 1  # A part shares no finer detail than its section does.
+    for across in (SIZE_PX, SIZE_PX, 100) if field.shifts.size == 2 else ():  # A bent one stays.
+        field = fit_affine(pairing, field, wider * px(across))
     bent = field
     for across in (80, 110):
-        bent = deform(pairing, bent, px(across), stiffness=1.6)
+        bent = deform(pairing, bent, wider * px(across), stiffness=1.6)
     found = (
-        _evidence(pairing, field, px(65)),
-        _evidence(pairing, bent, px(100)),
-        *(_evidence(pairing, bent, px(150), outlined_in=band) for band in (BOLD, EVEN)),
+        _evidence(pairing, field, wider * px(65), outlined_in=BROAD if pairing.inner else None),
+        _evidence(pairing, bent, wider * px(100)),
+        *(
+            _evidence(pairing, bent, wider * px(150), outlined_in=band)
+            for band in (BOLD, BROAD if pairing.inner else EVEN)
+        ),
     )
-    return Match(pairing, field, float(np.mean(found)))
+    # On a much larger piece, there are more positions that can match by chance.
+    room = abs(math.log(field.scale * whole.fixed_piece.size / whole.moving_piece.size))
+    return Match(pairing, field, float(np.mean(found)), SAME_FROM + 0.6 * room)
 
 
 def shared_part(pairing: Pairing, field: ShiftField) -> Piece:
@@ -109,14 +124,8 @@ def shared_part(pairing: Pairing, field: ShiftField) -> Piece:
     fixed, moving = pairing.fixed_piece, pairing.moving_piece
     points = cv2.transform(np.concatenate(moving.outlines)[None], field.inverse_affine)[0]
     reach = shapely.multipoints(points).convex_hull.buffer(0.15 * moving.size / field.scale)
-    parts = [shapely.Polygon(outline).buffer(0) & reach for outline in fixed.outlines]
-    outlines = tuple(
-        shapely.get_coordinates(part.exterior).astype(np.float32)
-        for part in shapely.get_parts(parts)
-        if part.area
-    )
-    part = Piece(fixed.numbers, outlines)
-    return part if outlines and 0.002 < part.area / fixed.area < 0.9 else fixed
+    part = Piece(fixed.numbers, fixed.shape & reach)
+    return part if 0.002 < part.area / fixed.area < 0.9 else fixed
 
 
 def _evidence(
@@ -133,18 +142,10 @@ def _evidence(
     if outlined_in:
         fixed, moving = pattern(fixed, outlined_in) * own, pattern(moving, outlined_in)
     else:
-        other = lands_on(pairing.moving_piece, there, px * field.scale)
+        other = pairing.moving_piece.holds(there, px * field.scale)
         fixed, moving = (
             pattern(stain, EVEN, np.asarray(cv2.erode(mask, disc(2)), np.float32))
             for stain, mask in ((fixed, own), (moving, other))
         )
     chance = PIXELS_ALIKE * np.sum(blurred(fixed**2, 3) * blurred(moving**2, 3))
     return float(np.sum(fixed * moving) / math.sqrt(chance + 1))
-
-
-def lands_on(piece: Piece, points: NDArray[np.floating], px: float) -> Plane:
-    """1 for each of (rows, columns, 2) points, about `px` apart, that is in `piece`."""
-    origin = points.min(axis=(0, 1)) - px
-    box = Box(0, 0, *(np.ptp(points, axis=(0, 1)) / px + 3).astype(int).tolist())
-    share = interpolated(piece.mask(origin, px, box), (points - origin) / px - 0.5)
-    return (share >= 0.5).astype(np.float32)

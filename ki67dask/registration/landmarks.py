@@ -1,13 +1,15 @@
 """A start for the fit from places that the user has marked on both slides."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.interpolate import RBFInterpolator
 
-from ki67dask.registration.choice import SlidePieces
 from ki67dask.registration.deform import Pairing
 from ki67dask.registration.field import ShiftField
-from ki67dask.registration.identity import Match, best_match, lands_on
+from ki67dask.registration.identity import GIVEN_ALLOWANCE, Match, rate_poses
 from ki67dask.registration.pieces import Piece, joined
+from ki67dask.registration.tissue import SlidePieces
 from ki67dask.registration.transform import Coordinates
 
 
@@ -22,11 +24,14 @@ def match_at(
     spline = RBFInterpolator(here / size, there, smoothing=0.003)
     nodes = field.nodes
     field = field.through(spline(nodes.reshape(-1, 2) / size).reshape(nodes.shape))
-    return best_match(pairing, [field.scale], field)
+    # One misplaced landmark would bend the start, so its affine part is tried too.
+    given = rate_poses(pairing, [field.scale], [field, ShiftField.plain(affine)])[:2]
+    best = max(given, key=lambda match: match.lead)
+    return replace(best, needed=best.needed - GIVEN_ALLOWANCE)
 
 
 def _marked(side: SlidePieces, marks: Coordinates) -> Piece:
     px = side.whole.diagonal / 500
-    counts = {piece: lands_on(piece, marks[None], px).sum() for piece in side.candidates()}
+    counts = {piece: piece.holds(marks[None], px).sum() for piece in side.candidates}
     pieces = sorted((piece for piece in counts if counts[piece]), key=lambda piece: -counts[piece])
     return joined(pieces) if pieces else side.whole

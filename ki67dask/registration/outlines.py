@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from shapely.geometry import mapping
 
 from ki67dask.errors import UsageError
+from ki67dask.registration.pieces import repaired
 from ki67dask.registration.placement import (
     DirectedTransform,
     Shapes,
     check_placement,
     locate_shapes,
-    repaired,
 )
 from ki67dask.slides.annotation_files import MAX_VERTICES, not_geojson
 from ki67dask.slides.features import (
@@ -30,6 +30,7 @@ from ki67dask.slides.features import (
 from ki67dask.storage.locations import Location
 
 _PRECISION_PX = 0.01  # as QuPath writes
+_UNCUT_EDGES = 12
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Carried:
     shapes: int  # written
     confident: float  # the share of them, inside the registered section, in confident tissue
     off_section: int  # shapes wholly off it: left out of GeoJSON, and kept in a table
-    trimmed: int = 0  # outlines that reached on to other sections, and were cut back
+    trimmed: int = 0  # outlines that reached on to unregistered tissue, and were cut back
 
 
 def carry_geojson(
@@ -73,6 +74,9 @@ def carry_geojson(
     others = directed.other_sections(directed.to)
     trimmed = shapely.intersects(others, moved) & areas[kept]
     moved[trimmed] = shapely.difference(moved[trimmed], others)
+    trimmed |= (
+        shapely.intersects(directed.other_sections(directed.start), parts[kept]) & areas[kept]
+    )
     pieces: dict[int, list[shapely.Geometry]] = {}
     for owner, shape in zip(owners[kept].tolist(), moved, strict=True):
         pieces.setdefault(id(features[owner]), []).append(shape)
@@ -101,6 +105,25 @@ def _parts(shapes: Sequence[shapely.Geometry]) -> tuple[Shapes, NDArray[np.intp]
 
 
 def _moved(shapes: Shapes, directed: DirectedTransform) -> Shapes:
+    """A shape over several fragments is cut, and each part goes with its own."""
+    if not directed.fragments[1:]:
+        return _bent(shapes, directed)
+    sections = [shapely.union_all(one.section(directed.start)) for one in directed.fragments]
+    tree, parts = shapely.STRtree(shapes), np.full(len(shapes), shapely.GeometryCollection())
+    # A cell is too small to cut.
+    small = shapely.length(shapes) < _UNCUT_EDGES * directed.edge_px
+    for fragment, section in zip(directed.fragments, sections, strict=True):
+        near = tree.query(section, "intersects")
+        near = near[~small[near] | shapely.is_empty(parts[near])]
+        own, cut = shapes[near], ~small[near]
+        own[cut] = shapely.intersection(own[cut], section)
+        own, later = _bent(own, fragment), ~shapely.is_empty(parts[near])
+        own[later] = shapely.union(own[later], parts[near][later])
+        parts[near] = own
+    return parts
+
+
+def _bent(shapes: Shapes, directed: DirectedTransform) -> Shapes:
     # A straight edge is a curve on the other slide.
     dense = shapely.segmentize(shapes, directed.edge_px)
     return np.asarray(repaired(shapely.transform(dense, directed.carry)))

@@ -1,45 +1,56 @@
-"""The separate pieces of tissue on a slide."""
+"""An area of tissue on a slide."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import cv2
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 
 from ki67dask.geometry import Box
-from ki67dask.registration.density import Density, Plane, Rectangle, blurred
 
-MOST_PIECES = 24
-# Optical densities. Shading on glass is smooth and faint, and the palest tissue has texture.
-DARK, FAINT, TEXTURED = 0.12, 0.025, 0.006
-SMALLEST_SHARE = 0.02  # of the largest piece
-FEWEST_PX = 400
+Plane = NDArray[np.float32]
 
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """Outlines are in pixels of the pyramid's level 0."""
+    """A fragment, a part of one, or several, in pixels of the pyramid's level 0."""
 
-    numbers: tuple[int, ...]  # one, unless pieces were joined
-    outlines: tuple[NDArray[np.float32], ...]
+    numbers: tuple[int, ...]  # of the fragments that it is made from
+    shape: shapely.Geometry
+
+    @cached_property
+    def outlines(self) -> list[NDArray[np.float32]]:
+        rings = shapely.get_rings(np.array(polygons_of([self.shape]), object))
+        return [shapely.get_coordinates(ring).astype(np.float32) for ring in rings]
 
     @property
     def area(self) -> float:
-        return sum(map(cv2.contourArea, self.outlines))
+        return float(self.shape.area)
 
     @property
     def size(self) -> float:
         return math.sqrt(self.area)
 
+    @cached_property
+    def width(self) -> float:
+        """Of the largest circle that fits in it."""
+        return float(2 * shapely.maximum_inscribed_circle(self.shape, self.size / 50).length)
+
+    @property
+    def centre(self) -> NDArray[np.float64]:
+        return shapely.get_coordinates(self.shape.centroid)[0]
+
     @property
     def corners(self) -> NDArray[np.float64]:
         """The least and the greatest (x, y)."""
-        points = np.concatenate(self.outlines)
-        return np.array([points.min(axis=0), points.max(axis=0)], float)
+        return np.reshape(self.shape.bounds, (2, 2))
 
     @property
     def diagonal(self) -> float:
@@ -55,54 +66,52 @@ class Piece:
         """1 in the piece and `rim` pixels round it, for a view as in `grid_points`."""
         wide = box.grown(rim)
         mask = np.zeros(wide.shape, np.uint8)
-        for outline in self.outlines:
-            where = (outline - origin) / px - 0.5 - (wide.x0, wide.y0)
-            cv2.fillPoly(mask, [np.rint(16 * where).astype(np.int32)], 1, shift=4)
+        rings = ((ring - origin) / px - 0.5 - (wide.x0, wide.y0) for ring in self.outlines)
+        cv2.fillPoly(mask, [np.rint(16 * ring).astype(np.int32) for ring in rings], 1, shift=4)
         return np.asarray(cv2.dilate(mask, disc(rim))[box.within(wide)], np.float32)
+
+    def holds(self, points: NDArray[np.floating], px: float, rim: int = 0) -> Plane:
+        """1 for each of (rows, columns, 2) points, about `px` apart, that is in the piece."""
+        origin = points.min(axis=(0, 1)) - px
+        box = Box(0, 0, *(np.ptp(points, axis=(0, 1)) / px + 3).astype(int).tolist())
+        share = interpolated(self.mask(origin, px, box, rim), (points - origin) / px - 0.5)
+        return (share >= 0.5).astype(np.float32)
 
 
 def joined(pieces: Sequence[Piece]) -> Piece:
-    return Piece(sum((p.numbers for p in pieces), ()), sum((p.outlines for p in pieces), ()))
+    numbers = dict.fromkeys(number for piece in pieces for number in piece.numbers)
+    return Piece(tuple(numbers), shapely.union_all([piece.shape for piece in pieces]))
+
+
+def traced(mask: NDArray[np.generic], origin: NDArray[np.floating], px: float) -> shapely.Geometry:
+    """The area where a view, as in `grid_points`, is not 0."""
+    found = cv2.findContours(mask.astype(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    areas: list[list[shapely.Geometry]] = [[], []]
+    for contour, links in zip(found[0], found[1][0] if found[0] else (), strict=True):
+        if len(ring := cv2.approxPolyDP(contour, 0.7, True)[:, 0]) > 2:
+            areas[int(links[3] >= 0)].append(repaired(shapely.Polygon(origin + px * (ring + 0.5))))
+    return shapely.difference(*map(shapely.union_all, areas))
+
+
+def polygons_of(shapes: Sequence[shapely.Geometry]) -> list[shapely.Polygon]:
+    """Without the lines and points that an intersection may leave."""
+    return [part for part in shapely.get_parts(shapely.get_parts(shapes)) if part.area]
+
+
+def overlaps(one: shapely.Geometry, other: shapely.Geometry) -> bool:
+    """By enough to be taken for the same tissue."""
+    return bool((one & other).area > 0.3 * min(one.area, other.area))
+
+
+def repaired(shapes: Any) -> Any:
+    return shapely.make_valid(shapes, method="structure", keep_collapsed=False)
+
+
+def interpolated(image: NDArray[Any], where: NDArray[np.floating], **border: Any) -> NDArray[Any]:
+    """Linearly, at (rows, columns, 2) array indices."""
+    x, y = cv2.split(np.asarray(where, np.float32))
+    return np.asarray(cv2.remap(image, x, y, cv2.INTER_LINEAR, **border))
 
 
 def disc(radius: int) -> NDArray[np.uint8]:
     return np.asarray(cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1,) * 2), np.uint8)
-
-
-def find_pieces(density: Density) -> tuple[Density, list[Piece]]:
-    """The density scaled to its tissue, and the pieces, numbered along the slide's long side."""
-    plane, px = density.overview(), 2**density.overview_level
-    smooth = blurred(plane, 1)
-    texture = np.sqrt(blurred((smooth - blurred(plane, 3)) ** 2, 1.5))
-    textured = (texture > TEXTURED) & (smooth > TEXTURED)
-    dark = np.clip(0.6 * np.median(smooth[textured]), FAINT, DARK) if textured.any() else DARK
-    tissue = (textured | (smooth > dark)).view(np.uint8)
-    # Lung and fat are mostly gaps. Hairs and the cover slip's edge are thin.
-    gap = max(2, round(0.008 * math.sqrt(tissue.sum())))
-    padded = np.pad(tissue, 2 * gap)
-    closed = cv2.morphologyEx(padded, cv2.MORPH_CLOSE, disc(gap))
-    contours = cv2.findContours(closed, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
-    largest = sorted(contours, key=cv2.contourArea, reverse=True)[:MOST_PIECES]
-    least = max([FEWEST_PX, *(SMALLEST_SHARE * cv2.contourArea(c) for c in largest[:1])])
-    outlines = [
-        (cv2.approxPolyDP(contour, 1, True)[:, 0] - 2 * gap + 0.5).astype(np.float32) * px
-        for contour in largest
-        if cv2.contourArea(contour) >= least
-    ]
-    if not outlines:
-        return density, []
-    along = int(plane.shape[0] > plane.shape[1])
-    outlines.sort(key=lambda outline: outline[:, along].min() + outline[:, along].max())
-    usual = float(np.quantile(smooth[tissue > 0], 0.7))
-    pieces = [Piece((number,), (outline,)) for number, outline in enumerate(outlines, 1)]
-    cut_outs = tuple(filter(None, (_cut_out(outline, px) for outline in outlines)))
-    return replace(density, usual=usual, cut_outs=cut_outs), pieces
-
-
-def _cut_out(outline: NDArray[np.float32], px: int) -> Rectangle | None:
-    """Its rectangle, less the rim that blurring added, if a piece is one. A core is too long."""
-    (x, y), (width, height), degrees = cv2.minAreaRect(outline)
-    filled = cv2.contourArea(cv2.convexHull(outline)) / (width * height)
-    if filled < 0.97 or max(width, height) > 4 * min(width, height):
-        return None
-    return x, y, width - 8 * px, height - 8 * px, degrees

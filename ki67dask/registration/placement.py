@@ -1,17 +1,21 @@
 """Where shapes lie relative to the registered section. A transform is valid only on it."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
-import cv2
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
 from ki67dask.errors import UsageError
+from ki67dask.registration.pieces import Piece, repaired, traced
 from ki67dask.registration.points import Side
+from ki67dask.registration.splitting import remainder
 from ki67dask.registration.transform import CONFIDENT, Coordinates, Frame, Transform
 from ki67dask.storage.locations import Location
 
@@ -44,7 +48,8 @@ class DirectedTransform:
     @property
     def edge_px(self) -> float:
         """On the first slide, the length of an edge short enough to stay straight when mapped."""
-        return self.transform.step_px * (self.stretches[0] if self.to == "fixed" else 1)
+        step = min(fragment.step_px for fragment in self.transform.fragments)
+        return step * (self.stretches[0] if self.to == "fixed" else 1)
 
     def carry(self, points: Coordinates) -> Coordinates:
         return self.on_fixed(points, "moving") if self.to == "fixed" else self.on("moving", points)
@@ -57,24 +62,34 @@ class DirectedTransform:
         """Map points of the fixed slide to `side`."""
         return points if side == "fixed" else self.transform.to_moving(points)
 
+    @cached_property
+    def fragments(self) -> list[DirectedTransform]:
+        """Each fragment's map alone, which has no jump in it."""
+        alone = (replace(self.transform, fragments=(one,)) for one in self.transform.fragments)
+        return [DirectedTransform(transform, self.to) for transform in alone]
+
     def section(self, side: Side) -> Shapes:
-        """The pieces of the registered section, to within a step of the grid."""
-        transform = self.transform
-        # Doubled, so that a piece one node wide still has an area.
-        mask = transform.section.astype(np.uint8).repeat(2, axis=0).repeat(2, axis=1)
-        edges = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
-        rings = [transform.origin + transform.step_px * (e[:, 0] - 0.5) / 2 for e in edges]
-        return _areas([self.on(side, ring) for ring in rings])
+        """The registered fragments, to within a step of their grids."""
+        areas = []
+        for fragment in self.transform.fragments:
+            # Doubled, so that a piece one node wide still has an area.
+            mask = fragment.section.astype(np.uint8).repeat(2, axis=0).repeat(2, axis=1)
+            area = traced(mask, fragment.origin - 0.5 * fragment.step_px, fragment.step_px / 2)
+            if side == "moving":
+                dense = shapely.segmentize(area, fragment.step_px)
+                area = repaired(shapely.transform(dense, fragment.to_moving))
+            areas.append(area)
+        return np.asarray(shapely.get_parts(areas))
 
     def other_sections(self, side: Side) -> shapely.Geometry:
-        sections = _areas(self.sections.get(side, ()))
-        inner = shapely.get_coordinates(shapely.point_on_surface(sections))
-        others = shapely.union_all(sections[~self.transform.covers(self.on_fixed(inner, side))])
-        return shapely.difference(others, shapely.union_all(self.section(side)))
-
-
-def repaired(shapes: Any) -> Any:
-    return shapely.make_valid(shapes, method="structure", keep_collapsed=False)
+        """The tissue that is not registered, less the slivers along what is."""
+        registered = [shapely.union_all(self.section(side))]
+        left = [
+            part.shape
+            for shape in _areas(self.sections.get(side, ()))
+            for part in remainder(Piece((), shape), registered, _SMALLEST_PIECE * shape.area)
+        ]
+        return shapely.difference(shapely.union_all(left), registered[0])
 
 
 def _areas(rings: Sequence[Any]) -> Shapes:

@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from ki67dask.errors import UsageError
+from ki67dask.registration.fragment_map import Side as Side
 from ki67dask.registration.transform import Coordinates, Transform
 from ki67dask.slides.header import MAX_SIDE_PX
 from ki67dask.storage import tables
 from ki67dask.storage.locations import Location
 
-Side = Literal["fixed", "moving"]
 LANDMARK_COLUMNS = ("fixed_x", "fixed_y", "moving_x", "moving_y")
 MAX_LANDMARKS = 1000
 MAX_COORDINATE_PX = 10 * MAX_SIDE_PX

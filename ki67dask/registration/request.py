@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 
 from ki67dask.errors import SlideError, UsageError
-from ki67dask.registration.choice import SlidePieces, find_matches, is_main
+from ki67dask.registration.anchor import find_anchor
 from ki67dask.registration.density import Density
-from ki67dask.registration.graph import Fit, fit_matches
-from ki67dask.registration.identity import Match
+from ki67dask.registration.fit import Fit
+from ki67dask.registration.fragments import fit_fragments
 from ki67dask.registration.landmarks import match_at
-from ki67dask.registration.pieces import find_pieces
 from ki67dask.registration.points import read_landmarks
-from ki67dask.registration.result import describe_fit, describe_pieces, to_transform
-from ki67dask.registration.transform import Coordinates, Frame, Transform
+from ki67dask.registration.result import SIDES, fragment_maps
+from ki67dask.registration.tissue import SlidePieces, find_pieces
+from ki67dask.registration.transform import FORMAT_VERSION, Coordinates, Frame, Transform
+from ki67dask.registration.twins import find_twins
+from ki67dask.registration.verdict import Verdict
 from ki67dask.slides.glass import estimate_glass, lighting_fault
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pyramid import Pyramid
@@ -27,7 +29,6 @@ from ki67dask.storage.files import encodable
 from ki67dask.storage.locations import Location
 from ki67dask.storage.stamped import fingerprint_of, versions
 
-MIN_QUALITY = 0.4
 FINEST_MPP = 2.0  # Serial sections hold different cells, so finer detail is not shared.
 _UNKNOWN_SCALE_PX = 8192  # With no pixel size, a slide is shrunk to about a square of this side.
 _SMALL_PX = 2048  # An image is not made smaller than this.
@@ -49,6 +50,16 @@ class Registration:
     @property
     def quality(self) -> float:
         return float(self.record["quality"])
+
+    @property
+    def summary(self) -> str:
+        """How much was registered, in a few words."""
+        count = len(self.transform.fragments) if self.transform else 0
+        own, other = (self.record[key] for key in ("registered_share", "moving_registered_share"))
+        return (
+            f"{own:.0%} of the fixed slide's tissue and {other:.0%} of the moving one's is "
+            f"registered, in {count} fragment{'' if count == 1 else 's'}"
+        )
 
     @property
     def message(self) -> str:
@@ -91,7 +102,7 @@ class Request:
     def fingerprint(self) -> str:
         slides = [(slide.fingerprint, slide.mpp) for slide in (self.fixed, self.moving)]
         marks = self.landmarks and np.array(self.landmarks).tolist()
-        return fingerprint_of(slides, self.section, self.moving_section, marks)
+        return fingerprint_of(FORMAT_VERSION, slides, self.section, self.moving_section, marks)
 
 
 def align(
@@ -100,11 +111,19 @@ def align(
     """The record, the transform even if it failed, and the two slides as they were matched."""
     fixed = _find_tissue(request.fixed, request.section, scratch / "fixed.ome.zarr")
     moving = _find_tissue(request.moving, request.moving_section, scratch / "moving.ome.zarr")
-    matches = _matches(request, fixed, moving)
-    found = fit_matches(matches, fixed, moving) if matches else None
+    fits = sorted(_fits(request, fixed, moving), key=lambda fit: -fit.overlap["fixed"].area)
+    passed = [fit for fit in fits if fit.passed]
+    verdict = Verdict(
+        {"fixed": fixed, "moving": moving},
+        {side: encodable(getattr(request, side).path.name) for side in SIDES},
+        fits,
+        find_twins(passed, fixed, moving) if passed else [],
+        bool(request.landmarks),
+    )
     frames = Frame.of(request.fixed), Frame.of(request.moving)
-    transform = to_transform(found, *frames) if found else None
-    return _record(request, fixed, moving, matches, found, transform), transform, fixed, moving
+    maps = fragment_maps(passed or fits[:1], fixed, moving)
+    transform = Transform(*frames, maps) if maps else None
+    return _record(request, verdict, transform), transform, fixed, moving
 
 
 def _find_tissue(slide: Slide, chosen: int | None, path: Location) -> SlidePieces:
@@ -126,28 +145,20 @@ def _find_tissue(slide: Slide, chosen: int | None, path: Location) -> SlidePiece
     return SlidePieces(density, pieces, chosen)
 
 
-def _matches(request: Request, fixed: SlidePieces, moving: SlidePieces) -> list[Match]:
+def _fits(request: Request, fixed: SlidePieces, moving: SlidePieces) -> list[Fit]:
     if not (fixed.pieces and moving.pieces):
         return []
     own, other = fixed.density.pyramid, moving.density.pyramid
     if marks := request.landmarks:
-        return [match_at(fixed, marks[0] / own.scale, moving, marks[1] / other.scale)]
+        anchor = match_at(fixed, marks[0] / own.scale, moving, marks[1] / other.scale)
+        return fit_fragments(anchor, fixed, moving, as_given=True)
     scale = own.mean_mpp / other.mean_mpp if own.mpp and other.mpp else None
-    return find_matches(fixed, moving, scale)
+    return fit_fragments(find_anchor(fixed, moving, scale), fixed, moving)
 
 
-def _record(
-    request: Request,
-    fixed: SlidePieces,
-    moving: SlidePieces,
-    matches: list[Match],
-    found: Fit | None,
-    transform: Transform | None,
-) -> dict[str, Any]:
-    names = [encodable(slide.path.name) for slide in (request.fixed, request.moving)]
-    facts, own, other = describe_fit(found, transform), request.fixed.mpp, request.moving.mpp
-    source, notes = "estimated", []
-    fault = _failure_reason(request, fixed, moving, found, names)
+def _record(request: Request, verdict: Verdict, transform: Transform | None) -> dict[str, Any]:
+    facts, own, other = verdict.facts(), request.fixed.mpp, request.moving.mpp
+    source, notes = "estimated", [] if verdict.fault else verdict.notes()
     if own and other and facts["scale"]:
         ratio = facts["scale"] / math.sqrt(math.prod(own) / math.prod(other))
         if 1 / _SCALES_DIFFER < ratio < _SCALES_DIFFER:
@@ -157,57 +168,23 @@ def _record(
                 f"By the slides' pixel sizes, the moving section is {ratio:.2f} times as wide as "
                 "the fixed one; check them before you measure anything in µm."
             )
-    if found and len(fixed.pieces) > len(used := found.pairing.fixed_piece.numbers):
-        notes.append(
-            f"Of the {len(fixed.pieces)} pieces on {names[0]}, the transform is valid only "
-            f"for number{'s' if len(used) > 1 else ''} {', '.join(map(str, sorted(used)))}."
-        )
     misses = None
-    if found and transform and (marks := request.landmarks):
+    if transform and (marks := request.landmarks):
         misses = np.linalg.norm(transform.to_fixed(marks[1]) - marks[0], axis=1).round(1).tolist()
-        far = _FAR_LANDMARK * (found.pairing.fixed_piece.size * fixed.density.pyramid.scale[0])
+        pairing = verdict.fits[0].match.pairing
+        far = _FAR_LANDMARK * pairing.fixed_piece.size * pairing.fixed.pyramid.scale[0]
         if outliers := [str(number) for number, miss in enumerate(misses, 1) if miss > far]:
             notes.append(
                 f"The images disagree with landmark {', '.join(outliers[:10])}; check the overlay."
             )
     return {
-        "status": "failed" if fault else "ok",
-        "message": fault or " ".join(notes),
+        "status": "failed" if verdict.fault else "ok",
+        "message": verdict.fault or " ".join(notes),
         **facts,
         "landmark_misses_px": misses,
-        "min_quality": MIN_QUALITY,
-        "fixed_name": names[0],
-        "moving_name": names[1],
+        "fixed_name": verdict.names["fixed"],
+        "moving_name": verdict.names["moving"],
         "scale_source": "landmarks" if request.landmarks else source,
-        "sections": describe_pieces(fixed, "fixed_piece", matches, found),
-        "moving_sections": describe_pieces(moving, "moving_piece", matches, found),
         "fingerprint": request.fingerprint,
         "versions": versions(),
     }
-
-
-def _failure_reason(
-    request: Request, fixed: SlidePieces, moving: SlidePieces, found: Fit | None, names: list[str]
-) -> str:
-    if not found:
-        empty = names[1] if fixed.pieces else names[0]
-        return f"No tissue was found on {empty}; check that it is the right scan."
-    if not found.match.accepted:
-        remedy = "and that each row marks one place" if request.landmarks else "or give --landmarks"
-        return (
-            "The slides share no more detail than unrelated tissue does; check that they are "
-            f"sections of one block, {remedy}."
-        )
-    guided = request.landmarks or fixed.chosen or moving.chosen
-    if not (guided or is_main(found.pairing, fixed, moving)):
-        number = found.pairing.fixed_piece.numbers[0]
-        return (
-            "Only a smaller piece matches, as a control would; check that the slides are of one "
-            f"block, or give --section {number} if that is the piece to use."
-        )
-    if found.quality < MIN_QUALITY:
-        return (
-            "Too little of the section could be aligned; see the confidence map in the report, "
-            "and give landmarks or choose another section."
-        )
-    return ""

@@ -1,6 +1,7 @@
 """Where one piece lies on another: every angle, both mirrorings and a given scale, by FFT."""
 
 import math
+from itertools import compress
 from typing import NamedTuple
 
 import cv2
@@ -8,14 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ki67dask.registration.deform import Pairing
-from ki67dask.registration.density import EVEN, Density, Plane, grid_points, pattern
+from ki67dask.registration.density import BROAD, EVEN, Band, Density, Plane, grid_points, pattern
 from ki67dask.registration.field import ShiftField
 from ki67dask.registration.pieces import Piece
 
 SIZE_PX = 72  # of the smaller piece. Finer detail would need finer steps of angle and scale.
+_INNER_PX = 48
 LONGEST_PX = 240
 WIDEST_PX = 900
 SCALE_STEP = 1.08
+NEAR_DEGREES = 30
 _POSES = 4  # kept for each scale
 
 
@@ -24,23 +27,27 @@ class Pose(NamedTuple):
     score: float  # comparable across scales
 
 
-def search(pairing: Pairing, scale: float) -> list[Pose]:
-    """The best few poses at `scale` moving pixels to a fixed one."""
+def search(pairing: Pairing, scale: float, near: ShiftField | None = None) -> list[Pose]:
+    """The best few poses at `scale` moving pixels to a fixed one; or those turned about as `near`."""
     fixed, own = pairing.fixed, pairing.fixed_piece
     moving, other = pairing.moving, pairing.moving_piece
     if other.size >= scale * own.size:
-        return _place(fixed, own, moving, other, scale)
+        return _place(fixed, own, moving, other, scale, near)
+    back = near and ShiftField.plain(near.inverse_affine)
     return [
         Pose(ShiftField.plain(pose.field.inverse_affine), pose.score)
-        for pose in _place(moving, other, fixed, own, 1 / scale)
+        for pose in _place(moving, other, fixed, own, 1 / scale, back)
     ]
 
 
-def _place(fixed: Density, own: Piece, moving: Density, other: Piece, scale: float) -> list[Pose]:
+def _place(
+    fixed: Density, own: Piece, moving: Density, other: Piece, scale: float, near: ShiftField | None
+) -> list[Pose]:
     """Turn the smaller piece, `own`, and slide it over the other."""
-    px = max(own.size / SIZE_PX, own.diagonal / LONGEST_PX, other.diagonal / scale / WIDEST_PX)
-    small, into_small = _view(fixed, own, px)
-    large, into_large = _view(moving, other, px * scale)
+    across, band = (_INNER_PX, BROAD) if fixed.only or moving.only else (SIZE_PX, EVEN)
+    px = max(own.size / across, own.diagonal / LONGEST_PX, other.diagonal / scale / WIDEST_PX)
+    small, into_small = _view(fixed, own, px, band)
+    large, into_large = _view(moving, other, px * scale, band)
     reach = np.hypot(*(np.concatenate(own.outlines) - own.corners.mean(0)).T).max() / px + 2
     rows, columns = (cv2.getOptimalDFTSize(int(max(n + reach / 2, 2 * reach))) for n in large.shape)
     left, top = (columns - large.shape[1]) // 2, (rows - large.shape[0]) // 2
@@ -59,11 +66,14 @@ def _place(fixed: Density, own: Piece, moving: Density, other: Piece, scale: flo
         for step in range(half_turn):
             cos, sin = math.cos(math.pi * step / half_turn), math.sin(math.pi * step / half_turn)
             linear = np.array([[cos, -sin], [sin, cos]]) * (1 - 2 * mirrored, 1)
+            wanted = [not near or near.turn_to(sign * linear) < NEAR_DEGREES for sign in (1, -1)]
+            if not any(wanted):
+                continue
             turn = np.column_stack([linear, side // 2 - linear @ centre])
             canvas[:side, :side] = cv2.warpAffine(small, turn, (side, side))
             turned = cv2.dft(canvas)
             # Convolving is correlating with the piece turned by a further 180°.
-            for at, sign in ((step, 1), (step + half_turn, -1)):
+            for at, sign in compress(((step, 1), (step + half_turn, -1)), wanted):
                 product = cv2.mulSpectrums(spectrum, turned, 0, conjB=sign > 0)
                 _, peak, _, place = cv2.minMaxLoc(cv2.idft(product, flags=cv2.DFT_REAL_OUTPUT))
                 middle = (np.array(place) + sign * (side // 2)) % (columns, rows) - (left, top)
@@ -72,16 +82,19 @@ def _place(fixed: Density, own: Piece, moving: Density, other: Piece, scale: flo
                     [sign * linear, middle - sign * linear @ centre]
                 )
     peaks = (scores >= np.roll(scores, 1, 1)) & (scores >= np.roll(scores, -1, 1))
+    peaks &= affines.any(axis=(2, 3))
     from_large = np.linalg.inv(into_large)
     best = np.argsort(-scores[peaks], kind="stable")[:_POSES]
     maps = [(from_large @ np.vstack([a, (0, 0, 1)]) @ into_small)[:2] for a in affines[peaks][best]]
     return list(map(Pose, map(ShiftField.plain, maps), scores[peaks][best].tolist()))
 
 
-def _view(density: Density, piece: Piece, px: float) -> tuple[Plane, NDArray[np.float64]]:
+def _view(
+    density: Density, piece: Piece, px: float, band: Band
+) -> tuple[Plane, NDArray[np.float64]]:
     """The piece's pattern alone, and the (3, 3) map from the pyramid to its array's indices."""
     origin, box = piece.view(px)
-    detail = pattern(density.sample(grid_points(origin, px, box), px), EVEN)
+    detail = pattern(density.sample(grid_points(origin, px, box), px), band)
     x, y = -origin / px - 0.5
     into = np.array([[1 / px, 0, x], [0, 1 / px, y], [0, 0, 1]])
     return detail * piece.mask(origin, px, box, rim=2), into

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from dataclasses import astuple, dataclass, replace
-from typing import Any
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import ArrayLike, NDArray
-from scipy.ndimage import map_coordinates
+from scipy.spatial import KDTree
 
 from ki67dask.errors import UsageError
 from ki67dask.geometry import Box
+from ki67dask.registration.fragment_map import Coordinates as Coordinates
+from ki67dask.registration.fragment_map import FragmentMap, Side
 from ki67dask.slides.opener import Slide
 from ki67dask.storage.files import replace_bytes
 from ki67dask.storage.locations import Location
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIDENT = 0.5  # from this local confidence, a place is taken as registered
-Coordinates = NDArray[np.float64]  # (..., 2): x and y
 _FRAME_KEYS = ("width", "height", "mpp", "likeness")  # a `Frame`, as the file names its fields
 _ARRAYS = ("affine", "origin", "shifts", "confidence", "section")
 
@@ -40,74 +41,95 @@ class Frame:
 
 @dataclass(frozen=True, eq=False)
 class Transform:
-    """A point p of the fixed slide lies at `affine` (p + `shifts`(p)) on the moving one.
-
-    The maps share a grid on the fixed slide, with node (row, column) at `origin` + `step_px` ×
-    (column, row). They are linear between nodes, and `shifts` keeps its edge values beyond them.
-    """
+    """Each registered fragment has a map of its own. Other places take the nearest one's."""
 
     fixed: Frame
     moving: Frame
-    affine: NDArray[np.float64]  # (2, 3)
-    origin: NDArray[np.float64]  # (2,)
-    step_px: float
-    shifts: NDArray[np.float32]  # (rows, columns, 2), in the fixed slide's pixels
-    confidence: NDArray[np.float32]  # (rows, columns), from 0 to 1; 0 off the section's tissue
-    section: NDArray[np.bool_]  # (rows, columns): the registered section with its gaps and rim
+    fragments: tuple[FragmentMap, ...]  # the largest first
+
+    @property
+    def affine(self) -> NDArray[np.float64]:
+        """Of the largest fragment. The others have about its scale."""
+        return self.fragments[0].affine
 
     def to_moving(self, points: ArrayLike) -> Coordinates:
-        fixed = np.asarray(points, float)
-        return np.asarray(
-            (fixed + self._shifts_at(fixed)) @ self.affine[:, :2].T + self.affine[:, 2]
-        )
+        return self._each(FragmentMap.to_moving, points, "fixed")
 
     def to_fixed(self, points: ArrayLike) -> Coordinates:
+        """A place that is not registered never lands on one that is."""
         moving = np.asarray(points, float)
-        wanted = ((moving - self.affine[:, 2]) @ np.linalg.inv(self.affine[:, :2]).T).reshape(-1, 2)
-        fixed, unsettled = wanted.copy(), np.arange(len(wanted))
-        rate, last = np.full((len(wanted), 1), 0.7), np.zeros_like(wanted)
-        # The deformation does not fold, so damped steps reach its one inverse.
-        for _ in range(500):
-            miss = wanted[unsettled] - fixed[unsettled] - self._shifts_at(fixed[unsettled])
-            # Where it stretches strongly, a step overshoots, and would oscillate for ever.
-            rate[(miss * last).sum(axis=1) < -0.5 * (last**2).sum(axis=1)] /= 2
-            fixed[unsettled] += rate * miss
-            left = np.abs(miss).max(axis=1) > 1e-4
-            unsettled, rate, last = unsettled[left], rate[left], miss[left]
-            if not len(unsettled):
-                break
-        return np.asarray(fixed.reshape(moving.shape))
+        fixed = self._each(FragmentMap.to_fixed, moving, "moving")
+        if self.fragments[1:]:
+            astray = np.asarray(self.covers(fixed) & (self.fragment_at(moving, "moving") < 0))
+            fixed[astray] = self._off_fragments(fixed[astray])
+        return fixed
+
+    def shifts_at(self, points: ArrayLike) -> Coordinates:
+        """How far the deformation moves points of the fixed slide, in its pixels."""
+        return self._each(FragmentMap.shifts_at, points, "fixed")
 
     def confidence_at(self, points: ArrayLike) -> NDArray[np.float64]:
         """The local confidence, from 0 to 1, at points of the fixed slide."""
-        return self._sample(self.confidence, points, "grid-constant")
+        return self._locate(points, "fixed")[1]
 
     def covers(self, points: ArrayLike) -> NDArray[np.bool_]:
-        """Whether points of the fixed slide are in the registered section."""
-        return self._sample(self.section.view(np.uint8), points, "grid-constant") >= 0.5
+        """Whether points of the fixed slide are in a registered fragment."""
+        return self.fragment_at(points) >= 0
+
+    def fragment_at(self, points: ArrayLike, side: Side = "fixed") -> NDArray[np.intp]:
+        """For points of `side`, an index of `fragments`; -1 where nothing is registered."""
+        return self._locate(points, side)[0]
 
     def part(self, box: Box) -> Transform:
-        """The same inside `box` of the fixed slide, and small enough to go in a task."""
-        last = np.array(self.section.shape[::-1]) - 1
-        corners = (np.array([(box.x0, box.y0), (box.x1, box.y1)]) - self.origin) / self.step_px
-        x0, y0 = np.clip(np.floor(corners[0]), 0, last).astype(int)
-        x1, y1 = np.clip(np.ceil(corners[1]), 0, last).astype(int)
-        at = np.s_[y0 : y1 + 1, x0 : x1 + 1]
-        return replace(
-            self,
-            origin=self.origin + self.step_px * np.array([x0, y0]),
-            shifts=self.shifts[at].copy(),
-            confidence=self.confidence[at].copy(),
-            section=self.section[at].copy(),
-        )
+        """The same on the fragments in `box` of the fixed slide, and small enough for a task."""
+        near = [one for one in self.fragments if not one.bounds("fixed").clipped(box).empty]
+        return replace(self, fragments=tuple(one.part(box) for one in near or self.fragments[:1]))
 
-    def _shifts_at(self, points: Coordinates) -> Coordinates:
-        return np.stack([self._sample(self.shifts[..., n], points, "nearest") for n in (0, 1)], -1)
+    def _locate(
+        self, points: ArrayLike, side: Side
+    ) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+        """The fragment and its confidence. Where two rims overlap, the more confident has it."""
+        points = np.asarray(points, float)
+        (x, y), flat = points.reshape(-1, 2).T, points.reshape(-1, 2)
+        owners, best = np.full(len(flat), -1), np.full(len(flat), -1.0)
+        for index, fragment in enumerate(self.fragments):
+            box = fragment.bounds(side)
+            near = np.flatnonzero((x >= box.x0) & (x <= box.x1) & (y >= box.y0) & (y <= box.y1))
+            fixed = flat[near] if side == "fixed" else fragment.to_fixed(flat[near])
+            confidence = fragment.confidence_at(fixed)
+            better = fragment.covers(fixed) & (confidence > best[near])
+            owners[near[better]], best[near[better]] = index, confidence[better]
+        return owners.reshape(points.shape[:-1]), best.clip(0).reshape(points.shape[:-1])
 
-    def _sample(self, grid: NDArray[Any], points: ArrayLike, mode: str) -> NDArray[np.float64]:
-        nodes = (np.asarray(points, float) - self.origin) / self.step_px
-        values = map_coordinates(grid, nodes.reshape(-1, 2).T[::-1], np.float64, 1, mode)
-        return np.asarray(values.reshape(nodes.shape[:-1]))
+    def _owners(self, points: Coordinates, side: Side) -> NDArray[np.intp]:
+        if not self.fragments[1:]:
+            return np.zeros(points.shape[:-1], np.intp)
+        owners, edges = self.fragment_at(points, side), [one.edges[side] for one in self.fragments]
+        if (off := np.asarray(owners < 0)).any() and sum(map(len, edges)):
+            indices = np.repeat(np.arange(len(edges)), list(map(len, edges)))
+            tree = KDTree(np.concatenate(edges))
+            owners[off] = indices[tree.query(np.nan_to_num(points[off]), eps=0.05)[1]]
+        return owners.clip(0)
+
+    def _each(
+        self,
+        method: Callable[[FragmentMap, Coordinates], Coordinates],
+        given: ArrayLike,
+        side: Side,
+    ) -> Coordinates:
+        points = np.asarray(given, float)
+        owners, result = self._owners(points, side), np.empty_like(points)
+        for index in np.unique(owners).tolist():
+            result[owners == index] = method(self.fragments[index], points[owners == index])
+        return result
+
+    def _off_fragments(self, points: Coordinates) -> Coordinates:
+        """For each of (n, 2) points of the fixed slide, a place nearby that nothing covers."""
+        step = 2 * max(fragment.step_px for fragment in self.fragments)
+        edges = np.concatenate([fragment.edges["fixed"] for fragment in self.fragments])
+        around = edges[:, None] + step * np.array([(1, 0), (0, 1), (-1, 0), (0, -1)])
+        free = around[~self.covers(around)]
+        return np.asarray(free[KDTree(free).query(points)[1]]) if len(free) else points
 
 
 def write_transform(transform: Transform, path: Location) -> None:
@@ -115,12 +137,21 @@ def write_transform(transform: Transform, path: Location) -> None:
         side: dict(zip(_FRAME_KEYS, astuple(getattr(transform, side)), strict=True))
         for side in ("fixed", "moving")
     }
+    steps = [fragment.step_px for fragment in transform.fragments]
     header = {
         "format_version": str(FORMAT_VERSION),
-        "transform": json.dumps(facts | {"step_px": transform.step_px}),
+        "transform": json.dumps(facts | {"step_px": steps}),
     }
-    arrays = {name: np.ascontiguousarray(getattr(transform, name)) for name in _ARRAYS}
+    arrays = {
+        _key(name, index): np.ascontiguousarray(getattr(fragment, name))
+        for index, fragment in enumerate(transform.fragments)
+        for name in _ARRAYS
+    }
     replace_bytes(path, safetensors.numpy.save(arrays, header))
+
+
+def _key(name: str, index: int) -> str:
+    return f"{name}.{index}" if index else name
 
 
 def read_transform(path: Location) -> Transform:
@@ -130,10 +161,14 @@ def read_transform(path: Location) -> Transform:
         if int(header["format_version"]) > FORMAT_VERSION:
             raise UsageError(f"{path} is from a newer ki67dask; upgrade ki67dask.")
         facts, arrays = json.loads(header["transform"]), safetensors.numpy.load(content)
-        frames = {
-            side: Frame(*(facts[side][key] for key in _FRAME_KEYS)) for side in ("fixed", "moving")
-        }
-        return Transform(**(facts | frames | arrays))
+        fixed, moving = (
+            Frame(*(facts[side][key] for key in _FRAME_KEYS)) for side in ("fixed", "moving")
+        )
+        fragments = tuple(
+            FragmentMap(step_px=step, **{name: arrays[_key(name, index)] for name in _ARRAYS})
+            for index, step in enumerate(np.atleast_1d(facts["step_px"]).tolist())
+        )
+        return Transform(fixed, moving, fragments)
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise UsageError(
             f"{path} is not a transform, or is damaged; run `ki67dask register` again."

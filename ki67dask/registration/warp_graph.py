@@ -9,7 +9,6 @@ from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
-import shapely
 
 from ki67dask.geometry import Box
 from ki67dask.registration.placement import DirectedTransform
@@ -76,12 +75,11 @@ class Warping:
         store.tidy()
 
     def _section_box(self, side: Side) -> Box:
-        """With room for the grid's coarseness, and for what is blended in at the edge."""
-        transform, directed = self.directed.transform, self.directed
-        zoom = 1.0 if side == "fixed" else float(np.linalg.norm(transform.affine[:, :2], 2))
-        margin = 2 * transform.step_px * zoom + 16 * max(1, directed.stretches[1])
-        corners = shapely.total_bounds(directed.section(side))
-        return Box(*map(math.floor, corners)).grown(math.ceil(margin))
+        """With room for what is blended in at the edge."""
+        boxes = [fragment.bounds(side) for fragment in self.directed.transform.fragments]
+        corners = np.array([(box.x0, box.y0, box.x1, box.y1) for box in boxes])
+        box = Box(*corners.min(axis=0)[:2].tolist(), *corners.max(axis=0)[2:].tolist())
+        return box.grown(math.ceil(16 * max(1, self.directed.stretches[1])))
 
     def _readable(self) -> Slide | Pyramid:
         """The source; or a copy in small chunks, if it is stored in large ones or is much finer.
@@ -113,9 +111,11 @@ class Warping:
 
 
 def _digest(transform: Transform) -> str:
-    digest = hashlib.sha256(repr((transform.fixed, transform.moving, transform.step_px)).encode())
-    for array in (transform.affine, transform.origin, transform.shifts, transform.section):
-        digest.update(array.tobytes())
+    steps = [fragment.step_px for fragment in transform.fragments]
+    digest = hashlib.sha256(repr((transform.fixed, transform.moving, *steps)).encode())
+    for fragment in transform.fragments:
+        for array in (fragment.affine, fragment.origin, fragment.shifts, fragment.section):
+            digest.update(array.tobytes())
     return digest.hexdigest()
 
 

@@ -7,6 +7,7 @@ slide-wide lattice, and rounded so that the arithmetic after that is exact.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import cv2
@@ -34,13 +35,16 @@ class WarpSource:
 
 
 def warp_box(image: WarpSource, directed: DirectedTransform, box: Box) -> NDArray[Any]:
-    """(channel, y, x) samples for a box of the slide `crossing.to`; blank off the section."""
+    """(channel, y, x) samples for a box of the slide `directed.to`; blank off the section."""
     shrink = directed.stretches[1] / min(image.scale)
     side = 2 ** int(np.clip(math.log2(_SOURCE_PX / shrink), 3, 10))
     planes = np.empty((len(image.blank), *box.shape), image.blank.dtype)
     planes[:] = image.blank[:, None, None]
-    for tile in box.tiles(side):
-        x, y, shown = _places(image, directed, tile)
+    for fragment, tile in product(directed.fragments[::-1], box.tiles(side)):
+        reach = fragment.transform.fragments[0].bounds(directed.to).grown(2 * _COARSEST_LATTICE_PX)
+        if reach.clipped(tile).empty:
+            continue
+        x, y, shown = _places(image, fragment, tile)
         if shown.any():
             samples = (
                 _nearest(image, x, y, shown) if image.labels else _blend(image, x, y, shown, shrink)
@@ -54,7 +58,7 @@ def _places(
 ) -> tuple[Any, Any, NDArray[np.bool_]]:
     """The x and y on `image` of each pixel's centre, and whether the pixel is shown."""
     transform = directed.transform
-    step = transform.step_px / (1 if directed.to == "fixed" else directed.stretches[1])
+    step = transform.fragments[0].step_px / (1 if directed.to == "fixed" else directed.stretches[1])
     cell = 2 ** int(math.log2(np.clip(step / 4, 1, _COARSEST_LATTICE_PX)))
     cells = box.coarser(cell).grown(1)
     lattice: Coordinates = (np.moveaxis(np.mgrid[cells.slices][::-1], 0, -1) + 0.5) * cell

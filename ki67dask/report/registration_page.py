@@ -1,5 +1,6 @@
 """One pair's report: a self-contained HTML file."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -38,10 +39,8 @@ class Views:
 def write_registration_report(path: Location, record: dict[str, Any], views: Views) -> None:
     """`record` is what goes in registration.json."""
     slides = [
-        _slide(views.fixed, views.fixed_scale, record["sections"], record["section"]),
-        _slide(
-            views.moving, views.moving_scale, record["moving_sections"], record["moving_section"]
-        ),
+        _slide(views.fixed, views.fixed_scale, record, ""),
+        _slide(views.moving, views.moving_scale, record, "moving_"),
     ]
     page = render(
         "registration.html",
@@ -54,24 +53,31 @@ def write_registration_report(path: Location, record: dict[str, Any], views: Vie
 
 
 def _slide(
-    rgb: Picture,
-    scale: tuple[float, float],
-    sections: list[dict[str, Any]] | None,
-    chosen: int | None,
+    rgb: Picture, scale: tuple[float, float], record: dict[str, Any], prefix: str
 ) -> dict[str, Any]:
+    """Its sections, each with its number, and the part of them that each fit is of."""
     height, width = rgb.shape[:2]
-    radius = max(width, height) / 36
-    drawn = []
-    for section in sections or ():
-        outline = np.array(section["outline"], float).reshape(-1, 2) / scale
+    sections = record[f"{prefix}sections"]
+    radius = max(width, height) / max(45, 9 * math.sqrt(len(sections)))
+
+    def placed(ring: list[list[int]]) -> dict[str, Any]:
+        outline = np.array(ring, float).reshape(-1, 2) / scale
         # On the outline, since the middle of one piece may lie in another.
         corner = outline[outline.sum(axis=1).argmin()]
         x, y = corner.clip(radius, (width - radius, height - radius)).round(1).tolist()
-        place = {"points": _svg_points(outline), "x": x, "y": y}
-        used = section["number"] == chosen or section.get("registered")  # a fragment of it
-        drawn.append(section | place | {"chosen": used})
-    size = {"width": width, "height": height, "radius": round(radius, 1)}
-    return size | {"image": image_url(rgb), "sections": drawn}
+        return {"points": _svg_points(outline), "x": x, "y": y}
+
+    return {
+        "width": width,
+        "height": height,
+        "radius": round(radius, 1),
+        "image": image_url(rgb),
+        "sections": [section | placed(section["outline"]) for section in sections],
+        "fragments": [
+            {"points": _svg_points(np.reshape(fit[f"{prefix}outline"], (-1, 2)) / scale)} | fit
+            for fit in record["fragments"]
+        ],
+    }
 
 
 def _figures(views: Views) -> dict[str, Any]:
@@ -96,7 +102,7 @@ def _maps(transform: Transform, fixed: Picture, box: Box) -> dict[str, Any]:
     inside, mpp = transform.covers(points), transform.fixed.mpp
     if not inside.any():
         return {}
-    bend = np.linalg.norm(pictures.displacement(transform, points), axis=-1) * (mpp or 1)
+    bend = np.linalg.norm(transform.shifts_at(points), axis=-1) * (mpp or 1)
     most, confidence = bend[inside].max(), transform.confidence_at(points)
     top = max(1.0, float(np.ceil(most)))
     return {

@@ -43,20 +43,17 @@ def centres(box: Box, shape: tuple[int, ...]) -> Coordinates:
     return np.stack(np.meshgrid(x, y), axis=-1)
 
 
-def displacement(transform: Transform, points: Coordinates) -> Coordinates:
-    """How far the deformation moves points of the fixed slide, in its pixels."""
-    affine = transform.affine
-    straight = (transform.to_moving(points) - affine[:, 2]) @ np.linalg.inv(affine[:, :2]).T
-    return np.asarray(straight - points)
-
-
 def bent_grid(transform: Transform, box: Box) -> list[Coordinates]:
-    """The lines of a square grid over `box`, as the deformation leaves them."""
+    """The lines of a square grid over each fragment in `box`, as its deformation leaves them."""
     step = max(box.shape) / _GRID_LINES
     x, y = (np.arange(a, b + step / 8, step / 4) for a, b in ((box.x0, box.x1), (box.y0, box.y1)))
     points = np.stack(np.meshgrid(x, y), axis=-1)
-    moved = points + displacement(transform, points)
-    return [*moved[::4], *moved[:, ::4].swapaxes(0, 1)]
+    grid = np.dstack([points + transform.shifts_at(points), transform.fragment_at(points)])
+    lines = [*grid[::4], *grid[:, ::4].swapaxes(0, 1)]
+    runs = (
+        run for line in lines for run in np.split(line, np.flatnonzero(np.diff(line[:, 2])) + 1)
+    )
+    return [run[:, :2] for run in runs if run[0, 2] >= 0]
 
 
 def tinted(rgb: Picture, values: NDArray[Any], shown: NDArray[np.bool_], colours: int) -> Picture:

@@ -1,6 +1,7 @@
 """The pictures of a pair that its report starts from."""
 
 import numpy as np
+from scipy.ndimage import find_objects
 
 from ki67dask.geometry import Box
 from ki67dask.registration.density import Density, grid_points
@@ -14,7 +15,7 @@ _DETAILS = 3
 
 def views_of(fixed: Density, moving: Density, transform: Transform | None) -> Views:
     (own, own_scale), (other, other_scale) = _overview(fixed), _overview(moving)
-    if not transform:
+    if not transform or not any(fragment.section.any() for fragment in transform.fragments):
         return Views(own, other, own_scale, other_scale)
     here, there = np.array(fixed.pyramid.scale), np.array(moving.pyramid.scale)
     zoom = np.sqrt(abs(np.linalg.det(transform.affine[:, :2])) * here.prod() / there.prod())
@@ -23,18 +24,27 @@ def views_of(fixed: Density, moving: Density, transform: Transform | None) -> Vi
         px = max(box.shape) / side_px
         size = Box(0, 0, max(1, round(box.width / px)), max(1, round(box.height / px)))
         points, apart = grid_points(np.array([box.x0, box.y0]), px, size), px / here.max()
-        warped = moving.picture(transform.to_moving(points) / there, apart * zoom)
+        owners, warped = transform.fragment_at(points), np.full((*size.shape, 3), 255, np.uint8)
+        for index, at in enumerate(find_objects(owners + 1)):
+            if at:
+                places = transform.fragments[index].to_moving(points[at]) / there
+                own = owners[at][..., None] == index
+                np.copyto(warped[at], moving.picture(places, apart * zoom), where=own)
         return fixed.picture(points / here, apart), warped
 
-    def nodes(where: np.ndarray) -> np.ndarray:
-        return np.asarray(transform.origin + transform.step_px * np.argwhere(where)[:, ::-1], int)
+    def nodes(name: str) -> np.ndarray:
+        places = [
+            one.origin + one.step_px * np.argwhere(getattr(one, name))[:, ::-1]
+            for one in transform.fragments
+        ]
+        return np.concatenate(places).astype(int)
 
     slide = Box(0, 0, transform.fixed.width, transform.fixed.height)
-    inside = nodes(transform.section)
+    inside = nodes("section")
     section = Box(*inside.min(0).tolist(), *(inside.max(0) + 1).tolist()).clipped(slide)
     half = int(min(max(section.shape) / 10, _DETAIL_PX * here.max() / 2)) + 1
     # Chosen at random, and not by confidence, so that the close-ups are a fair sample.
-    tissue = nodes(transform.confidence > 0)
+    tissue = nodes("confidence")
     places = tissue[np.random.default_rng(0).permutation(len(tissue))[:200]].tolist()
     boxes: list[Box] = []
     for box in (Box(x, y, x, y).grown(half) for x, y in places):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ki67dask.registration.fragment_map import FragmentMap
 from ki67dask.registration.transform import Frame, Transform, write_transform
 from ki67dask.storage.stamped import write_stamped
 
@@ -31,7 +32,8 @@ def made(fixed=(600, 400), moving=(700, 700), *, bend=0.0, section=None, step=4.
     inside = (x >= x0) & (x < x1) & (y >= y0) & (y < y1)
     shifts = wave(np.dstack([x, y]), bend).astype(np.float32)
     affine, origin = similarity(*frames, **turn), np.full(2, -step / 2)
-    return Transform(*frames, affine, origin, step, shifts, np.float32(0.9) * inside, inside)
+    fragment = FragmentMap(affine, origin, step, shifts, np.float32(0.9) * inside, inside)
+    return Transform(*frames, (fragment,))
 
 
 def save_registration(folder, transform, **record):

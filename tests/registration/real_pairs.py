@@ -52,3 +52,37 @@ def disguise(image, out, *, angle=0, mirror=False, zoom=1, beside=None, fill=255
         pixels[gap : gap + other.shape[0], gap : gap + other.shape[1]] = other
     cv2.imwrite(str(out), pixels)
     return lambda points: (points * small / size) @ turn.T + shift
+
+
+def scatter(image, out, count, rng, fill=255):
+    """Write `image` cut into `count` fragments, each turned and moved at random.
+
+    Returns the map of its points.
+    """
+    pixels = cv2.imread(str(image))
+    places = np.dstack(np.meshgrid(*map(np.arange, pixels.shape[1::-1])))
+    seeds = rng.uniform(0.1, 0.9, (count, 2)) * pixels.shape[1::-1]
+
+    def nearest(points):
+        return np.linalg.norm(points[..., None, :] - seeds, axis=-1).argmin(axis=-1)
+
+    few = places[::16, ::16]
+    seeds = np.array([few[nearest(few) == n].mean(axis=0) for n in range(count)])
+    labels = nearest(places)
+    circles = [cv2.minEnclosingCircle(np.float32(places[labels == n][::7])) for n in range(count)]
+    cell = int(2.1 * max(radius for _, radius in circles))
+    canvas, affines = np.full((cell * -(-count // 3), 3 * cell, 3), fill, np.uint8), []
+    for n, (slot, (centre, _)) in enumerate(zip(rng.permutation(count), circles, strict=True)):
+        affine = cv2.getRotationMatrix2D(centre, rng.uniform(0, 360), 1)
+        affine[:, 2] += cell * np.add((slot % 3, slot // 3), 0.5) - centre
+        size = canvas.shape[1::-1]
+        inside = cv2.warpAffine(np.uint8(labels == n), affine, size) > 0
+        canvas[inside] = cv2.warpAffine(pixels, affine, size, borderMode=cv2.BORDER_REFLECT)[inside]
+        affines.append(affine)
+    cv2.imwrite(str(out), canvas)
+
+    def moved(points):
+        own = np.array(affines)[nearest(points)]
+        return np.einsum("nij,nj->ni", own[..., :2], points - 0.5) + own[..., 2] + 0.5
+
+    return moved

@@ -41,7 +41,7 @@ def bent(tmp_path):
 def crowded(tmp_path):
     """Two sections on the fixed slide, and a control on the moving one. Nothing moves."""
     transform = made((600, 400), (600, 400), section=SECTION)
-    transform.confidence[:, :26] = 0.1  # up to x = 100
+    transform.fragments[0].confidence[:, :26] = 0.1  # up to x = 100
     return save_registration(
         tmp_path / "crowded",
         transform,

@@ -25,16 +25,24 @@ RECORD = {
     "section": 2,
     "moving_section": 1,
     "sections": [
-        {"number": 1, "outline": ring(0, 0, 200, 400), "matches": None},
-        {"number": 2, "outline": ring(300, 0, 600, 400), "matches": True},
+        {"number": 1, "outline": ring(0, 0, 200, 400), "registered": False},
+        {"number": 2, "outline": ring(300, 0, 600, 400), "registered": True},
     ],
-    "moving_sections": [{"number": 1, "outline": ring(0, 0, 600, 400), "matches": None}],
+    "moving_sections": [{"number": 1, "outline": ring(0, 0, 600, 400), "registered": True}],
+    "registered_share": 0.6,
+    "moving_registered_share": 0.9,
+    "ambiguous": [{"side": "fixed", "section": 1, "matches": 1}],
+    "fragments": [
+        {"section": 2, "moving_section": 1, "status": "ok", "lead": 5, "quality": 0.876}
+        | {"outline": ring(300, 0, 600, 400), "moving_outline": ring(0, 0, 600, 400)}
+        | {"rotation_degrees": 30.0, "mirrored": True}
+    ],
 }
 
 
 def test_the_page_gives_the_chosen_section_and_the_deformation_in_micrometres(tmp_path):
     transform = made(degrees=30, scale=2)
-    transform.shifts[:] = (6, 8)
+    transform.fragments[0].shifts[:] = (6, 8)
     views = replace(
         OVERVIEWS,
         fixed_section=PICTURE,
@@ -45,8 +53,10 @@ def test_the_page_gives_the_chosen_section_and_the_deformation_in_micrometres(tm
     )
     write_registration_report(tmp_path / "r.html", RECORD, views)
     page = (tmp_path / "r.html").read_text()
-    assert "Section 2, chosen" in page
-    assert 'class="chosen"><polygon points="30.0,0.0 60.0,0.0' in page
+    assert "Not registered: 1" in page
+    assert "section 1 of the fixed slide also matches section 1 of the other" in page
+    assert page.count("stroke: #0072b2") == 2
+    assert 'class="registered"><polygon points="30.0,0.0 60.0,0.0' in page
     assert "median 2.5 µm" in page
     assert re.search(r"gradient\(to right, #00224e, .*, #fee838\)", page)  # cividis
     assert "<script" not in page
@@ -55,7 +65,8 @@ def test_the_page_gives_the_chosen_section_and_the_deformation_in_micrometres(tm
 
 def test_a_pair_with_nothing_aligned_has_a_page_that_says_why(tmp_path):
     names = {key: RECORD[key] for key in ("fixed_name", "moving_name")}
-    failure = {"status": "failed", "message": "Only glass.", "sections": [], "moving_sections": []}
+    failure = {"status": "failed", "message": "Only glass."}
+    failure |= {key: [] for key in ("sections", "moving_sections", "fragments", "ambiguous")}
     write_registration_report(
         tmp_path / "r.html", dict.fromkeys(RECORD) | names | failure, OVERVIEWS
     )

@@ -1,4 +1,5 @@
 import json
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -38,8 +39,9 @@ def test_there_and_back_is_the_same_place(transform):
 @pytest.mark.parametrize("stretch", [0.05, 3, 8])
 def test_a_strong_stretch_that_does_not_fold_is_undone(stretch):
     transform = made()
-    x = transform.origin[0] + transform.step_px * np.arange(transform.shifts.shape[1])
-    transform.shifts[..., 0] = (stretch - 1) * (x.clip(200, 400) - 300)
+    [fragment] = transform.fragments
+    x = fragment.origin[0] + fragment.step_px * np.arange(fragment.shifts.shape[1])
+    fragment.shifts[..., 0] = (stretch - 1) * (x.clip(200, 400) - 300)
     np.testing.assert_allclose(transform.to_fixed(transform.to_moving(POINTS)), POINTS, atol=0.01)
 
 
@@ -51,22 +53,21 @@ def test_a_part_is_the_same_inside_its_box(transform, x, y, side):
         np.testing.assert_allclose(
             getattr(part, method)(points), getattr(transform, method)(points), atol=1e-8
         )
-    assert max(part.section.shape) <= side / transform.step_px + 3
+    assert max(part.fragments[0].section.shape) <= side / transform.fragments[0].step_px + 3
 
 
 @given(transforms)
 def test_a_saved_transform_comes_back_whole(tmp_path_factory, transform):
     path = tmp_path_factory.getbasetemp() / "transform"
     write_transform(transform, path)
-    for name, value in vars(read_transform(path)).items():
-        np.testing.assert_equal(value, getattr(transform, name))
+    np.testing.assert_equal(astuple(read_transform(path)), astuple(transform))
 
 
 def test_a_newer_or_damaged_file_is_refused(tmp_path):
     path, transform = tmp_path / "transform", made()
     write_transform(transform, path)
     whole = path.read_bytes()
-    newer = safetensors.numpy.save({}, {"format_version": "2", "transform": json.dumps({})})
+    newer = safetensors.numpy.save({}, {"format_version": "3", "transform": json.dumps({})})
     for content, reason in [(newer, "newer"), (whole[:-9], "damaged"), (b"", "damaged")]:
         path.write_bytes(content)
         with pytest.raises(UsageError, match=reason):

@@ -181,7 +181,7 @@ def test_a_wrong_image_is_refused_and_no_store_is_destroyed(pair, client, tmp_pa
     for _ in range(2):
         before = open_slide(ki67dask.warp(folder, moving, tmp_path / "z", client=client).path)
     transform = ki67dask.open_transform(folder)
-    transform.shifts[0, 0] += 1
+    transform.fragments[0].shifts[0, 0] += 1
     for out in (tmp_path / "z", moving, folder):
         with pytest.raises(UsageError, match="exists"):
             ki67dask.warp(save_registration(folder, transform), moving, out, client=client)

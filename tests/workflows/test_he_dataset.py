@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 import ki67dask
 from ki67dask.cli.main import app
 from ki67dask.he.dataset import open_dataset
+from ki67dask.registration.fragment_map import FragmentMap
 from ki67dask.registration.transform import Frame, Transform, write_transform
 from ki67dask.workflows import he_pair
 from tests.rendering.pair import render_pair
@@ -122,7 +123,8 @@ def squares(monkeypatch, tmp_path):
         confidence[3 * SIDE // 8 : 4 * SIDE // 8 + 1] = 0.2
         affine, shifts = np.array([[0.0, 2, 0], [2, 0, 0]]), np.zeros((66, 66, 2), np.float32)
         frames = Frame.of(request.fixed), Frame.of(request.moving)
-        transform = Transform(*frames, affine, np.zeros(2), 8, shifts, confidence, confidence > 0)
+        fragment = FragmentMap(affine, np.zeros(2), 8, shifts, confidence, confidence > 0)
+        transform = Transform(*frames, (fragment,))
         write_transform(transform, folder / "transform.safetensors")
         return SimpleNamespace(transform=transform, quality=1.0, message="")
 
