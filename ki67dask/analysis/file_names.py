@@ -6,6 +6,7 @@ PYRAMID = "pyramid.ome.zarr"
 CLASSES = "stain_classes.ome.zarr"
 MEASUREMENTS = "measurements"
 PATCHES = "patches.csv"
+WINDOWS = "windows.csv"  # of `regions`
 PARTS = "parts.csv"
 ANNOTATIONS = "annotations.geojson"
 TUMOUR_AREA = "tumour_area.geojson"

@@ -16,6 +16,7 @@ from ki67dask.cohort.method import Job, Method
 from ki67dask.cohort.plan import Plan, make_plan
 from ki67dask.cohort.scheduling import Queued, run_slides
 from ki67dask.cohort.slide_task import Outcome, SlideTask
+from ki67dask.cohort.sources import remember_sources
 from ki67dask.cohort.store import ResultStore, RowT
 from ki67dask.cohort.tables import Tables
 from ki67dask.cohort.watcher import Progress
@@ -51,7 +52,7 @@ def run_cohort(
     workers: Workers,
     *,
     check: Callable[[ResultStore[RowT]], None] = lambda store: None,
-    entered: Callable[[ResultStore[RowT], Plan[RowT]], None] = lambda store, plan: None,
+    entered: Callable[[], None] = lambda: None,
 ) -> ResultStore[RowT]:
     """Do what is not done yet, and leave the folder's tables current. Call it inside `workers`.
 
@@ -66,7 +67,9 @@ def run_cohort(
             # Nothing changes until a remote cluster has passed its checks.
             client = None if workers.is_local else run.connect()
             run.begin()
-            entered(store, run.plan)
+            if method.tables:
+                remember_sources(store, run.plan)
+            entered()
             run.work(client or run.connect())
         except BaseException as error:
             workers.__exit__(type(error), error, error.__traceback__)

@@ -5,6 +5,7 @@ and the results hold only a random key to them. `locate` has refused URLs with c
 """
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -30,23 +31,41 @@ _TOUCHED = (
 
 
 def remember_sources(store: ResultStore[Any], plan: Plan[Any]) -> None:
-    names = {row["slide"] for row in store.rows()}
-    known = {name: source for name, source in _remembered(store.out).items() if name in names}
+    names, out = {row["slide"] for row in store.rows()}, store.out
+    known = {key: own for key, own in _remembered(out).items() if key in names or _is_hash(key)}
     for entry in plan.entries:
         if entry.content_hash:
-            paths = [str(entry.path)]
-            if isinstance(entry.path, Path) and isinstance(store.out, Path):
-                with suppress(ValueError):  # On Windows, they may be on two drives.
-                    # For when the slides and the results are moved together.
-                    paths.append(os.path.relpath(canonical(entry.path), canonical(store.out)))
-            known[entry.name] = known.get(entry.name, {}) | {"paths": paths}
+            known[entry.name] = known.get(entry.name, {}) | _place(entry.path, out)
     for name, job in plan.jobs.items():
         known[name]["fingerprint"] = job.slides[0].fingerprint
-    key = _key(store.out) or uuid4()
-    write_stamped(store.out / SOURCES, {"key": key.hex})
+    _remember(out, known, [slide for job in plan.jobs.values() for slide in job.slides])
+
+
+def remember_slides(out: Location, slides: Sequence[Slide]) -> None:
+    """For results that have no rows."""
+    _remember(out, _remembered(out), slides)
+
+
+def _remember(out: Location, known: dict[str, Any], slides: Sequence[Slide]) -> None:
+    known = known | {slide.content_hash: _place(slide.path, out) for slide in slides}
+    key = _key(out) or uuid4()
+    write_stamped(out / SOURCES, {"key": key.hex})
     with suppress(OSError):  # A batch job may have no home; the viewer then asks for --slides.
         _paths_file(key).parent.mkdir(0o700, parents=True, exist_ok=True)
         write_stamped(_paths_file(key), {"slides": known})
+
+
+def _is_hash(key: str) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{64}", key))
+
+
+def _place(path: Location, out: Location) -> dict[str, list[str]]:
+    paths = [str(path)]
+    if isinstance(path, Path) and isinstance(out, Path):
+        with suppress(ValueError):  # On Windows, they may be on two drives.
+            # For when the slides and the results are moved together.
+            paths.append(os.path.relpath(canonical(path), canonical(out)))
+    return {"paths": paths}
 
 
 def _key(out: Location) -> UUID | None:
@@ -67,8 +86,9 @@ def _remembered(out: Location) -> dict[str, dict[str, Any]]:
 class Sources:
     """Finds a slide where it was scored, or among `inputs`, and only ever by its content hash."""
 
-    def __init__(self, out: Location, inputs: Inputs) -> None:
-        self._out = out
+    def __init__(self, out: Location, inputs: Inputs, others: Sequence[Location] = ()) -> None:
+        """`others` are more folders of results, which may know where an image is."""
+        self._folders = list(dict.fromkeys([out, *others]))
         self._given = (
             [entry.path for entry in gather(inputs, he_roi=True)]
             if not isinstance(inputs, Sequence) or inputs
@@ -78,11 +98,12 @@ class Sources:
 
     def find(self, name: str, content_hash: str, file_name: str) -> tuple[Slide, str]:
         """The slide, and any caution about it. Raises if it is missing or has changed."""
-        source = _remembered(self._out).get(name, {})
-        paths = source.get("paths", [])
-        places = [locate(path) for path in paths[:1]]
-        if isinstance(self._out, Path):
-            places += [Path(canonical(self._out / path)) for path in paths[1:]]
+        source, places = _remembered(self._folders[0]).get(name, {}), list[Location]()
+        for out in self._folders[:1] if source else self._folders:
+            paths = (source or _remembered(out).get(content_hash, {})).get("paths", [])
+            places += [locate(path) for path in paths[:1]]
+            if isinstance(out, Path):
+                places += [Path(canonical(out / path)) for path in paths[1:]]
         faults = []
         for path in places:
             try:

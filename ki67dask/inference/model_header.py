@@ -16,11 +16,15 @@ _KINDS = {
 _MAX_HEADER_BYTES = 2**20
 
 
-def read_header(path: Location, kind: str) -> Any:
+def read_metadata(path: Location) -> Any:
     """Safetensors starts with a length and that much JSON. Its own reader takes no URL."""
     with path.open("rb") as file:
         length = min(int.from_bytes(file.read(8), "little"), _MAX_HEADER_BYTES)
-        metadata = json.loads(file.read(length))["__metadata__"]
+        return json.loads(file.read(length))["__metadata__"]
+
+
+def read_header(path: Location, kind: str) -> Any:
+    metadata = read_metadata(path)
     for other in _KINDS:
         if other in metadata and kind not in metadata:
             raise UsageError(f"The model {path} {_KINDS[other]}; give one that {_KINDS[kind]}.")

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass, replace
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -13,6 +15,7 @@ from scipy.spatial import KDTree
 
 from ki67dask.errors import UsageError
 from ki67dask.geometry import Box
+from ki67dask.inference.model_header import read_metadata
 from ki67dask.registration.fragment_map import Coordinates as Coordinates
 from ki67dask.registration.fragment_map import FragmentMap, Side
 from ki67dask.slides.opener import Slide
@@ -155,20 +158,37 @@ def _key(name: str, index: int) -> str:
 
 
 def read_transform(path: Location) -> Transform:
-    content = path.read_bytes()
-    try:
-        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
-        if int(header["format_version"]) > FORMAT_VERSION:
-            raise UsageError(f"{path} is from a newer ki67dask; upgrade ki67dask.")
-        facts, arrays = json.loads(header["transform"]), safetensors.numpy.load(content)
-        fixed, moving = (
-            Frame(*(facts[side][key] for key in _FRAME_KEYS)) for side in ("fixed", "moving")
-        )
+    with _explained(path):
+        facts, arrays = _facts(path), safetensors.numpy.load(path.read_bytes())
         fragments = tuple(
             FragmentMap(step_px=step, **{name: arrays[_key(name, index)] for name in _ARRAYS})
             for index, step in enumerate(np.atleast_1d(facts["step_px"]).tolist())
         )
-        return Transform(fixed, moving, fragments)
+        return Transform(*_frames(facts), fragments)
+
+
+def read_frames(path: Location) -> tuple[Frame, Frame]:
+    """The fixed and the moving slide of a transform, from its header alone."""
+    with _explained(path):
+        return _frames(_facts(path))
+
+
+def _facts(path: Location) -> Any:
+    header = read_metadata(path)
+    if int(header["format_version"]) > FORMAT_VERSION:
+        raise UsageError(f"{path} is from a newer ki67dask; upgrade ki67dask.")
+    return json.loads(header["transform"])
+
+
+def _frames(facts: Any) -> tuple[Frame, Frame]:
+    fixed, moving = ([facts[side][key] for key in _FRAME_KEYS] for side in ("fixed", "moving"))
+    return Frame(*fixed), Frame(*moving)
+
+
+@contextmanager
+def _explained(path: Location) -> Iterator[None]:
+    try:
+        yield
     except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise UsageError(
             f"{path} is not a transform, or is damaged; run `ki67dask register` again."

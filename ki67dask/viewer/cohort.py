@@ -1,11 +1,11 @@
 """An output folder, opened for the viewer: its rows, and the few slides that are open."""
 
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ki67dask.cohort.inputs import Inputs
-from ki67dask.cohort.records import STATUS
 from ki67dask.cohort.results import open_scores
 from ki67dask.cohort.sources import Sources
 from ki67dask.cohort.tables import LEDGER
@@ -17,6 +17,7 @@ from ki67dask.storage.files import make_writable_folder
 from ki67dask.storage.locations import Location
 from ki67dask.storage.stamped import hash_of
 from ki67dask.storage.threads import map_in_threads
+from ki67dask.viewer.companions import Companions, Image
 from ki67dask.viewer.results import format_percents, version_of
 from ki67dask.viewer.slide import ShownSlide
 from ki67dask.viewer.teacher import Teacher
@@ -27,22 +28,28 @@ _OPEN_AT_ONCE = 3  # slides, each with its nuclei in memory
 _READ_ONLY = "This folder cannot be written to, so it is read-only. To review it, open a copy."
 
 
+def _unscored(image: Image) -> Row:
+    own = {"slide": image.name, "contents": image.content_hash, "folder": image.content_hash}
+    return (
+        dict.fromkeys((*COLUMNS, "wanted", "pictured"))
+        | own
+        | {"patient": "", "status": "unscored"}
+    )
+
+
 class ShownCohort:
     """Any thread may use it."""
 
-    def __init__(self, out: Location, inputs: Inputs) -> None:
-        self.out, self.closed, self._lock = out, False, threading.Lock()
+    def __init__(self, folders: Sequence[Location], inputs: Inputs) -> None:
+        self._companions = Companions(folders)
+        self.out = out = self._companions.scored or folders[0]
+        self.closed, self._lock = False, threading.Lock()
         self._shown: dict[str, ShownSlide] = {}  # the last one used comes last
-        if (out / STATUS).is_file():
-            raise UsageError(f"{out} is one slide's folder; give {out.parent}, which holds it.")
-        if not self.rows():
-            raise UsageError(
-                f"{out} holds no results of `ki67dask score`; give the folder that was its --out."
-            )
-        self._sources = Sources(out, inputs)
+        self._sources, self._read_only = Sources(out, inputs, folders), ""
+        self.rows()
         try:
-            make_writable_folder(out)
-            self._read_only = ""
+            if self._companions.scored:
+                make_writable_folder(out)
         except UsageError:
             self._read_only = _READ_ONLY
         self.updater = Updater(out, self._find)
@@ -67,7 +74,10 @@ class ShownCohort:
             raise UsageError(self._read_only)
 
     def rows(self) -> list[Row]:
-        version, rows = version_of(self.out / LEDGER), open_scores(self.out).rows()
+        version, scored = version_of(self.out / LEDGER), self._companions.scored
+        rows = (
+            open_scores(scored).rows() if scored else list(map(_unscored, self._companions.images))
+        )
         self._rows = {hash_of(row["slide"], row["contents"])[:20]: row for row in rows}
         self._version = version
         return rows
@@ -110,7 +120,9 @@ class ShownCohort:
             if slide and ((check and not slide.follow(row)) or (again and not slide.image)):
                 slide.close()
                 slide = None
-            self._shown[key] = slide = slide or ShownSlide(self.out, row, self._sources)
+            self._shown[key] = slide = slide or ShownSlide(
+                self.out, row, self._sources, self._companions
+            )
             if len(self._shown) > _OPEN_AT_ONCE:
                 self._shown.pop(next(iter(self._shown))).close()
             return slide

@@ -10,7 +10,6 @@ import os
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain, filterfalse
@@ -59,10 +58,10 @@ class Tile:
         part = self.area.clipped(bounds)
         return math.ceil(part.width / self.step), math.ceil(part.height / self.step)
 
-    def children(self, bounds: Box) -> Iterator["Tile"]:
-        side = TILE_PX << (self.zoom - 1)
-        for part in self.area.clipped(bounds).tiles(side):
-            yield Tile(self.zoom - 1, part.x0 // side, part.y0 // side)
+    def centres(self, bounds: Box) -> list[NDArray[np.float64]]:
+        """The x of each of its columns and the y of each row, in the source's pixels."""
+        sides = zip((self.area.x0, self.area.y0), self.size(bounds), strict=True)
+        return [start + (np.arange(count) + 0.5) * self.step for start, count in sides]
 
 
 def top_zoom(bounds: Box) -> int:
@@ -101,9 +100,19 @@ class DeepZoom:
                 self._file.seek(place[0])
                 return self._file.read(place[1])
         if self._is_direct(tile.zoom):
-            return _encoded(self._read(tile))
+            return encoded(self._read(tile))
         part = self._preview[self._in_preview(tile.area.clipped(self._bounds)).slices]
-        return _encoded(_resized(part, tile.size(self._bounds)))
+        return encoded(_resized(part, tile.size(self._bounds)))
+
+    def rgb(self, box: Box, zoom: int) -> NDArray[np.uint8]:
+        """A box of the picture at this zoom, in its own pixels."""
+        joined = np.empty((*box.shape, 3), np.uint8)
+        for part in box.tiles(TILE_PX):
+            tile = Tile(zoom, part.x0 // TILE_PX, part.y0 // TILE_PX)
+            direct = tile not in self._kept and self._is_direct(zoom)
+            pixels = self._read(tile) if direct else simplejpeg.decode_jpeg(self.jpeg(tile))
+            joined[part.within(box)] = pixels[part.within(tile.area.coarser(2**zoom))]
+        return joined
 
     def close(self) -> None:
         with self._lock:
@@ -186,16 +195,10 @@ class DeepZoom:
 
     def _join_children(self, tile: Tile) -> None:
         area = tile.area.clipped(self._bounds).coarser(2 ** (tile.zoom - 1))
-        joined = np.empty((*area.shape, 3), np.uint8)
-        for child, part in zip(tile.children(self._bounds), area.tiles(TILE_PX), strict=True):
-            if child in self._kept:
-                joined[part.within(area)] = simplejpeg.decode_jpeg(self.jpeg(child))
-            else:
-                joined[part.within(area)] = self._read(child)
-        self._keep(tile, _resized(joined, tile.size(self._bounds)))
+        self._keep(tile, _resized(self.rgb(area, tile.zoom - 1), tile.size(self._bounds)))
 
     def _keep(self, tile: Tile, rgb: NDArray[np.uint8]) -> None:
-        content, area = _encoded(rgb), tile.area.clipped(self._bounds)
+        content, area = encoded(rgb), tile.area.clipped(self._bounds)
         with self._lock:
             if self._closed:
                 raise SlideError("it was closed")
@@ -222,6 +225,6 @@ def _resized(rgb: NDArray[Any], size: tuple[int, int]) -> NDArray[np.uint8]:
     return np.asarray(cv2.resize(rgb, size, interpolation=method), np.uint8)
 
 
-def _encoded(rgb: NDArray[np.uint8]) -> bytes:
+def encoded(rgb: NDArray[np.uint8]) -> bytes:
     # Full chroma keeps the edge between a brown nucleus and a blue one.
     return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(rgb), 90, colorsubsampling="444"))

@@ -53,11 +53,8 @@ def specks_tile(
 
 def _cells_under(tile: Tile, bounds: Box, cell: tuple[float, float]) -> list[NDArray[np.intp]]:
     """For each column and each row of a tile, its place on a grid of (width, height) `cell`."""
-    corner = tile.area.x0, tile.area.y0
-    return [
-        ((start + (np.arange(count) + 0.5) * tile.step) / side).astype(np.intp)
-        for start, count, side in zip(corner, tile.size(bounds), cell, strict=True)
-    ]
+    axes = zip(tile.centres(bounds), cell, strict=True)
+    return [(centres / side).astype(np.intp) for centres, side in axes]
 
 
 def classes_tile(classes: Pyramid, tile: Tile, bounds: Box) -> Rgba:

@@ -17,6 +17,8 @@ from ki67dask.errors import Ki67Error, SlideError
 from ki67dask.geometry import Box
 from ki67dask.storage.locations import Location
 from ki67dask.viewer import layers
+from ki67dask.viewer.added_layers import AddedLayers
+from ki67dask.viewer.companions import Companions
 from ki67dask.viewer.deep_zoom import TILE_PX, DeepZoom, Tile, top_zoom
 from ki67dask.viewer.editor import Editor
 from ki67dask.viewer.layers import HeatMap
@@ -26,6 +28,9 @@ from ki67dask.viewer.server import parsed
 from ki67dask.workflows.update import Row, open_scored
 
 T = TypeVar("T")
+_NOT_SCORED = (
+    "To draw and count on this slide, score it, and give view the folder of its scores as well."
+)
 _OVERVIEW_WAIT_S = 0.4  # for the real overview, in place of a preview
 
 
@@ -47,7 +52,7 @@ def _run_of(row: Row) -> tuple[str | None, bool]:
 class ShownSlide:
     """Any thread may use it. What is slow to read is read when it is first needed."""
 
-    def __init__(self, out: Location, row: Row, sources: Sources) -> None:
+    def __init__(self, out: Location, row: Row, sources: Sources, companions: Companions) -> None:
         self.name, self._run, self._edition = row["slide"], _run_of(row), uuid4().hex
         self.results = StoredResults(out / row["folder"], row)
         self._facts = facts = self.results.record.get("slide", {})
@@ -63,6 +68,7 @@ class ShownSlide:
                 self._notices += [caution] if caution else []
             except Ki67Error as error:
                 self._notices.append(str(error))
+        self._added = AddedLayers(row["contents"], self.results.folder, companions, sources)
         self._bounds = Box(0, 0, self._facts.get("width", 0), self._facts.get("height", 0))
         if self.image and self.results.has_nuclei:  # Millions take a second or two.
             threading.Thread(target=self._read_ahead, daemon=True).start()
@@ -74,6 +80,7 @@ class ShownSlide:
     def close(self) -> None:
         if self.image:
             self.image.close()
+        self._added.close()
 
     def follow(self, row: Row) -> bool:
         """Take up a new summary's files. False after a new run, or if the slide has changed."""
@@ -111,6 +118,8 @@ class ShownSlide:
         def make() -> Editor | str:
             if not self.image:
                 return "A slide that cannot be shown cannot be edited."
+            if self._run[0] is None:
+                return _NOT_SCORED
             try:
                 return Editor(
                     open_scored(self.results.folder, self.results.record, self.image.slide)
@@ -135,16 +144,20 @@ class ShownSlide:
         editor = self._editor()
         if self.image:
             self.image.wait(_OVERVIEW_WAIT_S)
-        return self.changes() | {
-            "width": self._bounds.width,
-            "height": self._bounds.height,
-            "mpp": [self._facts.get("mpp_x"), self._facts.get("mpp_y")],
-            "tile_px": TILE_PX,
-            "top_zoom": top_zoom(self._bounds),
-            "layers": self._layers(),
-            "not_editable": editor if isinstance(editor, str) else "",
-            "notices": self._notices,
-        }
+        return (
+            self.changes()
+            | self._added.describe()
+            | {
+                "width": self._bounds.width,
+                "height": self._bounds.height,
+                "mpp": [self._facts.get("mpp_x"), self._facts.get("mpp_y")],
+                "tile_px": TILE_PX,
+                "top_zoom": top_zoom(self._bounds),
+                "layers": self._layers(),
+                "not_editable": editor if isinstance(editor, str) else "",
+                "notices": self._notices + self._added.notices,
+            }
+        )
 
     def changes(self) -> dict[str, Any]:
         """Enough for the page to tell what it must ask for again."""
@@ -152,7 +165,7 @@ class ShownSlide:
             "edition": self._edition,
             "results": self.results.version,
             "revision": stored_revision(self.results.folder),
-            "progress": self.image.progress if self.image else 1,
+            "progress": min(self.image.progress if self.image else 1, self._added.progress),
             "fault": self.image and self.image.fault,
         }
 
@@ -162,6 +175,7 @@ class ShownSlide:
             *(["nuclei"] if self.results.has_nuclei else []),
             *(["classes"] if CLASSES in self.results.files else []),
             *self.results.heat_maps,
+            *self._added.names,
         ]
 
     def _heat_map(self, layer: str) -> HeatMap:
@@ -177,7 +191,7 @@ class ShownSlide:
 
     def scale(self, layer: str) -> dict[str, Any] | None:
         if layer not in self.results.heat_maps:
-            return None
+            return self._added.legend(layer)
         few = "few nuclei" if layer.startswith("heat") else "little cellular tissue"
         ramp = {"top": self._heat_map(layer).top, "colours": layers.VIRIDIS[::17].tolist()}
         return ramp | {"note": f"Faint squares have {few}."}
@@ -196,6 +210,8 @@ class ShownSlide:
             return None
         if self.image and layer == "slide":
             return self.image.jpeg(tile)
+        if layer in self._added.names:
+            return self._added.tile(layer, tile, bounds)
         if layer == "classes":
             classes = self._once("stain classes", lambda: self.results.classes)
             return layers.png(layers.classes_tile(classes, tile, bounds))

@@ -15,12 +15,15 @@ from ki67dask.viewer.routes import answer
 from ki67dask.viewer.server import Server
 
 
-def view(folder: AnyPath, *, slides: Inputs = (), port: int = 0, browser: bool = True) -> Viewer:
+def view(
+    folder: AnyPath, *others: AnyPath, slides: Inputs = (), port: int = 0, browser: bool = True
+) -> Viewer:
     """Serve results to a browser on this machine, for review, until the viewer is closed.
 
     Parameters
     ----------
-    folder : What `score` wrote: a path or a URL. Edits are saved in it, and its tables follow them.
+    folder, others : What `score`, `register`, `he predict` or `regions` wrote: paths or URLs.
+        Edits are saved in the folder of `score`, and its tables follow them.
     slides : Slides, folders or manifests in which to look for slides that have moved.
     port : On 127.0.0.1; by default, any that is free.
     browser : Open the page in the default browser.
@@ -36,7 +39,7 @@ def view(folder: AnyPath, *, slides: Inputs = (), port: int = 0, browser: bool =
     ...     viewer.url.startswith("http://127.0.0.1:")
     True
     """
-    viewer = Viewer(ShownCohort(locate(folder), slides), port)
+    viewer = Viewer(ShownCohort([locate(one) for one in (folder, *others)], slides), port)
     if browser:  # In a thread, since a terminal browser would block.
         threading.Thread(target=webbrowser.open, args=[viewer.url], daemon=True).start()
     return viewer

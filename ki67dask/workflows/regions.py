@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 import pandas as pd
 
-from ki67dask.analysis.file_names import PYRAMID, REPORT
+from ki67dask.analysis.file_names import PYRAMID, REPORT, WINDOWS
 from ki67dask.analysis.regions import measure_windows
 from ki67dask.analysis.settings import Settings
 from ki67dask.cohort.inputs import Inputs, SlideEntry, gather
@@ -39,7 +39,7 @@ from ki67dask.storage.stamped import fingerprint_of
 if TYPE_CHECKING:
     from distributed import Client
 
-WINDOWS, OUTLINE = "windows.csv", "tumour.geojson"
+OUTLINE = "tumour.geojson"
 WINDOW_UM, PAPERS_WINDOW_PX = 64, 32
 LARGEST_WINDOW_PX = 10_000
 MOST_WINDOWS = 2_000_000  # A whole 25 × 75 mm slide has 460,000 of the usual size.

@@ -11,6 +11,7 @@ from uuid import uuid4
 from ki67dask.analysis.file_names import REGISTRATION, REPORT, TRANSFORM
 from ki67dask.cohort.records import file_hash
 from ki67dask.cohort.remote import Remote
+from ki67dask.cohort.sources import remember_slides
 from ki67dask.cohort.watcher import Watcher
 from ki67dask.cohort.workers import Workers
 from ki67dask.errors import UsageError
@@ -95,6 +96,7 @@ def register(
             with cluster.computing(pixels=pixels, files=files):
                 stale = [POINTS] if _points_are_unedited(out) else []
                 result = run_request(request, out, stale=stale)
+        remember_slides(out, slides)
         if table and result.transform:
             content = carried_table(table, result.transform, to="fixed").encode()
             remove(out / POINTS)

@@ -23,8 +23,6 @@ from ki67dask.cohort.plan import Plan, make_plan
 from ki67dask.cohort.records import rewrite_result
 from ki67dask.cohort.remote import Remote
 from ki67dask.cohort.results import open_scores
-from ki67dask.cohort.sources import remember_sources
-from ki67dask.cohort.store import ResultStore
 from ki67dask.cohort.study_columns import STUDY_COLUMNS
 from ki67dask.cohort.tables import Tables, rows_as_frame
 from ki67dask.cohort.watcher import Watcher
@@ -95,9 +93,8 @@ def score(
         if extras := dict.fromkeys(t for one in entries for t, _ in one.extras if t not in used):
             note(f"Columns that are only copied to the tables: {', '.join(extras)}.")
 
-        def entered(store: ResultStore[SlideScore], planned: Plan[SlideScore]) -> None:
+        def entered() -> None:
             """Keep what the viewer needs to summarise again."""
-            remember_sources(store, planned)
             if group_by:
                 remember_grouping(folder, columns)
             if settings.cell_types:

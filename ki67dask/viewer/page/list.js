@@ -3,7 +3,7 @@
 import { now, on, openSlide } from "./session.js";
 import { byId, count, element, every, fill, percent, several } from "./words.js";
 
-export const STATUSES = { no_score: "No score", failed: "Failed", waiting: "Not scored yet" };
+export const STATUSES = { no_score: "No score", failed: "Failed", waiting: "Not scored yet", unscored: "Not scored" };
 const GROUPS = ["Needs a look", "To review", "Reviewed", "Cannot be reviewed"];
 
 function groupOf(row) {

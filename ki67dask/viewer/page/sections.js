@@ -22,9 +22,10 @@ function show() {
   byId("sections").hidden = !section;
   byId("blend").hidden = mode !== "blend";
   otherPane.box.hidden = mode !== "beside";
-  setLayer("other", mode === "beside" && {}, otherPane);
-  setLayer("other", mode === "blend" && { opacity: byId("blend").valueAsNumber });
-  otherPane.box.lastChild.textContent = section ?? "";
+  const query = { made: Math.floor(8 * now.changes.progress) };
+  setLayer("other", mode === "beside" && { query }, otherPane);
+  setLayer("other", mode === "blend" && { query, opacity: byId("blend").valueAsNumber });
+  otherPane.box.lastChild.textContent = section;
   stage.box.lastChild.textContent = mode === "beside" ? now.slide.name : "";
 }
 
