@@ -1,7 +1,6 @@
 """The first match of two slides, which shows that they are of one block, and at what scale."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
@@ -23,33 +22,23 @@ from ki67dask.registration.tissue import SlidePieces
 
 _MOST_PAIRINGS = 12
 _LAYOUT_FROM = 2.5  # the fragments' leads together, in standard deviations of chance
+_TORN_BELOW = 0.8  # the largest piece's size, over that of the other slide's
+_PART_LEAD = 0.8
 PoseSearch = tuple[Pairing, Sequence[float]]
 
 
-def find_anchor(fixed: SlidePieces, moving: SlidePieces, scale: float | None) -> Match:
+def find_anchors(fixed: SlidePieces, moving: SlidePieces, scale: float | None) -> list[Match]:
     """The search widens until a match is accepted. If none is, this is the best attempt."""
+    if parts := _torn_parts(fixed, moving, scale or moving.whole.size / fixed.whole.size):
+        return parts
     matches: list[Match] = []
     for stage, searches in enumerate(_searches(fixed, moving, scale)):
         matches += best_matches(searches)
         if stage == 1 and not any(match.accepted for match in matches):
             matches += _by_layout(matches[0], fixed, moving)
-        if os.environ.get("D"):
-            print(
-                "  A",
-                [
-                    (
-                        m.pairing.fixed_piece.numbers,
-                        m.pairing.moving_piece.numbers,
-                        round(m.lead, 1),
-                        round(m.needed, 1),
-                        round(m.field.scale, 2),
-                    )
-                    for m in matches[len(matches) - len(searches) :]
-                ],
-            )
         if any(match.accepted for match in matches):
             break
-    return max(matches, key=lambda match: match.margin)
+    return [max(matches, key=lambda match: match.margin)]
 
 
 def best_matches(searches: Sequence[PoseSearch]) -> list[Match]:
@@ -58,6 +47,31 @@ def best_matches(searches: Sequence[PoseSearch]) -> list[Match]:
 
 def around(scale: float, steps: int) -> list[float]:
     return [scale * SCALE_STEP**step for step in range(-steps, steps + 1)]
+
+
+def _torn_parts(fixed: SlidePieces, moving: SlidePieces, scale: float) -> list[Match]:
+    """The matches of a section that is whole on one slide, and in pieces on the other.
+
+    Each piece is placed without regard to the others, so that they fit together is evidence too.
+    """
+    own, other = fixed.candidates[:_MOST_PAIRINGS], moving.candidates[:_MOST_PAIRINGS]
+    ratio = scale * own[0].size / other[0].size
+    pieces = product(own[:1], other) if ratio > 1 else product(own, other[:1])
+    pairings = [pair_up(fixed, one, moving, two, scale) for one, two in pieces]
+    if _TORN_BELOW < ratio < 1 / _TORN_BELOW or len(pairings) < 3:
+        return []
+    found = best_matches([(pairing, around(scale, 1)) for pairing in pairings if pairing.inner])
+    likely = sorted((m for m in found if m.lead > _PART_LEAD), key=lambda match: -match.lead)
+    placed = one_to_one(
+        [m for m in likely if math.isfinite(likely[0].field.turn_to(m.field.affine[:, :2]))]
+    )
+    if len(placed) < 3 or _joint_lead(placed) < _LAYOUT_FROM:
+        return []
+    return [replace(match, needed=_PART_LEAD) for match in placed]
+
+
+def _joint_lead(matches: Sequence[Match]) -> float:
+    return sum(match.lead for match in matches) / math.sqrt(len(matches))
 
 
 def _by_layout(whole: Match, fixed: SlidePieces, moving: SlidePieces) -> list[Match]:
@@ -73,8 +87,7 @@ def _by_layout(whole: Match, fixed: SlidePieces, moving: SlidePieces) -> list[Ma
     placed = one_to_one([option.match for own in rated for option in own if option.in_place])
     if len(placed) < 3:
         return []
-    lead = sum(match.lead for match in placed) / math.sqrt(len(placed))
-    return [replace(whole, lead=lead, needed=_LAYOUT_FROM)]
+    return [replace(whole, lead=_joint_lead(placed), needed=_LAYOUT_FROM)]
 
 
 def _match(search: PoseSearch) -> Match:

@@ -45,7 +45,7 @@ class Pairing:
 
     @property
     def size(self) -> float:
-        """What the scales of fitting are set by. A fragment is no more flexible than its section."""
+        """What sets the scales of fitting: a fragment is about as stiff as its section."""
         return float(np.clip(self.tissue_size, self.fixed_piece.size, 2 * self.fixed_piece.size))
 
 

@@ -34,6 +34,11 @@ class Fit:
     def passed(self) -> bool:
         return self.match.accepted and self.quality >= MIN_QUALITY
 
+    def taken(self, side: Side) -> Piece:
+        """The tissue that no other fit may have. A torn part keeps its place whole."""
+        confident = self.fixed if side == "fixed" else self.moving
+        return self.overlap[side] if self.match.pairing.inner else confident
+
 
 def fit_match(match: Match) -> Fit:
     pairing = match.pairing

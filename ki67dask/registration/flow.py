@@ -22,8 +22,11 @@ def optical_flow(
     origin, box = own.view(px)
     box = box.grown(max(0, _FEWEST_PX - min(box.shape)) // 2 + 1)
     points, inside = grid_points(origin, px, box), own.mask(origin, px, box) > 0
-    fixed = _standardised(pairing.fixed.sample(points, px), inside)
-    moving = _standardised(pairing.moving.sample(start(points), px * start.scale), inside)
+    there = pairing.moving.sample(start(points), px * start.scale)
+    stains = np.stack([pairing.fixed.sample(points, px), there])
+    if pairing.inner:  # Both get the same blank round the torn part, which would else be an edge.
+        stains[:, np.isnan(stains).any(axis=0)] = np.nan
+    fixed, moving = (_standardised(stain, inside) for stain in stains)
     dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     dis.setFinestScale(0)
     dis.setCoarsestScale(2)

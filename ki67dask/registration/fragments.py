@@ -29,13 +29,14 @@ _MOST_UNGUIDED = 36  # pairings in a round
 
 
 def fit_fragments(
-    anchor: Match, fixed: SlidePieces, moving: SlidePieces, *, as_given: bool = False
+    anchors: list[Match], fixed: SlidePieces, moving: SlidePieces, *, as_given: bool = False
 ) -> list[Fit]:
     """Every fit that was made, passed or not. `as_given` fits the anchor's fragments as one."""
+    anchor = anchors[0]
     work = _Work(anchor, fixed, moving, fixed.candidates, moving.candidates)
     pieces = anchor.pairing.fixed_piece, anchor.pairing.moving_piece
     if as_given or not anchor.accepted or all(len(piece.numbers) == 1 for piece in pieces):
-        work.fit([anchor])
+        work.fit(anchors)
     while anchor.accepted and any(work.match(some) for some in work.candidates()):
         pass
     return work.fits or [fit_match(anchor)]
@@ -66,19 +67,6 @@ class _Work:
         """Whether any was registered."""
         rated = run_tasks("Matching fragments", rate_candidate, candidates)
         matches = best_options(rated, [fit.match.lead for fit in self.passed])
-        if DEBUG:
-            for c, m, r in zip(candidates, matches, rated):
-                print(
-                    "   ",
-                    c.pairing.fixed_piece.numbers,
-                    c.pairing.moving_piece.numbers,
-                    int(c.pairing.fixed_piece.size),
-                    int(c.pairing.moving_piece.size),
-                    bool(c.guide),
-                    f"{m.lead:.1f}/{m.needed:.1f}",
-                    "*" * m.accepted,
-                    [(round(o.match.lead, 1), int(o.in_place)) for o in r],
-                )
         return self.fit(one_to_one([match for match in matches if match.accepted]))
 
     def fit(self, matches: Sequence[Match]) -> bool:
@@ -92,8 +80,8 @@ class _Work:
         )
         self.fits += fits
         passed = [fit for fit in fits if fit.passed]
-        self.own = left_over(self.own, [fit.fixed for fit in passed], self.fixed)
-        self.other = left_over(self.other, [fit.moving for fit in passed], self.moving)
+        self.own = left_over(self.own, [fit.taken("fixed") for fit in passed], self.fixed)
+        self.other = left_over(self.other, [fit.taken("moving") for fit in passed], self.moving)
         return bool(passed)
 
     def _new(self, pairs: Sequence[tuple[Piece, Piece, ShiftField | None]]) -> list[Candidate]:
@@ -142,8 +130,3 @@ def left_over(pieces: list[Piece], taken: list[Piece], side: SlidePieces) -> lis
         for piece in pieces
         for part in remainder(piece, shapes, _SMALLEST_PART * side.fragment_of(piece).area)
     ]
-
-
-import os
-
-DEBUG = os.environ.get("D")

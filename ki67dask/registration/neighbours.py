@@ -13,12 +13,14 @@ from ki67dask.registration.field import ShiftField
 from ki67dask.registration.identity import GIVEN_ALLOWANCE, SAME_FROM, Match, rate_poses
 from ki67dask.registration.pieces import Piece, overlaps
 from ki67dask.registration.search import NEAR_DEGREES, search
+from ki67dask.registration.splitting import is_long
 from ki67dask.registration.tissue import SlidePieces
 
 _NARROWER = 0.8
 _DRIFT = 0.8  # of a fragment's width: the most that it lies from where its neighbours put it
 _OUTLINE_WITHIN = 0.1  # of its width
-_FILLED, _FILLING_LEAD = 0.65, 0.9
+_FILLED, _FILLING_LEAD = 0.6, 0.6
+_SLIDING_LEAD = 0.8
 _SAME_OUTLINE = 0.6  # the share of it that must be so near the other's
 
 
@@ -27,6 +29,7 @@ class Candidate:
     pairing: Pairing
     anchor: ShiftField  # for the scale and the mirroring, which all of a section shares
     guide: ShiftField | None = None  # the pose that the neighbours give
+    cut: bool = False  # The fixed piece is only a part of its fragment.
     doubted: bool = False  # It was fitted with a neighbour, and found not to be aligned.
 
     @classmethod
@@ -42,7 +45,10 @@ class Candidate:
         small, large = sorted((anchor.scale * own.size, other.size))
         outlined = guide and small > 0.55 * large
         return cls(
-            pair_up(fixed, own, moving, other, None if outlined else anchor.scale), anchor, guide
+            pair_up(fixed, own, moving, other, None if outlined else anchor.scale),
+            anchor,
+            guide,
+            own not in fixed.pieces,
         )
 
 
@@ -50,6 +56,7 @@ class Candidate:
 class Option:
     match: Match
     in_place: bool  # Its pose is about the neighbours', and the two outlines agree.
+    least_lead: float  # that it needs even so
 
 
 def pair_up(
@@ -89,6 +96,9 @@ def rate_candidate(candidate: Candidate) -> list[Option]:
     if guide:
         near = (pose.field for pose in search(pairing, scale, guide))
         given = [guide, *[field for field in near if _agrees(pairing, field, guide)][:1]]
+    # A length of a core fits the outline wherever it slides to, and so does a cut edge.
+    pieces = pairing.fixed_piece, pairing.moving_piece
+    least = _SLIDING_LEAD if candidate.cut or any(map(is_long, pieces)) else 0
     options = []
     for match in rate_poses(pairing, [scale], given):
         guided = bool(guide and _agrees(match.pairing, match.field, guide))
@@ -100,7 +110,9 @@ def rate_candidate(candidate: Candidate) -> list[Option]:
         elif not mirrored and pairing.inner and _fills(pairing, match.field):
             needed = _FILLING_LEAD
         options.append(
-            Option(replace(match, needed=needed), guided and fitting and not candidate.doubted)
+            Option(
+                replace(match, needed=needed), guided and fitting and not candidate.doubted, least
+            )
         )
     return options
 
@@ -120,7 +132,10 @@ def best_options(rated: Sequence[Sequence[Option]], leads: Sequence[float]) -> l
     needed = float(np.clip(0.5 * usual - 1, 0, SAME_FROM - GIVEN_ALLOWANCE))
     return [
         max(
-            (replace(o.match, needed=needed) if o.in_place else o.match for o in own),
+            (
+                replace(o.match, needed=max(needed, o.least_lead)) if o.in_place else o.match
+                for o in own
+            ),
             key=lambda match: (match.accepted, match.lead - 0.4 * match.needed),
         )
         for own in rated

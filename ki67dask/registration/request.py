@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ki67dask.errors import SlideError, UsageError
-from ki67dask.registration.anchor import find_anchor
+from ki67dask.registration.anchor import find_anchors
 from ki67dask.registration.density import Density
 from ki67dask.registration.fit import Fit
 from ki67dask.registration.fragments import fit_fragments
@@ -151,9 +151,9 @@ def _fits(request: Request, fixed: SlidePieces, moving: SlidePieces) -> list[Fit
     own, other = fixed.density.pyramid, moving.density.pyramid
     if marks := request.landmarks:
         anchor = match_at(fixed, marks[0] / own.scale, moving, marks[1] / other.scale)
-        return fit_fragments(anchor, fixed, moving, as_given=True)
+        return fit_fragments([anchor], fixed, moving, as_given=True)
     scale = own.mean_mpp / other.mean_mpp if own.mpp and other.mpp else None
-    return fit_fragments(find_anchor(fixed, moving, scale), fixed, moving)
+    return fit_fragments(find_anchors(fixed, moving, scale), fixed, moving)
 
 
 def _record(request: Request, verdict: Verdict, transform: Transform | None) -> dict[str, Any]:

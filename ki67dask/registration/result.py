@@ -41,7 +41,7 @@ def fragment_maps(
 
 
 def _section(fit: Fit, here: Piece, there: Piece) -> NDArray[np.bool_]:
-    """The nodes in the fit's hull that are nearer to its tissue than to any other, on both slides."""
+    """The nodes in the fit's hull that are nearer its tissue than any other, on both slides."""
     field, own = fit.field, fit.match.pairing.fixed_piece
     foreign = field.mask(here) + there.holds(field(field.nodes), field.step * field.scale) > 0
     mine = (field.mask(fit.fixed) > 0) | ((field.mask(fit.overlap["fixed"]) > 0) & ~foreign)

@@ -28,7 +28,7 @@ class Pose(NamedTuple):
 
 
 def search(pairing: Pairing, scale: float, near: ShiftField | None = None) -> list[Pose]:
-    """The best few poses at `scale` moving pixels to a fixed one; or those turned about as `near`."""
+    """The best few poses at `scale` moving pixels to a fixed one, and turned about as `near`."""
     fixed, own = pairing.fixed, pairing.fixed_piece
     moving, other = pairing.moving, pairing.moving_piece
     if other.size >= scale * own.size:
