@@ -46,6 +46,11 @@ _NAMES = {
     "landmarks": (f"landmarks?{_FILE}?",),
     "label": (f"labels?|class(ification|name|label)?|category|{_KI67}(status|label|class)",),
     "cell_type": ("celltype",),
+    "tma": (f"(tma|array)(map|layout){_FILE}?|tma{_FILE}",),
+    "placing": ("(tma|array)placing",),
+    "row": (f"(tma|array|core)?row({_NUMBER}|letter|index)",),
+    "column": (f"(tma|array|core)?col(umn)?({_NUMBER}|letter|index)",),
+    "position": ("(tma|array|core)?(position|pos|coordinates?)|core|spot|well",),
     **{axis: (_axis(axis),) for axis in "xy"},
     **{f"{side}_{axis}": (_axis(axis, side),) for side in ("fixed", "moving") for axis in "xy"},
 }

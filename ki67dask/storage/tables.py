@@ -33,6 +33,7 @@ _TO_ASCII = {0x2212: 0x2D} | {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _AMBIGUOUS = r"-?[1-9]\d{0,2}[.,]\d{3}"
 _LENGTH_UNIT = r"([µμumnc]m|micro[a-z]+)\s*[)\]]?$"
 _PERCENT = r'([^"\\%]|"[^"]*"|\\.)*%'  # A quoted or escaped sign is only a label.
+_OPEN_QUOTE = 'a cell starts with " and does not end with one'
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—")
 
 
@@ -51,7 +52,7 @@ class Row:
 
     def name(self, column: str) -> str:
         """Normalised text, so that names that look the same are the same."""
-        return " ".join(unicodedata.normalize("NFC", self.text(column)).split())
+        return _normalised(self.text(column))
 
     def given(self, column: str) -> bool:
         return self.text(column).lower() not in MISSING
@@ -164,7 +165,7 @@ def read_table(
         own: list[tuple[int, str]] = []
         faults = own if problems is None else problems
         if open_quote:
-            faults.append((open_quote, 'a cell starts with " and does not end with one'))
+            faults.append((open_quote, _OPEN_QUOTE))
         rows = _rows(lines, start, header, known, faults, separator)
         refuse_rows(path, own)
         if path.suffix.lower() != ".xlsx":
@@ -183,18 +184,35 @@ def read_table(
     return found
 
 
+def read_cells(path: Location, *, most_bytes: int) -> list[list[list[str]]]:
+    """The lines of each sheet, for a table that may have no header. Names are as `Row.name`'s."""
+    attempts = list(_parse_attempts(path, percents=False, most_bytes=most_bytes, across=True))
+    if path.suffix.lower() != ".xlsx":
+        # A comma is the likeliest of the separators to be part of a name.
+        best = max(attempts, key=lambda one: (sum(len(r) > 1 for r in one[0]), one[1] != ","))
+        if open_quote := best[2]:
+            refuse_rows(path, [(open_quote, _OPEN_QUOTE)])
+        attempts = [best]
+    return [[[_normalised(_clean(c)) for c in line] for line in one[0]] for one in attempts]
+
+
+def _normalised(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
 def _parse_attempts(
-    path: Location, *, percents: bool
+    path: Location, *, percents: bool, most_bytes: int = MAX_BYTES, across: bool = False
 ) -> Iterable[tuple[list[list[str]], str, int | None]]:
     """The file's cells with each separator in turn, or a workbook's sheet by sheet.
 
     With them come the separator, and any row in which a stray quote swallows the lines below.
     """
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise UsageError(f"{path} is past the limit of {MAX_BYTES // 10**6} MB; split it.")
+        if path.stat().st_size > most_bytes:
+            raise UsageError(f"{path} is past the limit of {most_bytes // 10**6} MB; split it.")
         if path.suffix.lower() == ".xlsx":
-            yield from ((sheet, "", None) for sheet in _sheets(path, percents=percents))
+            sheets = _sheets(path, percents=percents, across=across)
+            yield from ((sheet, "", None) for sheet in sheets)
             return
         text = decode_text(path.read_bytes())
     except OSError as error:
@@ -226,7 +244,8 @@ def _cells(frame: Any) -> list[list[str]]:
     return [[str(cell) for cell in line] for line in lines]
 
 
-def _sheets(path: Location, *, percents: bool) -> list[list[list[str]]]:
+def _sheets(path: Location, *, percents: bool, across: bool) -> list[list[list[str]]]:
+    """With `across`, a cell that is merged over several columns holds for each of them too."""
     import openpyxl
 
     def shown(cell: Any) -> str:
@@ -249,11 +268,11 @@ def _sheets(path: Location, *, percents: bool) -> list[list[list[str]]]:
         with sheet._get_source() as xml:
             merges = re.findall(rb'mergeCell ref="(\w+:\w+)"', xml.read())
         for merge in merges:
-            column, top, _, bottom = openpyxl.utils.range_boundaries(merge.decode())
-            merged = cells[top - 1 : bottom]
+            column, top, last, bottom = openpyxl.utils.range_boundaries(merge.decode())
+            merged, last = cells[top - 1 : bottom], last if across else column
             for line in merged:
-                line += [""] * (column - len(line))
-                line[column - 1] = merged[0][column - 1]
+                line += [""] * (last - len(line))
+                line[column - 1 : last] = [merged[0][column - 1]] * (last - column + 1)
         return cells
 
     try:

@@ -1,0 +1,1 @@
+"""Tissue microarrays: their maps, their grids, and which core is whose."""
