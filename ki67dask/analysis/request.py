@@ -1,7 +1,7 @@
 """A slide to score with some settings: what its results depend on, and how they are made."""
 
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 from zipfile import BadZipFile
 from zlib import error as DecompressionError
@@ -21,6 +21,7 @@ from ki67dask.slides.region import Region, read_region
 from ki67dask.storage.files import encodable
 from ki67dask.storage.locations import Location
 from ki67dask.storage.stamped import fingerprint_of, hash_of
+from ki67dask.tma.layout import NO_CHOICES, ArrayMap, CoreChoices
 
 MEASURED_FILES = (MEASUREMENTS, CLASSES, PYRAMID)
 _OF_SUMMARY = ("dab_cutoff", "guideline", "hotspot_cells", "cells")
@@ -33,6 +34,8 @@ class ScoreRequest:
     roi: Location | None
     settings: Settings
     model: AnyModel
+    layout: ArrayMap | None = field(default=None, kw_only=True)
+    core_choices: CoreChoices = field(default=NO_CHOICES, kw_only=True)
 
     @property
     def measurements_id(self) -> str:
@@ -43,8 +46,15 @@ class ScoreRequest:
 
     def results_id(self, region_fingerprint: str | None) -> str:
         return hash_of(
-            self.measurements_id, region_fingerprint, self._stated(without=_OF_NO_RESULT)
+            self.measurements_id,
+            region_fingerprint,
+            self._stated(without=_OF_NO_RESULT),
+            self._of_array(),
         )
+
+    def _of_array(self) -> dict[str, Any]:
+        layout = self.layout and self.layout.model_dump()
+        return {"array_map": layout, "core_choices": self.core_choices.model_dump()}
 
     @property
     def settings_id(self) -> str:
@@ -66,18 +76,19 @@ class ScoreRequest:
         `region` is for a request with no `roi`.
         """
         slide, settings = self.slide, self.settings
+        array = self.layout, self.core_choices
         region = read_region(self.roi).on(slide) if self.roi else region
         if stored:
             with suppress(
                 OSError, ValueError, KeyError, BadZipFile, DecompressionError, SlideError
             ):
-                return summarise(slide, load_measurements(stored), region, settings)
+                return summarise(slide, load_measurements(stored), region, settings, *array)
         try:
             measured = measure_slide(slide, settings, self.model, folder)
         except Unscorable as refusal:
             return Summary(slide, settings, Scope(slide.bounds, region), refusal=refusal)
         save_measurements(measured, folder)
-        return summarise(slide, measured, region, settings)
+        return summarise(slide, measured, region, settings, *array)
 
     def record(self, summary: Summary) -> dict[str, Any]:
         """How the results were made, for the methods section."""
@@ -103,4 +114,6 @@ class ScoreRequest:
             if isinstance(model, Model)
             else {"function": model.name, "sha256": model.sha256, "typed": False},
             "devices": facts.get("devices", []),
+            "array": summary.array and summary.array.record(),
+            **self._of_array(),
         }

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from ki67dask.analysis.arrays import with_cores, with_grid, without_grade_if_array
 from ki67dask.analysis.measure import control_patch_px
 from ki67dask.analysis.measurements import Measurements
 from ki67dask.analysis.scope import Scope
@@ -33,25 +34,30 @@ from ki67dask.stains.class_map import read_class_map
 from ki67dask.stains.lazy import compute_patches
 from ki67dask.stains.patches import PatchGrid
 from ki67dask.stains.plausibility import EXCHANGED, brown_is_paler
-
-# With so many immune cells, tumour nuclei must be this share of them to give an index.
-FEWEST_LYMPHOID, LEAST_TUMOUR = 200, 0.03
+from ki67dask.tma.layout import NO_CHOICES, ArrayMap, CoreChoices
 
 
 def summarise(
-    slide: Slide, measured: Measurements, region: Region | None, settings: Settings
+    slide: Slide,
+    measured: Measurements,
+    region: Region | None,
+    settings: Settings,
+    layout: ArrayMap | None = None,
+    choices: CoreChoices = NO_CHOICES,
 ) -> Summary:
     summary = Summary(slide, settings, Scope(slide.bounds, region), measured)
     if measured.facts.refusal:
         return replace(summary, refusal=Unscorable(*measured.facts.refusal))
     report_step("Counting")
+    summary = with_grid(summary, layout, choices)
     if measured.nuclei is None:
         patches = _patches(measured, region)
         counts = _pixels_as_cells(patches[control_patch_px(measured.raster)], measured.raster)
         summary = _with_control(summary, measured, counts)
         if summary.scope.counted is not region:
             patches = _patches(measured, summary.scope.counted)
-        return _with_flags(_with_patches(summary, patches), measured, None, None)
+        summary = _with_flags(_with_patches(summary, patches), measured, None, None)
+        return with_cores(summary, _rules(summary))
 
     nuclei = measured.nuclei.copy()
     if settings.dab_cutoff is not None:
@@ -65,10 +71,16 @@ def summarise(
         return replace(summary, refusal=Unscorable("wrong_colours", EXCHANGED))
     summary = _with_patches(summary, _patches(measured, summary.scope.counted))
     summary = _with_flags(summary, measured, counts, sample if measured.facts.typed else None)
+    summary = with_cores(summary, _rules(summary))
     if refusal := summary.refusal or _too_few(summary):
         return replace(summary, refusal=refusal)
     report_step("Finding hot spots")
-    return _with_grades(summary, measured, nuclei)
+    return without_grade_if_array(_with_grades(summary, measured, nuclei))
+
+
+def _rules(summary: Summary) -> Rules:
+    settings = summary.settings
+    return Rules(summary.slide.require_mpp(), settings.hotspot_cells, settings.guideline)
 
 
 def _patches(measured: Measurements, region: Region | None) -> dict[int, PatchGrid]:
@@ -97,7 +109,10 @@ def _pixels_as_cells(grid: PatchGrid, raster: Raster) -> CountGrid:
 
 def _with_control(summary: Summary, measured: Measurements, counts: CountGrid) -> Summary:
     mpp = float(np.sqrt(np.prod(summary.slide.require_mpp())))
-    scope = replace(summary.scope, control=find_control(measured.pieces, counts, mpp=mpp))
+    control = find_control(measured.pieces, counts, mpp=mpp)
+    if control and summary.array and summary.array.explains(control.area):
+        control = None
+    scope = replace(summary.scope, control=control)
     return replace(summary, scope=scope, flags=scope.control_flags(counts))
 
 
@@ -165,11 +180,9 @@ def _too_few(summary: Summary) -> Unscorable | None:
 
 
 def _only_lymphoid(summary: Summary) -> str:
-    if not (tally := summary.tally):
+    if not ((tally := summary.tally) and tally.is_lymphoid):
         return ""
-    total, everything, immune = tally.count.total, tally.all_cells.total, tally.by_type["immune"]
-    if immune.total < max(FEWEST_LYMPHOID, everything / 2) or total >= LEAST_TUMOUR * immune.total:
-        return ""
+    total, everything = tally.count.total, tally.all_cells.total
     return (
         f"The tissue {summary.scope.where} is lymphoid: of {everything:,} nuclei, {total:,} look "
         "like tumour, too few to tell from mistakes. For a lymphoma, give --cells all; for a small "
@@ -179,7 +192,7 @@ def _only_lymphoid(summary: Summary) -> str:
 
 def _with_grades(summary: Summary, measured: Measurements, nuclei: NDArray[np.void]) -> Summary:
     settings, tally, pieces = summary.settings, summary.tally, measured.pieces
-    rules = Rules(summary.slide.require_mpp(), settings.hotspot_cells, settings.guideline)
+    rules = _rules(summary)
     figures, flags = _assess(summary, measured, nuclei, rules), summary.flags
     if (own := figures.whole.grade) and tally and tally.all_cells != tally.by_type["tumour"]:
         others = np.isin(nuclei["reason"], (Reason.COUNTED, Reason.NOT_TUMOUR))

@@ -6,6 +6,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from ki67dask.analysis.cores import Array
 from ki67dask.analysis.measurements import Measurements
 from ki67dask.analysis.scope import Scope
 from ki67dask.analysis.settings import Settings
@@ -18,6 +19,8 @@ from ki67dask.scoring.nuclei_table import Tally
 from ki67dask.scoring.row import SlideScore
 from ki67dask.slides.opener import Slide
 from ki67dask.stains.patches import PatchGrid
+
+_OF_AN_ARRAY = "positive", "negative", "ki67_percent", "ci_low", "ci_high"
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,7 @@ class Summary:
     patches: list[PatchGrid] = field(default_factory=list)
     flags: list[Flag] = field(default_factory=list)
     left_out_mm2: float | None = None  # for artefacts
+    array: Array | None = None
 
     @property
     def pixel_percent(self) -> float | None:
@@ -51,6 +55,8 @@ class Summary:
             flags="; ".join(flag.name for flag in self.flags) or None,
             left_out_mm2=None if self.left_out_mm2 is None else round(self.left_out_mm2, 6),
         )
+        if self.array:
+            blank = replace(blank, cores=len(self.array.cores))
         if self.refusal:
             return replace(blank, message=f"{self.refusal} {self.slide.mpp_note}".strip())
         row, notes = replace(blank, status="scored"), [self.scope.apart_note, self.slide.caution]
@@ -58,8 +64,11 @@ class Summary:
         if self.tally and self.assessment:
             everything = stored(self.tally.all_cells.percent or 0)
             figures = self.assessment.whole.columns()
+            if self.array:  # Any other figure would read as one tumour's.
+                figures = {name: figures[name] for name in _OF_AN_ARRAY}
+            elif guideline:
+                notes.insert(0, grade_note(self.assessment, guideline, where))
             row = replace(row, all_cells_percent=everything, guideline=guideline, **figures)
-            notes.insert(0, grade_note(self.assessment, guideline, where) if guideline else "")
         elif self.settings.method != "pixels":
             notes.insert(
                 0,
@@ -75,4 +84,5 @@ class Summary:
             notes.append(f"Too few pixels {where} are stained blue or brown for a pixel ratio.")
             if not self.tally:
                 return replace(blank, message=notes[-1])
+        notes.insert(0, self.array.note if self.array else "")
         return replace(row, message=" ".join(filter(None, notes)))

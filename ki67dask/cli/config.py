@@ -11,7 +11,7 @@ from ki67dask.errors import UsageError
 from ki67dask.storage.locations import beside
 
 # Paths in the file are relative to it.
-_PATHS = {"out", "roi", "model", "cluster", "performance_report"}
+_PATHS = {"out", "roi", "tma", "model", "cluster", "performance_report"}
 _PATHS |= {"tls_ca_file", "tls_cert", "tls_key"}
 
 

@@ -25,6 +25,8 @@ def finish(
     """Say where a cohort's results are, and exit with status 1 if a slide failed."""
     out, failed = out.rstrip("/"), (rows.status == "failed").any()
     print(f"Table: {out}/{table}")
+    if "cores" in rows and rows.cores.notna().any():
+        print(f"Cores: {out}/cores.csv\nPatients: {out}/patients.csv")
     if len(rows) > 1:
         print(f"{title or 'Reports'}: {out}/{index}")
     elif not failed:

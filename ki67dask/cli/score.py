@@ -21,6 +21,12 @@ def score(
     roi: Annotated[
         str | None, Option(metavar="GEOJSON", help="Count only in these outlines (GeoJSON or XML).")
     ] = None,
+    tma: Annotated[
+        str | None, Option(metavar="MAP", help="The spreadsheet of a tissue microarray's patients.")
+    ] = None,
+    placing: Annotated[
+        str | None, Option(metavar="NAME", help="How that map lies, if several placings fit.")
+    ] = None,
     model: options.ModelFile = None,
     method: Annotated[
         Literal["both", "nuclei", "pixels"],
@@ -78,7 +84,9 @@ def score(
         from ki67dask.cohort.workers import Workers
 
         Workers(workers, remote, None)  # Checks these options, and starts nothing.
-        plan = ki67dask.plan(inputs, out, mpp=mpp, roi=roi, settings=settings)
+        plan = ki67dask.plan(
+            inputs, out, mpp=mpp, roi=roi, tma=tma, placing=placing, settings=settings
+        )
         print_plan(plan, out, workers, remote)
         return
     omit = [*chosen, "config", "dry_run"]

@@ -29,6 +29,7 @@ from ki67dask.storage.files import encodable
 from ki67dask.storage.locations import AnyPath, Location, beside, canonical, locate
 from ki67dask.storage.stamped import read_stamped
 from ki67dask.storage.threads import map_in_threads
+from ki67dask.tma.layout import ArrayMap
 
 Input: TypeAlias = "AnyPath | Slide | pd.DataFrame"
 Inputs: TypeAlias = "Input | Sequence[Input]"
@@ -50,6 +51,9 @@ class SlideEntry:
     extras: tuple[tuple[str, str], ...] = ()  # the manifest's other columns
     content_hash: str | None = None  # The plan fills these in, if the slide opens.
     fingerprint: str | None = None  # of all that its results depend on
+    tma: str = ""  # the path of a microarray's map, as the manifest has it
+    placing: str = ""
+    layout: ArrayMap | None = None  # that map, once `with_maps` has read it
 
 
 def gather(
@@ -138,7 +142,7 @@ def read_manifest(table: Location | pd.DataFrame) -> list[SlideEntry]:
     problems: list[tuple[int, str]] = []
     first_rows: dict[str, int] = {}
     unnamed: dict[str, tuple[int, SlideEntry]] = {}  # by file
-    optional = ["slide", "patient", "mpp", "roi"]
+    optional = ["slide", "patient", "mpp", "roi", "tma", "placing"]
     manifest = tables.place_of(table)
     rows = tables.read_table(table, ["path"], optional, problems=problems)
     check_other_columns(manifest, rows)
@@ -171,6 +175,8 @@ def read_manifest(table: Location | pd.DataFrame) -> list[SlideEntry]:
             continue
         extras = tuple(row.others.items())
         entry = SlideEntry(path, name, row.name("patient"), mpp, roi, False, manifest, extras)
+        tma, placing = (row.text(name) if row.given(name) else "" for name in ("tma", "placing"))
+        entry = replace(entry, tma=tma, placing=placing)
         if not name:
             number, first = unnamed.setdefault(canonical(path), (row.number, entry))
             if replace(first, path=path) != entry:
@@ -232,7 +238,9 @@ def _without_repeats(entries: list[SlideEntry]) -> list[SlideEntry]:
     kept: dict[object, SlideEntry] = {}
     for file, entry in zip(files, entries, strict=True):
         if entry.manifest or file not in listed:
-            kept.setdefault((file, entry.name, entry.patient, entry.mpp, entry.roi), entry)
+            kept.setdefault(
+                (file, entry.name, entry.patient, entry.mpp, entry.roi, entry.tma), entry
+            )
     return list(kept.values())
 
 

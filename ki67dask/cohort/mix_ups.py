@@ -25,13 +25,13 @@ def check_shared_regions(entries: Sequence[SlideEntry], slides: Sequence[Slide |
 
 def shared_by_patients(tissues: Mapping[SlideEntry, object]) -> dict[str, str]:
     """By name, the error of each slide whose tissue (image and region) another patient has too."""
-    owners: dict[object, dict[str, SlideEntry]] = {}
+    owners: dict[object, dict[object, SlideEntry]] = {}
     for entry, tissue in tissues.items():
-        if entry.patient.casefold() not in NOBODY:
-            owners.setdefault(tissue, {}).setdefault(entry.patient.casefold(), entry)
+        if (own := _owner(entry)) not in NOBODY:
+            owners.setdefault(tissue, {}).setdefault(own, entry)
     errors = {}
     for entry, tissue in tissues.items():
-        own = entry.patient.casefold()
+        own = _owner(entry)
         others = (one for key, one in owners.get(tissue, {}).items() if key != own)
         if own not in NOBODY and (other := next(others, None)):
             errors[entry.name] = (
@@ -39,3 +39,7 @@ def shared_by_patients(tissues: Mapping[SlideEntry, object]) -> dict[str, str]:
                 "patient's; correct the manifest, or give each patient's tissue its own region."
             )
     return errors
+
+
+def _owner(entry: SlideEntry) -> object:
+    return (entry.layout, entry.placing) if entry.layout else entry.patient.casefold()

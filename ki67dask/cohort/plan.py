@@ -61,7 +61,7 @@ def make_plan(
     region_at, hashed = lru_cache(maxsize=1)(read_region), []
     found, tissues = dict[str, Job | RowT](), dict[SlideEntry, object]()
     for entry, slide in zip(entries, slides, strict=True):
-        if not entry.manifest and entry.name in store:
+        if not entry.manifest and entry.name in store and not entry.layout:
             entry = replace(entry, patient=store.patient(entry.name))
         try:
             if isinstance(slide, str):

@@ -33,6 +33,7 @@ class Status(BaseModel):
     by_file: bool = False  # named after its file, and not by the user
     row: dict[str, Any] | None = None  # without `NAMING`; None while it waits
     pictured: bool = False
+    positions: list[dict[str, Any]] = []  # of a microarray, with their figures once it has any
 
 
 class Record(BaseModel):

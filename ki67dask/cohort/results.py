@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ki67dask.analysis.file_names import CLASSES
+from ki67dask.cohort.cores import with_cores
 from ki67dask.cohort.records import read_record
 from ki67dask.cohort.store import ResultStore
 from ki67dask.cohort.tables import rows_as_frame
@@ -94,7 +95,7 @@ def open_results(folder: AnyPath) -> Results:
     if not (rows := store.rows()):
         raise UsageError(f"{store.out} holds no results; give the --out folder of `score`.")
     scores = rows_as_frame(store, [row["slide"] for row in rows if row["status"] != "waiting"])
-    people = pd.DataFrame(patients.patient_rows(rows), columns=patients.COLUMNS)
+    people = pd.DataFrame(patients.patient_rows(with_cores(rows)), columns=patients.COLUMNS)
     return Results(store.out, scores, people, {row["slide"]: row["wanted"] for row in rows})
 
 

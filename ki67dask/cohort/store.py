@@ -167,7 +167,8 @@ class ResultStore(Generic[RowT]):
                 order = next(self._order)
                 self._statuses[name] = Status(slide=name, order=order, command=self._command)
                 make_folder(self.folder(name))
-            changes = self._result(name, settled.get(name))
+            mapped = [one.columns() for one in entry.layout.positions] if entry.layout else []
+            changes = {"positions": mapped} | self._result(name, settled.get(name))
             changes["roi"] = entry.roi and encodable(entry.roi.name)
             first = not self._statuses[name].source
             # A file that does not open is not known to be the one with results here.
@@ -176,6 +177,8 @@ class ResultStore(Generic[RowT]):
             if entry.manifest or first:  # With none, these stay as an earlier run gave them.
                 changes["manifest"] = entry.manifest and _digest(entry.manifest)
                 changes |= {"patient": entry.patient, "extras": dict(entry.extras)}
+            if entry.layout:
+                changes["patient"] = ""
             self._update(
                 name, **changes, wanted=entry.fingerprint, by_file=entry.by_file, listed=True
             )
@@ -185,7 +188,10 @@ class ResultStore(Generic[RowT]):
 
     def _result(self, name: str, row: RowT | None) -> dict[str, Any]:
         cells = row and {key: value for key, value in asdict(row).items() if key not in NAMING}
-        return {"row": cells, "pictured": bool(row) and (self.folder(name) / THUMBNAIL).exists()}
+        result = {"row": cells, "pictured": bool(row) and (self.folder(name) / THUMBNAIL).exists()}
+        if cells and cells.get("cores") and (record := read_stamped(self.folder(name) / RECORD)):
+            return result | {"positions": record["array"]["cores"]}
+        return result
 
     def _update(self, name: str, **changes: Any) -> None:
         status = self._statuses[name].model_copy(update=changes)
@@ -207,7 +213,7 @@ class ResultStore(Generic[RowT]):
             | (status.row or {"status": "waiting", "message": ""})
             | {
                 key: getattr(status, key)
-                for key in ("slide", "patient", "roi", "extras", "pictured", "wanted")
+                for key in ("slide", "patient", "roi", "extras", "pictured", "wanted", "positions")
             }
             | {"folder": self._folders[status.slide]}
             for status in sorted(self._statuses.values(), key=lambda status: status.order)

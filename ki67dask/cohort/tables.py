@@ -109,6 +109,8 @@ class Tables:
             text, old = writer(rows, extras), None
             with suppress(FileNotFoundError):
                 old = _hash((self._out / name).read_bytes())
+            if not text and not (old and name in self._hashes):
+                continue  # A table that this folder has no use for.
             if old and old not in self._hashes.get(name, ()):
                 self.set_aside(name)
             if old != (new := _hash(text.encode())):

@@ -30,6 +30,8 @@ def write_report(folder: Location, record: dict[str, Any], summary: Summary, pat
     if measured := summary.measured:
         with pictures.open_source(summary.slide) as source, _drawing:
             figures = _figures(source, measured, summary)
+        if array := record["array"]:
+            figures["array"], figures["array_box"] = pictures.array_view(measured, array)
         replace_bytes(folder / THUMBNAIL, pictures.thumbnail_jpeg(measured))
     page = render(
         "slide.html",

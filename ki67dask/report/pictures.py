@@ -25,6 +25,7 @@ from ki67dask.slides.working import full_scale
 from ki67dask.stains.class_map import CLASS_RGB
 
 OVERVIEW_PX = 900
+ARRAY_PX = 1600
 THUMBNAIL_PX = 192
 CROP_UM = 110
 CROPS = 6
@@ -112,6 +113,16 @@ def thumbnail_jpeg(measured: Measurements) -> bytes:
     return encode(_overview(measured, THUMBNAIL_PX)[0], "jpeg")
 
 
+def array_view(measured: Measurements, array: dict[str, Any]) -> tuple[str, list[int]]:
+    """The whole slide, and the x, y, width and height round an array's record in its pixels."""
+    view, from_source = _overview(measured, ARRAY_PX)
+    places = [xy for one in array["placings"] for xy in one["places"].values()] + array["found"]
+    places = places or [[0, 0], view.shape[1::-1] / from_source]
+    first, margin = np.min(places, axis=0), 1.5 * (array["radius"] or 0)
+    box = np.append(first - margin, np.ptp(places, axis=0) + 2 * margin)
+    return image_url(view, quality=80), box.astype(int).tolist()
+
+
 def _rings(area: shapely.Geometry) -> list[NDArray[np.float64]]:
     return list(map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(area))))
 
@@ -157,7 +168,7 @@ def outlined(measured: Measurements, summary: Summary, crops: list[Crop]) -> str
     if assessment:
         parts = [part for part in assessment.parts if part.kind == "piece"]
         least = max(FEWEST_NUCLEI, *sorted(p.figures.count.total for p in parts)[-MOST_LABELS:][:1])
-        for number, piece in enumerate(parts if len(parts) > 1 else [], 1):
+        for number, piece in enumerate(parts if len(parts) > 1 and not summary.array else [], 1):
             if piece.figures.count.total >= least:
                 corners = shapely.get_coordinates(piece.outline)
                 at = corners[corners.sum(axis=1).argmin()] * from_source

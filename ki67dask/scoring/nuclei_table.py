@@ -39,6 +39,8 @@ MEASURED = np.dtype(
 )
 DAB_CUTOFFS = np.arange(5, 101) / 100
 _ROW_GROUP = 2**17
+# With so many immune cells, tumour nuclei must be this share of them to give an index.
+FEWEST_LYMPHOID, LEAST_TUMOUR = 200, 0.03
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,13 @@ class Tally:
     @property
     def all_cells(self) -> Count:
         return sum(self.by_type.values(), Count())
+
+    @property
+    def is_lymphoid(self) -> bool:
+        """Whether the nuclei that count are so few among immune cells that they may be mistakes."""
+        immune = self.by_type["immune"].total
+        mostly = immune >= max(FEWEST_LYMPHOID, self.all_cells.total / 2)
+        return mostly and self.count.total < LEAST_TUMOUR * immune
 
 
 def write_nuclei(nuclei: NDArray[np.void], folder: Location) -> None:

@@ -36,6 +36,7 @@ class SlideScore:
     left_out_mm2: float | None = None
     all_cells_percent: float | None = None
     roi: str | None = None  # the name of the region's file
+    cores: int | None = None  # the positions of a microarray
 
 
 COLUMNS = [column.name for column in fields(SlideScore)]

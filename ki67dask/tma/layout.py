@@ -1,6 +1,7 @@
 """What a user says of an array: its map, and their choices where the fit needs help."""
 
 import re
+from typing import Any
 
 from pydantic import BaseModel, FiniteFloat
 
@@ -29,6 +30,9 @@ class Position(BaseModel, frozen=True):
             return self.row + self.column if self.row.isalpha() else self.column + self.row
         return f"R{self.row}C{self.column}"
 
+    def columns(self) -> dict[str, Any]:
+        return self.model_dump() | {"core": self.name, "extras": dict(self.extras)}
+
 
 class ArrayMap(BaseModel, frozen=True):
     rows: tuple[str, ...]  # in order; one that has no position is a gap
@@ -43,6 +47,9 @@ class CoreChoices(BaseModel, frozen=True):
     moved: tuple[tuple[str, FiniteFloat, FiniteFloat], ...] = ()  # to x, y in the source's pixels
     rejected: tuple[str, ...] = ()
     accepted: tuple[str, ...] = ()  # to be counted, though doubtful or with little tumour
+
+
+NO_CHOICES = CoreChoices()
 
 
 def checked_placing(text: str) -> str:

@@ -216,7 +216,9 @@ def _placing(fit: _Fit, grid: Grid) -> Placing:
         if extra := [str(line + 1) for line in np.flatnonzero(match < 0)]:
             side = "left" if lines is grid.lines[0] else "top"
             name += f"-extra-{axis.kind}-{'-'.join(extra)}"
-            notes.append(f"the map lacks the slide's {axis.kind} {', '.join(extra)} from the {side}")
+            notes.append(
+                f"the map lacks the slide's {axis.kind} {', '.join(extra)} from the {side}"
+            )
     if strays := round(fit.on_blanks):
         notes.append(f"{strays} of the map's blank positions would have a core")
     xy = grid.frame.on_slide(np.column_stack(places))

@@ -56,7 +56,11 @@ def find_sites(
     for index, centre in moved.items():
         under = discs.whole & (np.linalg.norm(discs.centres - centre, axis=1) < discs.radius)
         if (free := np.flatnonzero(under & ~taken)).size:
-            centre, radii[index], taken[free[0]] = discs.centres[free[0]], discs.radii[free[0]], True
+            centre, radii[index], taken[free[0]] = (
+                discs.centres[free[0]],
+                discs.radii[free[0]],
+                True,
+            )
         centres[index], whole[index] = centre, free.size > 0
     away = np.linalg.norm(discs.centres - placing.places[placing.owners], axis=1)
     for disc in np.argsort(away, kind="stable"):

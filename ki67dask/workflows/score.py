@@ -13,6 +13,8 @@ from ki67dask.analysis.detect import choose_model
 from ki67dask.analysis.request import MEASURED_FILES, ScoreRequest
 from ki67dask.analysis.settings import Settings
 from ki67dask.cluster.tasks import report_step
+from ki67dask.cohort.arrays import sharing_note, with_maps
+from ki67dask.cohort.cores import CORES, cores_table, with_cores
 from ki67dask.cohort.inputs import Inputs, SlideEntry, gather
 from ki67dask.cohort.loop import run_cohort
 from ki67dask.cohort.method import Job, Method, Rows
@@ -36,6 +38,7 @@ from ki67dask.slides.region import Region
 from ki67dask.storage.locations import AnyPath, Location, locate
 from ki67dask.storage.stamped import versions
 from ki67dask.storage.tables import csv_text
+from ki67dask.tma.layout import CoreChoices
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -47,6 +50,8 @@ def score(
     *,
     mpp: float | None = None,
     roi: AnyPath | None = None,
+    tma: AnyPath | None = None,
+    placing: str | None = None,
     settings: Settings | None = None,
     detector: DetectorFunction | None = None,
     workers: int | None = None,
@@ -63,6 +68,8 @@ def score(
         region, cut-off, guideline, hot-spot size or choice of cells needs no new measurement.
     mpp : The pixel size in µm, in place of the files' own. A manifest's value overrides it.
     roi : GeoJSON or XML of the region to count in. A manifest's value overrides it.
+    tma : The map of a tissue microarray. A manifest's value overrides it.
+    placing : How that map lies on the slide, where the cores do not settle it; such as "upright".
     detector : As for `detect_nuclei`. Its results are reused only if it has a `version` attribute.
     workers : Processes of the local cluster; by default, as many as cores and memory allow.
     client : A `distributed` client to use instead, or a `Remote` cluster to join or start.
@@ -82,6 +89,8 @@ def score(
     options: dict[str, Any] = {"pytorch": not detector, "performance_report": performance_report}
     with Workers(workers, client, watcher, device, **options) as cluster:
         entries, note = gather(inputs, mpp=mpp, roi=roi), cluster.watcher.note
+        if sharing := sharing_note(entries := with_maps(entries, tma, placing)):
+            note(sharing)
         method = replace(_method(settings, detector), announce=cluster.watcher.slide_done)
         if extras := dict.fromkeys(title for entry in entries for title, _ in entry.extras):
             note(f"Columns that are only copied to the table: {', '.join(extras)}.")
@@ -97,6 +106,8 @@ def plan(
     *,
     mpp: float | None = None,
     roi: AnyPath | None = None,
+    tma: AnyPath | None = None,
+    placing: str | None = None,
     settings: Settings | None = None,
     detector: DetectorFunction | None = None,
 ) -> Plan[SlideScore]:
@@ -108,6 +119,7 @@ def plan(
     ['score']
     """
     settings, entries = settings or Settings(), gather(inputs, mpp=mpp, roi=roi)
+    entries = with_maps(entries, tma, placing)
     method, store = _method(settings, detector), open_scores(locate(out))
     Tables(method, store, entries)  # Refuses the same output folders as `score`.
     return replace(make_plan(method, entries, store), keeps_pyramids=settings.keep_pyramids)
@@ -120,6 +132,8 @@ def _method(settings: Settings, detector: DetectorFunction | None) -> Method[Sli
         if slide.header.colour == "rgb":  # Any other is refused for that, whatever its scale.
             slide.require_mpp()
         request = ScoreRequest(slide, entry.roi, settings, model)
+        choices = CoreChoices(placing=entry.placing or None)
+        request = replace(request, layout=entry.layout, core_choices=choices)
         run, files = partial(_score_slide, entry, request), (entry.roi, model_file)
         fingerprint = request.results_id(region.fingerprint if region else None)
         return Job(fingerprint, run, (slide,), files, request.measurements_id)
@@ -129,7 +143,7 @@ def _method(settings: Settings, detector: DetectorFunction | None) -> Method[Sli
         return {*files, names.PYRAMID} if with_pyramid else {*files} - {names.PYRAMID}
 
     def index(rows: Rows, extras: list[str]) -> str:
-        return cohort_page(rows, patients.patient_rows(rows), extras)
+        return cohort_page(rows, patients.patient_rows(with_cores(rows)), extras)
 
     return Method(
         command="score",
@@ -144,7 +158,10 @@ def _method(settings: Settings, detector: DetectorFunction | None) -> Method[Sli
         rename_patient=_rename_patient,
         tables={
             SCORES: partial(slides_table, SlideScore),
-            "patients.csv": lambda rows, _: csv_text(patients.COLUMNS, patients.patient_rows(rows)),
+            "patients.csv": lambda rows, _: csv_text(
+                patients.COLUMNS, patients.patient_rows(with_cores(rows))
+            ),
+            CORES: cores_table,
             "index.html": index,
         },
         block_px=settings.block_px,

@@ -1,0 +1,45 @@
+"""Which slides are microarrays, by their maps."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+from ki67dask.cohort.inputs import SlideEntry, named_beside
+from ki67dask.errors import UsageError
+from ki67dask.storage.locations import AnyPath, locate
+from ki67dask.tma.layout import checked_placing
+from ki67dask.tma.map_file import read_map
+
+
+def with_maps(
+    entries: Sequence[SlideEntry], tma: AnyPath | None, placing: str | None
+) -> list[SlideEntry]:
+    """Read each slide's map. `tma` and `placing` are for slides that the manifest gives none.
+
+    An array's patients are those of its map, whatever the manifest says.
+    """
+    read, shared = cache(read_map), locate(tma) if tma else None
+
+    def mapped(entry: SlideEntry) -> SlideEntry:
+        path = named_beside(entry.manifest, entry.tma) if entry.manifest and entry.tma else shared
+        if not path:
+            return entry
+        chosen = entry.placing or placing
+        return replace(
+            entry, patient="", layout=read(path), placing=checked_placing(chosen) if chosen else ""
+        )
+
+    entries = list(map(mapped, entries))
+    if placing and not any(entry.layout for entry in entries):
+        raise UsageError("--placing says how a map lies on its slide; give the map with --tma.")
+    return entries
+
+
+def sharing_note(entries: Sequence[SlideEntry]) -> str:
+    """For a map that the command line gives to several slides."""
+    if (count := sum(bool(entry.layout) and not entry.tma for entry in entries)) < 2:
+        return ""
+    return (
+        f"One map is used for {count} slides, as for sections of one block. If they are from "
+        "different blocks, give each its own in a manifest's tma column."
+    )

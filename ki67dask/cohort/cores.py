@@ -1,0 +1,49 @@
+"""The cores of a folder's microarrays, as rows like those of its slides."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ki67dask.scoring.assessment import FIGURE_COLUMNS
+from ki67dask.storage.tables import csv_text
+
+CORES = "cores.csv"
+_FIGURES = (*FIGURE_COLUMNS, "all_cells_percent", "pixel_percent")
+COLUMNS = (
+    *("slide", "row", "column", "patient", "status", "x", "y", *_FIGURES),
+    *("core", "label", "radius", "area_mm2", "flags", "message"),
+)
+_OF_WHOLE_SLIDE = (*_FIGURES, "brown_of_tissue_percent", "left_out_mm2", "flags")
+
+
+def core_rows(slide: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A core that has no status of its own has the slide's, as when that failed."""
+    shared = {**slide, **dict.fromkeys(_OF_WHOLE_SLIDE)}
+    return [
+        shared
+        | ({"message": ""} if "status" in core else {})
+        | core
+        | {"extras": slide["extras"] | core["extras"]}
+        | {"wanted": f"{slide['wanted'] or slide['slide']} {core['core']}"}
+        for core in slide["positions"]
+    ]
+
+
+def with_cores(slides: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """The rows to pool by patient: each core in place of a slide whose map names patients."""
+    return [row for slide in slides for row in (core_rows(slide) if _is_mapped(slide) else [slide])]
+
+
+def _is_mapped(slide: Mapping[str, Any]) -> bool:
+    return any(core["patient"] for core in slide["positions"])
+
+
+def cores_table(slides: Sequence[Mapping[str, Any]], _: list[str]) -> str:
+    """Empty if no slide is an array. The map's and the manifest's other columns come last."""
+    cores = [core for slide in slides if slide["status"] != "waiting" for core in core_rows(slide)]
+    titles = {
+        title: f"manifest_{title}" if title.casefold() in COLUMNS else title
+        for core in cores
+        for title in core["extras"]
+    }
+    flat = [core | {titles[key]: cell for key, cell in core["extras"].items()} for core in cores]
+    return csv_text([*COLUMNS, *titles.values()], flat) if cores else ""
