@@ -17,7 +17,7 @@ def with_grid(summary: Summary, layout: ArrayMap | None, choices: CoreChoices) -
         return summary
     mpp = summary.slide.require_mpp()
     fit = fit_array(summary.measured.pieces, mpp, layout, choices)
-    return replace(summary, array=fit and Array(fit, mpp, bool(layout), choices))
+    return replace(summary, array=Array(fit, mpp, bool(layout), choices) if fit else None)
 
 
 def with_cores(summary: Summary, rules: Rules) -> Summary:

@@ -128,7 +128,7 @@ def score_cores(
 
 
 def is_mostly_sound(cores: list[CoreRow]) -> bool:
-    """Whether DAB outside nuclei is the fault of a few cores, such as liver, and not the slide's."""
+    """Whether DAB outside nuclei is the fault of a few cores, such as liver, and not the stain."""
     seen = [core for core in cores if core.get("area_mm2")]
     stained = sum("non_nuclear" in (core["flags"] or "") for core in seen)
     return 0 < stained <= len(seen) / 4

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import accumulate, chain, groupby, pairwise
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -27,6 +29,7 @@ from ki67dask.nuclei.detectors import (
 from ki67dask.nuclei.lazy import (
     COARSEST_MPP,
     BlockPoints,
+    SlidePoints,
     assign_types,
     find_in_blocks,
     join_blocks,
@@ -154,13 +157,17 @@ def _facts(section: Section) -> tuple[Box, tuple[float, float], bool]:
 
 
 def _type_nuclei(
-    blocks: list[BlockPoints],
+    blocks: list[list[BlockPoints]],
     artefacts: Artefacts,
     bounds: Box,
     mpp: tuple[float, float],
     leave_out_pigment: bool,
 ) -> Detection:
-    found = join_blocks(blocks, artefacts.raster)
+    by_zone = sorted(chain.from_iterable(blocks), key=attrgetter("zone"))
+    zones = [
+        join_blocks(list(own), artefacts.raster) for _, own in groupby(by_zone, attrgetter("zone"))
+    ]
+    found = zones[0] if len(zones) == 1 else SlidePoints.of(zones)
 
     def off_tissue(points: NDArray[np.void]) -> NDArray[np.bool_]:
         at = artefacts.cells_at(points)
@@ -173,7 +180,8 @@ def _type_nuclei(
     nuclei = np.zeros(len(found.nuclei), MEASURED)
     nuclei["reason"] = artefacts.kinds[artefacts.cells_at(found.nuclei)]
     nuclei["reason"][alone] = Reason.OFF_TISSUE
-    assign_types(found.nuclei, nuclei["reason"] == 0, bounds, mpp)
+    for start, end in pairwise(accumulate((len(zone.nuclei) for zone in zones), initial=0)):
+        assign_types(found.nuclei[start:end], nuclei["reason"][start:end] == 0, bounds, mpp)
     for name in {*(MEASURED.names or ())} - {"reason"}:
         nuclei[name] = found.nuclei[name]
     return Detection(nuclei, artefacts, found.devices)

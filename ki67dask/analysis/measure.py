@@ -79,5 +79,5 @@ def control_patch_px(raster: Raster) -> int:
 
 def _of_section(section: Section, **facts: object) -> Measurements:
     known = Facts.model_validate({"glass": section.glass, "stains": section.stains} | facts)
-    pieces = tissue_pieces(section.all_tissue, section.pixels)
+    pieces = section.pieces or tissue_pieces(section.all_tissue, section.pixels)
     return Measurements(known, section.artefacts, section.overview, pieces)

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import Literal, get_args
 
+from ki67dask.analysis.core_stains import find_core_stains
 from ki67dask.cluster.tasks import parallelism, report_step
 from ki67dask.errors import Unscorable, UsageError
 from ki67dask.nuclei.lazy import COARSEST_MPP
@@ -17,6 +18,7 @@ from ki67dask.regions.counting import PICTURE_PX
 from ki67dask.slides.eyepiece import find_eyepiece
 from ki67dask.slides.glass import lighting_fault, no_lamp_gives
 from ki67dask.slides.opener import Slide, open_slide
+from ki67dask.slides.pieces import tissue_pieces
 from ki67dask.slides.raster import CHUNK_PX
 from ki67dask.slides.resampling import ANALYSIS_MPP, Resampling
 from ki67dask.slides.section import Artefacts, Section
@@ -200,9 +202,13 @@ def _with_stains_and_artefacts(section: Section, survey: Survey, *, pattern: boo
     )
     artefacts = find_artefacts(pixels, survey, tissue, pen, readings)
     specks = find_specks(survey, replace(tissue, mask=tissue.mask | pen))
+    tissue = tissue_under(pen, tissue)
+    pieces = tissue_pieces(tissue, pixels)
     return replace(
         section,
-        all_tissue=tissue_under(pen, tissue),
+        all_tissue=tissue,
+        pieces=pieces,
+        cores=find_core_stains(survey, unmarked, pieces, pixels),
         artefacts=artefacts,
         colours=colours,
         specks=specks,

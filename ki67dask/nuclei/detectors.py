@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ki67dask.errors import UsageError
 from ki67dask.nuclei.describe import TileOutput, measure_peaks, read_output
 from ki67dask.nuclei.heat import PEAK
-from ki67dask.nuclei.levels import Input
+from ki67dask.nuclei.levels import Input, Restaining
 from ki67dask.nuclei.model_file import Model
 from ki67dask.nuclei.tiles import TILE_PX
 from ki67dask.optics import BROWN_FROM, LEAST_BROWN, Stains
@@ -144,3 +144,9 @@ def _checked(points: Any) -> dict[str, NDArray[Any]]:
 
 
 TileDetector = NetworkDetector | FunctionDetector
+
+
+def with_stains(detector: TileDetector, stains: Stains) -> TileDetector:
+    if isinstance(detector, NetworkDetector) and isinstance(detector.how, Restaining):
+        return replace(detector, stains=stains, how=Restaining(stains))
+    return replace(detector, stains=stains)

@@ -15,6 +15,7 @@ from ki67dask.optics import Rgb, Stains
 from ki67dask.slides.cells import CELL_PX
 from ki67dask.slides.ome_zarr import planes_of
 from ki67dask.slides.opener import Slide
+from ki67dask.slides.pieces import TissuePiece
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.raster import CHUNK_PX, Raster
 from ki67dask.slides.tissue import Tissue
@@ -58,6 +59,15 @@ class Artefacts:
         return self.clean.grid.nearest(rows, columns)
 
 
+@dataclass(frozen=True)
+class CoreStains:
+    """A core of a microarray is from a block of its own, so it is judged as a slide would be."""
+
+    centre: tuple[float, float]  # in pixels at the analysis resolution
+    reach_px: float  # It has the tissue within this that is nearer to no other.
+    stains: Stains
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Section:
     """A slide's tissue at the analysis resolution, from `prepare`.
@@ -81,6 +91,8 @@ class Section:
     artefacts: Artefacts
     colours: NDArray[np.int64] | None = None  # their histogram, if it was counted
     specks: Tissue | None = None  # Nuclei on these are listed, and not counted.
+    pieces: list[TissuePiece] | None = None  # if they were needed
+    cores: tuple[CoreStains, ...] = ()
 
     def __repr__(self) -> str:
         height, width = self.pixels.bounds.shape

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import shapely
 
-from ki67dask.slides.pieces import CORE_RADIUS_UM, TissuePiece
-from ki67dask.tma.discs import Discs, find_discs, round_pieces
+from ki67dask.slides.pieces import TissuePiece
+from ki67dask.tma.discs import Discs, find_discs, is_mostly_cores, outlines_in_um
 from ki67dask.tma.grid import MOST_CORES, fit_grid
 from ki67dask.tma.layout import ArrayMap, CoreChoices
 from ki67dask.tma.placings import Placing, chosen_among, find_placings, numbered
@@ -35,8 +34,8 @@ def fit_array(
     choices: CoreChoices,
 ) -> ArrayFit | None:
     """None for a slide that has no map, and is not plainly an array."""
-    outlines = shapely.transform(np.array([p.outline for p in pieces], object), lambda xy: xy * mpp)
-    if not (layout or _may_be_array(outlines)):
+    outlines = outlines_in_um(pieces, mpp)
+    if not (layout or is_mostly_cores(outlines, FEWEST_UNMAPPED)):
         return None
     discs = find_discs(outlines) if len(outlines) else None
     if not (discs and (grid := fit_grid(discs))):
@@ -63,18 +62,6 @@ def fit_array(
     return ArrayFit(layout, discs, placings, placing, find_sites(discs, grid, placing, moved))
 
 
-def _may_be_array(outlines: np.ndarray) -> bool:
-    """Whether much of the tissue is discs of one size."""
-    if len(outlines) < FEWEST_UNMAPPED:
-        return False
-    areas = shapely.area(outlines)
-    radii = np.sqrt(areas / np.pi)
-    cores = round_pieces(outlines) & (radii > CORE_RADIUS_UM[0]) & (radii < CORE_RADIUS_UM[1])
-    if cores.any():
-        cores &= np.abs(np.log(radii / np.median(radii[cores]))) < 0.25
-    return bool(cores.sum() >= FEWEST_UNMAPPED and areas[cores].sum() > 0.3 * areas.sum())
-
-
 def _problem(
     placings: list[Placing], chosen: list[Placing], choice: str | None, *, agrees: bool
 ) -> str:
@@ -87,5 +74,5 @@ def _problem(
     if not chosen:
         return f"The placing {choice} does not fit the cores; {remedy}."
     if not agrees:
-        return f"However the map is placed, some cores lie where it has none; {wrong_map}, or {remedy}."
+        return f"In every placing, cores lie where the map has none; {wrong_map}, or {remedy}."
     return f"{len(chosen)} placings of the map fit, so no patient has a score yet; {remedy}."

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from ki67dask.errors import UsageError
 from ki67dask.storage import tables
@@ -162,7 +163,7 @@ def _counts_up(texts: Sequence[str]) -> bool:
     if len(headings) < 2 or not all(headings) or len({h.isdecimal() for h in headings}) > 1:
         return False
     ranks = list(map(_rank, headings))
-    steps = {after - before for before, after in zip(ranks, ranks[1:], strict=False)}
+    steps = {after - before for before, after in pairwise(ranks)}
     return min(ranks) <= 1 and (steps <= {1, 2} or steps <= {-1, -2}) and min(map(abs, steps)) == 1
 
 

@@ -53,7 +53,9 @@ class _Axis:
         names = names[::-1] if reverse else names
         filled = np.isin(names, used)
         kept = [name for name, has_core in zip(names, filled, strict=True) if has_core]
-        return cls(kind, kept, np.cumsum(~filled)[filled], np.array(list(map(kept.index, used))))
+        return cls(
+            kind, kept, np.cumsum(~filled, dtype=int)[filled], np.array(list(map(kept.index, used)))
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +151,7 @@ def _fits(grid: Grid, layout: ArrayMap, weights: NDArray[np.float64]) -> tuple[l
     for orientation in range(len(ORIENTATIONS)):
         axes, ways = _axes(layout, orientation), []
         for axis, lines in enumerate(grid.lines):
-            cores = np.bincount(grid.nodes[:, axis], weights, len(lines))
+            cores = np.bincount(grid.nodes[:, axis], weights, len(lines)).astype(float)
             # If every other line is lost, the pitch seems double.
             pitch = grid.pitch[axis] / max(1, int(grid.pitch[axis] / grid.pitch.min() + 0.3))
             found = _matchings(lines / pitch, cores, axes[axis].blocks, spare)

@@ -12,7 +12,7 @@ from ki67dask.tma.placings import Placing
 
 _TORN_REACH = 1.5  # radii: the parts of a torn core drift
 _CLEARLY_NEARER = 0.8
-_CRUMB, _FRAGMENT = 0.04, 0.15  # shares of a core's disc
+_CRUMB, _FRAGMENT, _INTACT = 0.04, 0.15, 0.97  # shares of a core's disc
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +22,7 @@ class Sites:
     centres: Points
     radii: NDArray[np.float64]
     whole: NDArray[np.bool_]
+    intact: NDArray[np.bool_]  # whole, and with no part that may lie further off
     cover: NDArray[np.float64]  # the share of a usual core's disc that is its tissue
     doubtful: NDArray[np.bool_]  # Its tissue could be a neighbour's.
 
@@ -41,7 +42,7 @@ class Sites:
         radii = self.radii[nearest]
         # Tissue half way between two positions is neither's.
         clear = (distance < radii) | (distance < _CLEARLY_NEARER * distances[:, 1])
-        own = clear & (distance < _TORN_REACH * radii) & ~self.whole[nearest]
+        own = clear & (distance < _TORN_REACH * radii) & ~self.intact[nearest]
         owners[rest[own]] = nearest[own]
         return owners
 
@@ -77,9 +78,10 @@ def find_sites(
     strays = discs.whole & ~taken
     size = count + strays.sum()
     sites = Sites(
-        np.vstack([centres, discs.centres[strays]]),
+        all_centres := np.vstack([centres, discs.centres[strays]]),
         np.concatenate([radii, discs.radii[strays]]),
         np.concatenate([whole, strays[strays]]),
+        np.isin(all_centres[:, 0], discs.centres[discs.cover >= _INTACT, 0]),
         np.zeros(size),
         np.zeros(size, bool),
     )
