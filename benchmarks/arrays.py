@@ -14,6 +14,7 @@ from ki67dask.tma.fit import fit_array
 from ki67dask.tma.layout import NO_CHOICES, ArrayMap, Position
 from tests.rendering.array import pieces_of, plan_array
 
+SAMPLE = np.mgrid[-1:1:25j, -1:1:25j].reshape(2, -1).T
 KINDS = ("plain", "touching", "gaps", "rough", "one blank", "lost row", "gaps and lost row")
 
 
@@ -47,15 +48,23 @@ def trial(kind: str, seed: int) -> Counter[str]:
     fit = fit_array(pieces_of(cores, *crumbs[: 6 * (kind == "rough")]), (1, 1), layout, NO_CHOICES)
     if not fit.sites:
         return Counter({"asked" if fit.placings else "no fit": 1})
-    counts = Counter(placed=1)
-    for core in (core for core in cores if core.outline.area):
-        index = positions.index(
-            Position(row=names[core.row], column=names[core.column], patient="p")
-        )
-        (owner,) = fit.sites.owners(shapely.get_coordinates(core.outline.point_on_surface()))
-        unused = owner < 0 or owner >= len(positions) or fit.sites.doubtful[owner]
-        counts["left out" if unused else "right" if owner == index else "WRONG"] += 1
-    return counts
+    # For each position, how much of the tissue that it counts is its own, and how much another's.
+    own, foreign = np.zeros((2, len(fit.sites.centres) + 1))
+    indices = {(int(one.row), int(one.column)): index for index, one in enumerate(positions)}
+    present = [core for core in cores if core.outline.area]
+    for core in present:
+        xy = core.centre + core.radius * SAMPLE
+        owners = fit.sites.owners(xy[shapely.contains_xy(core.outline, xy)])
+        index = indices[core.row, core.column]
+        own[index] = np.sum(owners == index)
+        np.add.at(foreign, owners[owners != index], 1)
+    counted = np.flatnonzero(~(fit.sites.doubtful | fit.sites.missing)[: len(positions)])
+    wrong = int(np.sum(foreign[counted] > own[counted]))
+    mixed = int(np.sum(foreign[counted] > 0.1 * (own + foreign)[counted]))
+    right = int(np.sum(own[counted] > 0)) - wrong
+    return Counter(
+        placed=1, right=right, wrong=wrong, over_a_tenth_mixed=mixed, unused=len(present) - right
+    )
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from ki67dask.stains.estimate import estimate_stains, sample_contrasts
 from ki67dask.tma.discs import find_discs, is_mostly_cores, outlines_in_um
 from ki67dask.tma.grid import FEWEST_CORES, MOST_CORES
 
-_REACH = 1.5  # radii
+_REACH = 1.4  # radii
 
 
 def find_core_stains(
@@ -24,7 +24,9 @@ def find_core_stains(
     if len(pieces) > 2 * MOST_CORES or not is_mostly_cores(outlines, FEWEST_CORES):
         return ()
     discs = find_discs(outlines)
-    for centre, radius in zip(discs.centres / mpp, discs.radii / raster.mean_mpp, strict=True):
+    for centre, radius in zip(
+        discs.centres / mpp, 1.1 * discs.radii / raster.mean_mpp, strict=True
+    ):
         x, y = (
             (cells + 0.5) * CELL_PX - centre[a] for a, cells in enumerate((grid.columns, grid.rows))
         )

@@ -192,7 +192,9 @@ def read_cells(path: Location, *, most_bytes: int) -> list[list[list[str]]]:
         best = max(attempts, key=lambda one: (sum(len(r) > 1 for r in one[0]), one[1] != ","))
         if open_quote := best[2]:
             refuse_rows(path, [(open_quote, _OPEN_QUOTE)])
-        attempts = [best]
+        attempts = [
+            ([line for line in best[0] if len(line) > 1 or any(map(_clean, line))], "", None)
+        ]
     return [[[_normalised(_clean(c)) for c in line] for line in one[0]] for one in attempts]
 
 

@@ -22,6 +22,7 @@ class Discs:
     centres: Points
     radii: NDArray[np.float64]
     cover: NDArray[np.float64]  # the share of each that is there
+    alone: NDArray[np.bool_]  # a round piece, and so all of one core
     tissue: Points  # evenly spread over all the pieces
     point_area: float  # that each of those stands for
 
@@ -62,7 +63,10 @@ def find_discs(outlines: NDArray[np.object_]) -> Discs:
     # Cores that touch make a round cluster too, but no large circle fits in it.
     is_round &= (inner > 0.45 * sizes) | (shapely.area(outlines) > 0.9 * shapely.area(hulls))
     radius = _usual_radius(np.where(is_round, sizes, inner), shapely.area(outlines), is_round)
-    alone = is_round & (sizes > 0.75 * radius) & (sizes < 2 * radius)
+    # A core with a neighbour's fragment stuck to it is round too, but has a waist.
+    alone = (sizes > 0.92 * outer) & (shapely.area(_filled(outlines)) > 0.95 * shapely.area(hulls))
+    alone &= (sizes > 0.75 * radius) & (sizes < 2 * radius)
+    alone &= (sizes < 1.15 * radius) | (inner > 0.85 * sizes)
     sections = ~alone & (inner > 1.7 * radius)
 
     corner = shapely.total_bounds(outlines)[:2] - 2 * radius
@@ -89,11 +93,17 @@ def find_discs(outlines: NDArray[np.object_]) -> Discs:
     return Discs(
         radius,
         np.vstack([middles, places[:, :2] * step + corner]),
-        np.concatenate([outer[alone], np.full(len(places), 1.1 * radius)]),
+        np.concatenate([outer[alone], np.full(len(places), radius)]),
         np.concatenate([np.ones(len(middles)), places[:, 2]]),
+        np.arange(len(middles) + len(places)) < len(middles),
         np.argwhere(drawn(outlines))[:, ::-1] * step + corner,
         step**2,
     )
+
+
+def _filled(outlines: NDArray[np.object_]) -> list[shapely.Geometry]:
+    rings = (shapely.get_exterior_ring(shapely.get_parts(outline)) for outline in outlines)
+    return [shapely.multipolygons(shapely.polygons(own)) for own in rings]
 
 
 def _usual_radius(

@@ -13,6 +13,7 @@ from ki67dask.tma.placings import Placing, chosen_among, find_placings, numbered
 from ki67dask.tma.sites import Sites, find_sites
 
 FEWEST_UNMAPPED = 6  # round cores, for a slide with no map to be taken for an array
+_LARGEST_UM = 1600  # their radius
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,11 @@ def fit_array(
     else:
         layout, placing = numbered(discs, grid)
         placings, lines = [placing], (len(layout.rows), len(layout.columns))
-        if min(lines) < 2 or discs.whole.sum() < 0.3 * len(layout.positions):
+        if (
+            discs.radius > _LARGEST_UM
+            or min(lines) < 2
+            or discs.whole.sum() < 0.3 * len(layout.positions)
+        ):
             return None
     indices = {position.name: index for index, position in enumerate(layout.positions)}
     moved = {indices[core]: np.multiply(xy, mpp) for core, *xy in choices.moved if core in indices}

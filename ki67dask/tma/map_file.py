@@ -21,8 +21,10 @@ _NO_PATIENT = re.compile(
     r"|testis|thyroid|brain|heart|lymph|node|unknown)++(?<=\w)\W*\d{0,2}\W*|[x0?*]",
     re.IGNORECASE,
 )
-_NOTE = re.compile(r"(?i)\b(tma|array|map|layout|block|study)\b|^#|:( |$)|\w+ \w+ \w+|^sep=|^tma")
-_HEADING = re.compile(r"(?i)(?:(?:row|col(?:umn)?)\W*|[rc](?=\d))?(?:(\d{1,5})(?:[.,]0)?|([a-z]))")
+_NOTE = re.compile(r"(?i)[ :=#`]|^(tma|array|map|layout|block|study)")
+_HEADING = re.compile(
+    r"(?i)(?:(?:row|col(?:umn)?)\W*|[rc](?=\d))?(?:(\d{1,5}(?:[.,]\d+(?:e\+?0\d?)?)?)|([a-z]))"
+)
 
 
 def read_map(path: Location) -> ArrayMap:
@@ -55,8 +57,12 @@ def _position(row: str, column: str, text: str, **more: object) -> list[Position
 
 def _heading(text: str) -> str:
     """`Row 03` is 3, and `b` is B. Empty if it is neither a number nor a letter."""
-    match = _HEADING.fullmatch(text)
-    return "" if not match else str(int(match[1])) if match[1] else match[2].upper()
+    if not (match := _HEADING.fullmatch(text)):
+        return ""
+    if match[2]:
+        return match[2].upper()
+    number = float(match[1].replace(",", "."))
+    return str(int(number)) if number.is_integer() else ""
 
 
 def _rank(heading: str) -> int:
@@ -106,6 +112,13 @@ def _from_grid(path: Location, sheets: Sequence[Cells]) -> ArrayMap:
             f"{path} is neither a grid of patients nor a table with the columns row, column and "
             f"patient. Its headers are {', '.join(map(repr, filter(None, grid[0][:30])))}."
         )
+    # Whatever stands above a plain line of headings is a title, unless it is an orientation core.
+    for number, line in enumerate(grid[1:5], 1):
+        above = {text for one in grid[:number] for text in one if text}
+        titles = len(above) <= 2 and not any(map(_NO_PATIENT.fullmatch, above))
+        if titles and _counts_up(line[1:]) and _counts_up([one[0] for one in grid[number + 1 :]]):
+            grid = grid[number:]
+            break
     top, left = grid[0], [line[0] for line in grid]
     if not _heading(top[0]) and _counts_up(top[1:]) and _counts_up(left[1:]):
         has_top = has_left = True
@@ -129,32 +142,32 @@ def _has_title(line: list[str], name: str) -> bool:
     return name in name_columns(line, (), [name]) and not _counts_up(line[1:])
 
 
-def _without_notes(cells: Cells) -> Cells:
+def _without_notes(lines: Cells) -> Cells:
     """A rectangle, without the titles above it, the notes below it, or an empty margin."""
-    lines = [line for line in cells if line]
+    texts = [set(filter(None, line)) for line in lines]
+    full = min(3, max(map(len, texts), default=0))
+    usual = {_form(text) for own in texts if len(own) >= full for text in own}
 
-    def is_margin(line: list[str]) -> bool:
-        texts = set(filter(None, line))
-        noted = len(texts) <= 2 and any(_NOTE.search(text[:200]) for text in texts)
-        return not texts or (noted and not any(map(_NO_PATIENT.fullmatch, texts)))
+    def is_note(own: set[str], line: list[str]) -> bool:
+        """One or two cells that are written like no patient. A lone word may name a core."""
+        if len(own) > 2 or any(_form(t) in usual or _NO_PATIENT.fullmatch(t) for t in own):
+            return False
+        return not own or any(map(_NOTE.search, own)) or (len(line) == 1 and line[0].isalpha())
 
-    kept = [number for number, line in enumerate(lines) if not is_margin(line)]
+    kept = [number for number, own in enumerate(texts) if not is_note(own, lines[number])]
     if not kept:
         return []
     lines = lines[kept[0] : kept[-1] + 1]
-    # Whatever stands above the columns' headings is a title, if it has only a cell or two.
-    for number, line in enumerate(lines[:5]):
-        titles = all(sum(map(bool, one)) <= 2 for one in lines[:number])
-        if titles and sum(map(bool, line)) > 3 and not line[0] and _counts_up(line):
-            lines = lines[number:] if not any(map(_has_core, lines[:number])) else lines
-            break
     used = [number for line in lines for number, text in enumerate(line) if text]
     first, end = min(used), max(used) + 1
+    if end - first > MOST_LINES + 1:
+        lines = lines[:1]  # It is refused for its width, and need not be filled out first.
     return [(line + [""] * (end - len(line)))[first:end] for line in lines]
 
 
-def _has_core(line: list[str]) -> bool:
-    return any(map(_NO_PATIENT.fullmatch, line))
+def _form(text: str) -> str:
+    """`S21-004` and `H9-12` are both `a0-0`."""
+    return re.sub(r"\d+", "0", re.sub(r"[^\W\d]+", "a", text))
 
 
 def _counts_up(texts: Sequence[str]) -> bool:

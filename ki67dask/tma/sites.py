@@ -12,7 +12,7 @@ from ki67dask.tma.placings import Placing
 
 _TORN_REACH = 1.5  # radii: the parts of a torn core drift
 _CLEARLY_NEARER = 0.8
-_CRUMB, _FRAGMENT, _INTACT = 0.04, 0.15, 0.97  # shares of a core's disc
+_CRUMB, _FRAGMENT = 0.04, 0.15  # shares of a core's disc
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,7 @@ def find_sites(
         all_centres := np.vstack([centres, discs.centres[strays]]),
         np.concatenate([radii, discs.radii[strays]]),
         np.concatenate([whole, strays[strays]]),
-        np.isin(all_centres[:, 0], discs.centres[discs.cover >= _INTACT, 0]),
+        np.isin(all_centres[:, 0], discs.centres[discs.alone, 0]),
         np.zeros(size),
         np.zeros(size, bool),
     )
