@@ -9,8 +9,9 @@ from ki67dask.slides.section import CoreStains
 from ki67dask.slides.survey import Survey
 from ki67dask.slides.tissue import Tissue
 from ki67dask.stains.estimate import estimate_stains, sample_contrasts
-from ki67dask.tma.discs import find_discs, is_mostly_cores, outlines_in_um
-from ki67dask.tma.grid import FEWEST_CORES, MOST_CORES
+from ki67dask.tma.discs import outlines_in_um
+from ki67dask.tma.grid import FEWEST_CORES
+from ki67dask.tma.recognition import recognise_cores
 
 _REACH = 1.4  # radii
 
@@ -21,9 +22,8 @@ def find_core_stains(
     """Empty unless the tissue is mostly cores."""
     mpp, grid, cores = np.array(raster.mpp), tissue.grid, []
     outlines = outlines_in_um(pieces, mpp / raster.scale)
-    if len(pieces) > 2 * MOST_CORES or not is_mostly_cores(outlines, FEWEST_CORES):
+    if not (discs := recognise_cores(outlines, fewest=FEWEST_CORES)):
         return ()
-    discs = find_discs(outlines)
     for centre, radius in zip(
         discs.centres / mpp, 1.1 * discs.radii / raster.mean_mpp, strict=True
     ):

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from numpy.typing import ArrayLike, NDArray
 
-from ki67dask.slides.pieces import CORE_RADIUS_UM, TissuePiece
+from ki67dask.slides.pieces import TissuePiece
 
 Points = NDArray[np.float64]  # (n, 2), as x and y
 WHOLE, LEAST_COVER = 0.8, 0.1  # shares of a core's disc
@@ -36,20 +36,7 @@ def outlines_in_um(pieces: Sequence[TissuePiece], mpp: ArrayLike) -> NDArray[np.
     return np.asarray(shapely.transform(outlines, lambda xy: xy * mpp))
 
 
-def is_mostly_cores(outlines: NDArray[np.object_], fewest: int) -> bool:
-    """Whether much of the tissue is discs of one size."""
-    if len(outlines) < fewest:
-        return False
-    areas = shapely.area(outlines)
-    radii = np.sqrt(areas / np.pi)
-    cores = _is_round(outlines) & (radii > CORE_RADIUS_UM[0]) & (radii < CORE_RADIUS_UM[1])
-    if cores.any():
-        usual = np.quantile(radii[cores], 0.5, weights=radii[cores], method="inverted_cdf")
-        cores &= np.abs(np.log(radii / usual)) < 0.25
-    return bool(cores.sum() >= fewest and areas[cores].sum() > 0.4 * areas.sum())
-
-
-def _is_round(outlines: NDArray[np.object_]) -> NDArray[np.bool_]:
+def round_pieces(outlines: NDArray[np.object_]) -> NDArray[np.bool_]:
     around = np.pi * shapely.minimum_bounding_radius(outlines) ** 2
     hulls = shapely.area(shapely.convex_hull(outlines))
     return np.asarray((hulls > _ROUND * around) & (shapely.area(outlines) > _ROUND * hulls))
@@ -58,7 +45,7 @@ def _is_round(outlines: NDArray[np.object_]) -> NDArray[np.bool_]:
 def find_discs(outlines: NDArray[np.object_]) -> Discs:
     """There must be at least one outline."""
     hulls, outer = shapely.convex_hull(outlines), shapely.minimum_bounding_radius(outlines)
-    is_round, sizes = _is_round(outlines), np.sqrt(shapely.area(hulls) / np.pi)
+    is_round, sizes = round_pieces(outlines), np.sqrt(shapely.area(hulls) / np.pi)
     inner = shapely.length(shapely.maximum_inscribed_circle(outlines))
     # Cores that touch make a round cluster too, but no large circle fits in it.
     is_round &= (inner > 0.45 * sizes) | (shapely.area(outlines) > 0.9 * shapely.area(hulls))

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ki67dask.slides.pieces import TissuePiece
-from ki67dask.tma.discs import Discs, find_discs, is_mostly_cores, outlines_in_um
+from ki67dask.tma.discs import Discs, find_discs, outlines_in_um
 from ki67dask.tma.grid import MOST_CORES, fit_grid
 from ki67dask.tma.layout import ArrayMap, CoreChoices
 from ki67dask.tma.placings import Placing, chosen_among, find_placings, numbered
+from ki67dask.tma.recognition import recognise_cores
 from ki67dask.tma.sites import Sites, find_sites
 
 FEWEST_UNMAPPED = 6  # round cores, for a slide with no map to be taken for an array
-_LARGEST_UM = 1600  # their radius
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +36,10 @@ def fit_array(
 ) -> ArrayFit | None:
     """None for a slide that has no map, and is not plainly an array."""
     outlines = outlines_in_um(pieces, mpp)
-    if not (layout or is_mostly_cores(outlines, FEWEST_UNMAPPED)):
-        return None
-    discs = find_discs(outlines) if len(outlines) else None
+    if layout and pieces:
+        discs: Discs | None = find_discs(outlines)
+    else:
+        discs = recognise_cores(outlines, fewest=FEWEST_UNMAPPED)
     if not (discs and (grid := fit_grid(discs))):
         problem = (
             f"No grid of 3 to {MOST_CORES:,} cores in rows and columns was found; check that this "
@@ -56,11 +57,7 @@ def fit_array(
     else:
         layout, placing = numbered(discs, grid)
         placings, lines = [placing], (len(layout.rows), len(layout.columns))
-        if (
-            discs.radius > _LARGEST_UM
-            or min(lines) < 2
-            or discs.whole.sum() < 0.3 * len(layout.positions)
-        ):
+        if min(lines) < 2 or discs.whole.sum() < 0.3 * len(layout.positions):
             return None
     indices = {position.name: index for index, position in enumerate(layout.positions)}
     moved = {indices[core]: np.multiply(xy, mpp) for core, *xy in choices.moved if core in indices}

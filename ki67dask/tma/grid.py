@@ -67,7 +67,7 @@ def fit_grid(discs: Discs) -> Grid | None:
 
 def _terms(points: Points, axis: int) -> NDArray[np.float64]:
     """How a line's place on `axis` may change along it: by a slant, a fan and a curve."""
-    own, along = points[:, axis], points[:, 1 - axis]
+    own, along = points[:, axis].clip(-1.5, 1.5), points[:, 1 - axis].clip(-1.5, 1.5)
     return np.column_stack([along, along * own, along**2, along**3, along**2 * own])
 
 

@@ -1,0 +1,42 @@
+"""Whether a slide is an array, when no map says so. Outlines are in µm."""
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from ki67dask.slides.pieces import CORE_RADIUS_UM
+from ki67dask.tma.discs import Discs, find_discs, round_pieces
+from ki67dask.tma.grid import MOST_CORES, fit_grid
+
+_LARGEST_UM = 1600  # the radius of a core
+_LEAST_SHARE = 0.4  # of the tissue
+
+
+def recognise_cores(outlines: NDArray[np.object_], *, fewest: int) -> Discs | None:
+    """None unless much of the tissue is discs of one size."""
+    if not 0 < len(outlines) <= 2 * MOST_CORES:
+        return None
+    areas = shapely.area(outlines)
+    radii = np.sqrt(areas / np.pi)
+    cores = round_pieces(outlines) & (radii > CORE_RADIUS_UM[0]) & (radii < _LARGEST_UM)
+    if cores.any():
+        usual = np.quantile(radii[cores], 0.5, weights=radii[cores], method="inverted_cdf")
+        cores &= np.abs(np.log(radii / usual)) < 0.25
+    if cores.sum() >= fewest and areas[cores].sum() > _LEAST_SHARE * areas.sum():
+        return find_discs(outlines)
+    if _has_gaps_of_touching_cores(outlines[areas.argmax()]):
+        discs = find_discs(outlines)
+        filled = discs.whole.sum() * np.pi * discs.radius**2 > 0.6 * areas.sum()
+        return discs if filled and discs.whole.sum() > 2 * fewest and fit_grid(discs) else None
+    return None
+
+
+def _has_gaps_of_touching_cores(piece: shapely.Geometry) -> bool:
+    """Four cores that touch leave a hole of up to the square of their radius."""
+    rings = shapely.get_rings(shapely.get_parts(piece))
+    if len(rings) < 3:
+        return False
+    radius = shapely.maximum_inscribed_circle(piece).length
+    sizes = shapely.area(shapely.polygons(rings)) / radius**2
+    holes, room = np.sum((sizes > 0.1) & (sizes < 1.5)), piece.area / (np.pi * radius**2)
+    return bool(CORE_RADIUS_UM[0] < radius < _LARGEST_UM and holes >= max(2, 0.12 * room))
