@@ -2,17 +2,20 @@
 
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 from zipfile import BadZipFile
 from zlib import error as DecompressionError
 
 from ki67dask.analysis.detect import AnyModel
 from ki67dask.analysis.file_names import CLASSES, MEASUREMENTS, PYRAMID
+from ki67dask.analysis.he_facts import HeFacts
+from ki67dask.analysis.history import History
 from ki67dask.analysis.measure import measure_slide
 from ki67dask.analysis.measurements import load_measurements, save_measurements
+from ki67dask.analysis.reviewed import summarise_reviewed
 from ki67dask.analysis.scope import Scope
 from ki67dask.analysis.settings import Settings
-from ki67dask.analysis.summarise import summarise
 from ki67dask.analysis.summary import Summary
 from ki67dask.errors import SlideError, Unscorable
 from ki67dask.nuclei.model_file import Model
@@ -24,7 +27,8 @@ from ki67dask.storage.stamped import fingerprint_of, hash_of
 from ki67dask.tma.layout import NO_CHOICES, ArrayMap, CoreChoices
 
 MEASURED_FILES = (MEASUREMENTS, CLASSES, PYRAMID)
-_OF_SUMMARY = ("dab_cutoff", "guideline", "hotspot_cells", "cells")
+UNREADABLE = OSError, ValueError, KeyError, BadZipFile, DecompressionError, SlideError
+_OF_SUMMARY = ("dab_cutoff", "guideline", "hotspot_cells", "cells", "cell_types")
 _OF_NO_RESULT = ("model", "block_px", "keep_pyramids")  # The model counts by its hash.
 
 
@@ -34,6 +38,9 @@ class ScoreRequest:
     roi: Location | None
     settings: Settings
     model: AnyModel
+    taught: str | None = None  # the SHA-256 of the settings' `cell_types`
+    history: History = field(default_factory=History)
+    he: HeFacts | None = None
     layout: ArrayMap | None = field(default=None, kw_only=True)
     core_choices: CoreChoices = field(default=NO_CHOICES, kw_only=True)
 
@@ -61,12 +68,13 @@ class ScoreRequest:
         """Slides' figures can be compared and pooled if they have the same one."""
         own = self.settings
         method = own.method, own.dab_cutoff, own.k, own.colour_space
-        grading = own.guideline, own.hotspot_cells, own.cells
+        grading = own.guideline, own.hotspot_cells, own.cells, self.taught
         # The letter keeps a spreadsheet from reading it as a number.
         return "s" + fingerprint_of(method, grading, self.model.sha256)[:7]
 
     def _stated(self, *, without: tuple[str, ...]) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self.settings).items() if name not in without}
+        stated = asdict(self.settings) | {"cell_types": self.taught}
+        return {name: value for name, value in stated.items() if name not in without}
 
     def summarise(
         self, folder: Location, stored: Location | None = None, region: Region | None = None
@@ -76,44 +84,33 @@ class ScoreRequest:
         `region` is for a request with no `roi`.
         """
         slide, settings = self.slide, self.settings
-        array = self.layout, self.core_choices
+        again = partial(summarise_reviewed, layout=self.layout, choices=self.core_choices)
         region = read_region(self.roi).on(slide) if self.roi else region
         if stored:
-            with suppress(
-                OSError, ValueError, KeyError, BadZipFile, DecompressionError, SlideError
-            ):
-                return summarise(slide, load_measurements(stored), region, settings, *array)
+            with suppress(*UNREADABLE):
+                return again(slide, load_measurements(stored), region, settings, self.history)
         try:
             measured = measure_slide(slide, settings, self.model, folder)
         except Unscorable as refusal:
             return Summary(slide, settings, Scope(slide.bounds, region), refusal=refusal)
         save_measurements(measured, folder)
-        return summarise(slide, measured, region, settings, *array)
+        return again(slide, measured, region, settings, self.history)
 
     def record(self, summary: Summary) -> dict[str, Any]:
         """How the results were made, for the methods section."""
-        measured, region, tally, model = (
-            summary.measured,
-            summary.scope.region,
-            summary.tally,
-            self.model,
-        )
+        measured, model = summary.measured, self.model
         facts = measured.facts.model_dump() if measured else {}
         return {
             "slide": {"file": encodable(self.slide.path.name)} | self.slide.describe(),
             "analysis_mpp": measured and measured.raster.mean_mpp,
             "glass_rgb": facts.get("glass"),
             "stains": None if facts.get("refusal") else facts.get("stains"),
-            "cell_types": tally and {name: asdict(n) for name, n in tally.by_type.items()},
-            "region": region and {"sha256": region.sha256, "classes": region.classes},
-            "refusal": summary.refusal and summary.refusal.code,
-            "flags": {flag.name: flag.message for flag in summary.flags},
+            "he": self.he and self.he.model_dump(),
             "clusters": facts.get("clusters", []),
             "settings": self._stated(without=("model",)),
             "model": asdict(model) | {"file": model.path.name}
             if isinstance(model, Model)
             else {"function": model.name, "sha256": model.sha256, "typed": False},
             "devices": facts.get("devices", []),
-            "array": summary.array and summary.array.record(),
             **self._of_array(),
         }

@@ -1,12 +1,15 @@
 """What a slide's measurements come to, for one region and one choice of settings."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
 from ki67dask.analysis.cores import Array
+from ki67dask.analysis.he_facts import HeFacts
 from ki67dask.analysis.measurements import Measurements
 from ki67dask.analysis.scope import Scope
 from ki67dask.analysis.settings import Settings
@@ -18,6 +21,7 @@ from ki67dask.scoring.grades import stored
 from ki67dask.scoring.nuclei_table import Tally
 from ki67dask.scoring.row import SlideScore
 from ki67dask.slides.opener import Slide
+from ki67dask.slides.region import Region
 from ki67dask.stains.patches import PatchGrid
 
 _OF_AN_ARRAY = "positive", "negative", "ki67_percent", "ci_low", "ci_high"
@@ -39,11 +43,28 @@ class Summary:
     patches: list[PatchGrid] = field(default_factory=list)
     flags: list[Flag] = field(default_factory=list)
     left_out_mm2: float | None = None  # for artefacts
+    corrected_fields: list[shapely.Geometry] = field(default_factory=list)
+    given_region: Region | None = None  # the run's own, before any edit
+    review: Mapping[str, Any] = field(default_factory=dict)  # the row's columns that tell of edits
+    review_note: str = ""
     array: Array | None = None
 
     @property
     def pixel_percent(self) -> float | None:
         return self.patches[0].whole_percent if self.patches else None
+
+    def record(self, name: str, settings_id: str, he: HeFacts | None = None) -> dict[str, Any]:
+        """The part of record.json that a new summary changes."""
+        region, tally, row = self.scope.region, self.tally, self.row(name, settings_id)
+        notes = row.message, self.review_note, he and he.note
+        return {
+            "score": asdict(replace(row, message=" ".join(filter(None, notes)))),
+            "cell_types": tally and {name: asdict(n) for name, n in tally.by_type.items()},
+            "region": region and {"sha256": region.sha256, "classes": region.classes},
+            "refusal": self.refusal and self.refusal.code,
+            "flags": {flag.name: flag.message for flag in self.flags},
+            "array": self.array and self.array.record(),
+        }
 
     def row(self, name: str, settings_id: str = "") -> SlideScore:
         blank = SlideScore(
@@ -54,6 +75,7 @@ class Summary:
             settings_id=settings_id,
             flags="; ".join(flag.name for flag in self.flags) or None,
             left_out_mm2=None if self.left_out_mm2 is None else round(self.left_out_mm2, 6),
+            **self.review,
         )
         if self.array:
             blank = replace(blank, cores=len(self.array.cores))

@@ -4,24 +4,18 @@ from typing import Annotated
 from typer import Argument, Option
 
 import ki67dask
+from ki67dask.cli import options
 
 
 def view(
     folder: Annotated[str, Argument(metavar="DIR", help="What `score` wrote.")],
-    slides: Annotated[
-        list[str] | None,
-        Option(
-            metavar="INPUT",
-            help="A slide, folder or manifest in which to find slides that have moved. "
-            "May be given more than once.",
-        ),
-    ] = None,
+    slides: options.MovedSlides = None,
     port: Annotated[
         int, Option(metavar="N", min=0, max=65535, help="On 127.0.0.1; 0 is any that is free.")
     ] = 0,
     browser: Annotated[bool, Option(help="Open the page in the default browser.")] = True,
 ) -> None:
-    """Look at scored slides and their nuclei in the browser, and draw regions. Ctrl-C ends it.
+    """Review scored slides in the browser. Edits are saved in DIR. Ctrl-C ends it.
 
     Example: ki67dask view results
     """

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
-from ki67dask.cohort.inputs import SlideEntry, named_beside
+from ki67dask.cohort.inputs import SlideEntry
+from ki67dask.cohort.table_cells import named_beside
 from ki67dask.errors import UsageError
 from ki67dask.storage.locations import AnyPath, locate
 from ki67dask.tma.layout import checked_placing

@@ -12,20 +12,21 @@ COLUMNS = (
     *("slide", "row", "column", "patient", "status", "x", "y", *_FIGURES),
     *("core", "label", "radius", "area_mm2", "flags", "message"),
 )
-_OF_WHOLE_SLIDE = (*_FIGURES, "brown_of_tissue_percent", "left_out_mm2", "flags")
+_NAMING = "row", "column", "core", "patient", "label"
+_OF_WHOLE_SLIDE = (*_FIGURES, "brown_of_tissue_percent", "left_out_mm2", "flags", "model_percent")
 
 
 def core_rows(slide: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """A core that has no status of its own has the slide's, as when that failed."""
-    shared = {**slide, **dict.fromkeys(_OF_WHOLE_SLIDE)}
-    return [
-        shared
-        | ({"message": ""} if "status" in core else {})
-        | core
-        | {"extras": slide["extras"] | core["extras"]}
-        | {"wanted": f"{slide['wanted'] or slide['slide']} {core['core']}"}
-        for core in slide["positions"]
-    ]
+    """If the slide has no score, as when it failed or was excluded, its cores have its status."""
+    shared, rows = {**slide, **dict.fromkeys(_OF_WHOLE_SLIDE)}, []
+    for core in slide["positions"]:
+        if slide["status"] == "scored" or core.get("status") == "unplaced":
+            row = shared | {"message": ""} | core
+        else:
+            row = shared | {name: core[name] for name in _NAMING}
+        wanted = f"{slide['wanted'] or slide['slide']} {core['core']}"
+        rows.append(row | {"extras": slide["extras"] | core["extras"], "wanted": wanted})
+    return rows
 
 
 def with_cores(slides: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:

@@ -1,6 +1,7 @@
 """Microarrays with known truth: where the cores lie, their outlines, and a picture."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import cv2
 import numpy as np
@@ -8,6 +9,8 @@ import shapely
 from shapely import affinity
 
 from ki67dask.slides.pieces import TissuePiece
+from tests.scenes import render
+from tests.slides.writers import svs
 
 
 @dataclass
@@ -84,3 +87,20 @@ def paint_array(cores, pictures, *, mpp=0.5, glass=(243, 242, 244)):
             cv2.fillPoly(mask, [(shapely.get_coordinates(part) / mpp - corner).astype(np.int32)], 1)
         rgb[corner[1] :, corner[0] :][: len(mask), : mask.shape[1]][mask > 0] = picture[mask > 0]
     return rgb
+
+
+def save_array(path, shares, **options):
+    """A small slide. Each cell of `shares` is a core's index from 0 to 1, "stroma", or None."""
+    filled = np.array([[share is not None for share in row] for row in shares])
+    cores = plan_array(filled, np.random.default_rng(0), radius=115, **options)
+    pictures = [_picture(shares[core.row][core.column]) for core in cores]
+    svs(path, paint_array(cores, pictures))
+    return cores
+
+
+@cache
+def _picture(share):
+    look = (
+        {"tumour_cover": 0} if share == "stroma" else {"tumour_cover": 1, "positive_share": share}
+    )
+    return render((480, 480), gap_cover=0, **look).rgb
