@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from tests.rendering.array import save_array
 from tests.rendering.liver import Liver, render_liver
 from tests.rendering.pair import render_pair
 from tests.scenes import feature, render, ring, save, save_geojson, save_marked_set
@@ -35,6 +36,9 @@ def write_inputs(folder):
     tumour_and_stroma = [render((640, 384), tumour_cover=cover).rgb for cover in (1, 0)]
     svs(folder / "biopsy.svs", np.hstack(tumour_and_stroma))
     save_geojson(folder / "tumour.geojson", feature("Polygon", [ring(100, 100, 400, 400)], "Tumor"))
+
+    save_array(folder / "array.svs", [[None, None, 0.3], [0.3, 0.3, 0.3]], turns=2)
+    pd.DataFrame([["", "", "P1"], ["P1", "P2", "P2"]]).to_excel(folder / "map.xlsx")
 
     render_pair(folder / "he.svs", folder / "ki67.svs", (600, 600), seed=0, percent=45, mpp=1.05)
     (folder / "pairs.csv").write_text("he,ki67,patient\nhe.svs,ki67.svs,p\n")

@@ -91,7 +91,7 @@ def test_a_lost_row_is_not_guessed_where_it_could_be_a_gap_between_blocks():
 
 
 def test_a_lost_row_needs_no_help_where_the_blanks_show_it():
-    cells = filled(blanks=[(0, 0), (0, 1), (4, 3)])
+    cells = filled(blanks=[(0, 0), (0, 1), (1, 2), (3, 4)])
     cores = [core for core in plan(cells) if core.row != 2]
     assert_each_has_its_own(fit(cores, cells), cores)
 
@@ -107,7 +107,7 @@ def test_a_choice_that_the_blanks_rule_out_places_no_core():
 
 def test_a_section_of_control_and_a_core_that_the_map_omits_are_no_ones():
     cores = plan(filled(), tilt=0, jitter=0)
-    extra = shapely.Point(cores[-1].centre + (1600, 0)).buffer(300)
+    extra = shapely.Point(np.add(cores[-1].centre, (1600, 0))).buffer(300)
     found = fit(cores, filled(), extra, shapely.box(0, 6000, 5000, 9000))
     assert_each_has_its_own(found, cores)
     owners = found.sites.owners(np.array([extra.centroid.coords[0], (2000, 7000)]))
@@ -116,7 +116,7 @@ def test_a_section_of_control_and_a_core_that_the_map_omits_are_no_ones():
 
 def test_a_core_that_is_out_of_place_is_doubtful_until_it_is_moved():
     cores = plan(filled(), pitch=4, tilt=0, jitter=0)
-    cores[8].outline = shapely.Point(place := cores[8].centre + (400, 300)).buffer(300)
+    cores[8].outline = shapely.Point(place := np.add(cores[8].centre, (400, 300))).buffer(300)
     assert fit(cores, filled()).sites.doubtful[: len(cores)].nonzero()[0].tolist() == [8]
     assert_each_has_its_own(fit(cores, filled(), moved=[("B5", *place)]), cores)
 
