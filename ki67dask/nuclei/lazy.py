@@ -74,7 +74,7 @@ def find_in_blocks(section: Section, detector: TileDetector, resource: str = "")
         (pixels, tissue.part(wide := box.grown(grid.halo_px)), grid, box, detector, near(wide))
         for box in tissue.blocks(grid.core_px * max(1, section.block_px // CORE_PX))
     ]
-    return delay(_find_in_zones, calls, resource=resource)
+    return delay(_find_nuclei, calls, resource=resource)
 
 
 def _around(core: CoreStains) -> Box:
@@ -82,7 +82,7 @@ def _around(core: CoreStains) -> Box:
     return Box(x, y, x, y).grown(int(core.reach_px) + 2 * CELL_PX)
 
 
-def _find_in_zones(
+def _find_nuclei(
     pixels: PixelSource,
     tissue: Tissue,
     grid: TileGrid,
@@ -101,11 +101,11 @@ def _find_in_zones(
     for zone in (0, *cores):
         if (own := replace(tissue, mask=tissue.mask & (zones == zone))).touches(box):
             seeing = with_stains(detector, cores[zone].stains) if zone else detector
-            found.append(replace(_find_nuclei(pixels, own, grid, box, seeing), zone=zone))
+            found.append(replace(_find_in_tissue(pixels, own, grid, box, seeing), zone=zone))
     return found
 
 
-def _find_nuclei(
+def _find_in_tissue(
     pixels: PixelSource, tissue: Tissue, grid: TileGrid, box: Box, detector: TileDetector
 ) -> BlockPoints:
     cores = [core for core in box.tiles(grid.core_px) if tissue.touches(core)]

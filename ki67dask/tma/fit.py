@@ -9,7 +9,7 @@ from ki67dask.slides.pieces import TissuePiece
 from ki67dask.tma.discs import Discs, find_discs, outlines_in_um
 from ki67dask.tma.grid import MOST_CORES, fit_grid
 from ki67dask.tma.layout import ArrayMap, CoreChoices
-from ki67dask.tma.placings import Placing, chosen_among, find_placings, numbered
+from ki67dask.tma.placings import MOST_PLACINGS, Placing, chosen_among, find_placings, numbered
 from ki67dask.tma.recognition import recognise_cores
 from ki67dask.tma.sites import Sites, find_sites
 
@@ -77,4 +77,6 @@ def _problem(
         return f"The placing {choice} does not fit the cores; {remedy}."
     if not agrees:
         return f"In every placing, cores lie where the map has none; {wrong_map}, or {remedy}."
+    if len(chosen) > MOST_PLACINGS:
+        return f"Many placings of the map fit; {wrong_map}, or {remedy}."
     return f"{len(chosen)} placings of the map fit, so no patient has a score yet; {remedy}."

@@ -4,6 +4,7 @@ Any core may be lost, so an empty place says nothing. What rules a placing out i
 map has none.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -11,6 +12,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
+from ki67dask.geometry import runs_of
 from ki67dask.tma.discs import LEAST_COVER, Discs, Points
 from ki67dask.tma.grid import Grid
 from ki67dask.tma.layout import ORIENTATIONS, ArrayMap, Position
@@ -212,7 +214,9 @@ def _placing(fit: _Fit, grid: Grid) -> Placing:
         places.append(
             (np.interp(indices, seen, lines[match >= 0]) + beyond * pitch)[axis.of_position]
         )
-        if lost := [axis.names[index] for index in indices if index not in seen]:
+        runs = zip(*runs_of(~np.isin(indices, seen)[None])[1:], strict=True)
+        ends = ((axis.names[start], axis.names[end - 1]) for start, end in runs)
+        if lost := [" to ".join(dict.fromkeys(pair)) for pair in ends]:
             name += f"-no-{axis.kind}-{'-'.join(lost)}"
             notes.append(f"the slide lacks {axis.kind} {', '.join(lost)}")
         if extra := [str(line + 1) for line in np.flatnonzero(match < 0)]:
@@ -224,4 +228,4 @@ def _placing(fit: _Fit, grid: Grid) -> Placing:
     if strays := round(fit.on_blanks):
         notes.append(f"{strays} of the map's blank positions would have a core")
     xy = grid.frame.on_slide(np.column_stack(places))
-    return Placing(name.lower(), "; ".join(notes) + ".", xy, fit.owners)
+    return Placing(re.sub(r"[()]", "_", name.lower().replace(" ", "-")), "; ".join(notes) + ".", xy, fit.owners)

@@ -12,7 +12,7 @@ from ki67dask.tma.placings import Placing
 
 _TORN_REACH = 1.5  # radii: the parts of a torn core drift
 _CLEARLY_NEARER = 0.8
-_CRUMB, _FRAGMENT = 0.04, 0.15  # shares of a core's disc
+_CRUMB, _FRAGMENT = 0.04, 0.2  # shares of a core's disc
 
 
 @dataclass(frozen=True, eq=False)
