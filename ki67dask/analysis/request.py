@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 from zipfile import BadZipFile
 from zlib import error as DecompressionError
@@ -24,6 +25,7 @@ from ki67dask.slides.region import Region, read_region
 from ki67dask.storage.files import encodable
 from ki67dask.storage.locations import Location
 from ki67dask.storage.stamped import fingerprint_of, hash_of
+from ki67dask.tma.layout import NO_CHOICES, ArrayMap, CoreChoices
 
 MEASURED_FILES = (MEASUREMENTS, CLASSES, PYRAMID)
 UNREADABLE = OSError, ValueError, KeyError, BadZipFile, DecompressionError, SlideError
@@ -40,6 +42,8 @@ class ScoreRequest:
     history: History = field(default_factory=History)
     he: HeFacts | None = None
     marker: str = KI67  # With any other, `settings` must have no guideline.
+    layout: ArrayMap | None = field(default=None, kw_only=True)
+    core_choices: CoreChoices = field(default=NO_CHOICES, kw_only=True)
 
     @property
     def measurements_id(self) -> str:
@@ -54,7 +58,12 @@ class ScoreRequest:
             region_fingerprint,
             self._stated(without=_OF_NO_RESULT),
             self.marker,
+            self._of_array(),
         )
+
+    def _of_array(self) -> dict[str, Any]:
+        layout = self.layout and self.layout.model_dump()
+        return {"array_map": layout, "core_choices": self.core_choices.model_dump()}
 
     @property
     def settings_id(self) -> str:
@@ -77,18 +86,17 @@ class ScoreRequest:
         `region` is for a request with no `roi`.
         """
         slide, settings = self.slide, self.settings
+        again = partial(summarise_reviewed, layout=self.layout, choices=self.core_choices)
         region = read_region(self.roi).on(slide) if self.roi else region
         if stored:
             with suppress(*UNREADABLE):
-                return summarise_reviewed(
-                    slide, load_measurements(stored), region, settings, self.history
-                )
+                return again(slide, load_measurements(stored), region, settings, self.history)
         try:
             measured = measure_slide(slide, settings, self.model, folder)
         except Unscorable as refusal:
             return Summary(slide, settings, Scope(slide.bounds, region), refusal=refusal)
         save_measurements(measured, folder)
-        return summarise_reviewed(slide, measured, region, settings, self.history)
+        return again(slide, measured, region, settings, self.history)
 
     def record(self, summary: Summary) -> dict[str, Any]:
         """How the results were made, for the methods section."""
@@ -107,4 +115,5 @@ class ScoreRequest:
             if isinstance(model, Model)
             else {"function": model.name, "sha256": model.sha256, "typed": False},
             "devices": facts.get("devices", []),
+            **self._of_array(),
         }

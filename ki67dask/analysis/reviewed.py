@@ -15,6 +15,7 @@ from ki67dask.errors import Unscorable
 from ki67dask.scoring.review import ACCEPTED, CHANGED, EXCLUDED
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.region import Region
+from ki67dask.tma.layout import NO_CHOICES, ArrayMap, CoreChoices
 
 _EDIT_NAMES = {
     "flip": "nuclei flipped",
@@ -43,14 +44,21 @@ def summarise_reviewed(
     settings: Settings,
     history: History,
     own: tuple[float | None, str | None] | None = None,
+    *,
+    layout: ArrayMap | None = None,
+    choices: CoreChoices = NO_CHOICES,
 ) -> Summary:
     """`own` is the index and the grade with no edits, if they are known already."""
     drawn = edited_region(region, history.of_kind(ShapesEdit))
     chosen = edited_settings(settings, history)
-    summary = summarise(slide, measured, drawn, chosen, history.of_kind(Correction))
+    summary = summarise(
+        slide, measured, drawn, chosen, history.of_kind(Correction), layout, choices
+    )
     if own is None:
         edited = history.changes_figures
-        row = (summarise(slide, measured, region, settings) if edited else summary).row("")
+        row = (
+            summarise(slide, measured, region, settings, (), layout, choices) if edited else summary
+        ).row("")
         own = row.ki67_percent, row.grade
     kinds = Counter(edit.kind for edit in history.of_kind(Correction))
     edits = [

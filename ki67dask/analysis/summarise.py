@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from ki67dask.analysis.arrays import with_cores, with_grid, without_grade_if_array
 from ki67dask.analysis.corrections import CorrectedNuclei
 from ki67dask.analysis.counting import control_of, give_reasons, nuclei_in_fields, taught_types
 from ki67dask.analysis.edits import CorrectedField, Correction
@@ -35,9 +36,7 @@ from ki67dask.stains.class_map import read_class_map
 from ki67dask.stains.lazy import compute_patches
 from ki67dask.stains.patches import PatchGrid
 from ki67dask.stains.plausibility import EXCHANGED, brown_is_paler
-
-# With so many immune cells, tumour nuclei must be this share of them to give an index.
-FEWEST_LYMPHOID, LEAST_TUMOUR = 200, 0.03
+from ki67dask.tma.layout import NO_CHOICES, ArrayMap, CoreChoices
 
 
 def summarise(
@@ -46,18 +45,22 @@ def summarise(
     region: Region | None,
     settings: Settings,
     corrections: Sequence[Correction] = (),
+    layout: ArrayMap | None = None,
+    choices: CoreChoices = NO_CHOICES,
 ) -> Summary:
     summary = Summary(slide, settings, Scope(slide.bounds, region), measured)
     if measured.facts.refusal:
         return replace(summary, refusal=Unscorable(*measured.facts.refusal))
     report_step("Counting")
+    summary = with_grid(summary, layout, choices)
     if measured.nuclei is None:
         patches = _patches(measured, region)
         counts = _pixels_as_cells(patches[control_patch_px(measured.raster)], measured.raster)
         summary = _with_control(summary, measured, counts)
         if summary.scope.counted is not region:
             patches = _patches(measured, summary.scope.counted)
-        return _with_flags(_with_patches(summary, patches), measured, None, None)
+        summary = _with_flags(_with_patches(summary, patches), measured, None, None)
+        return with_cores(summary, _rules(summary))
 
     types, cutoff = taught_types(slide, measured, settings.cell_types), settings.dab_cutoff
     corrected = CorrectedNuclei(measured, corrections, dab_cutoff=cutoff, types=types)
@@ -73,10 +76,16 @@ def summarise(
         return replace(summary, refusal=Unscorable("wrong_colours", EXCHANGED))
     summary = _with_patches(summary, _patches(measured, summary.scope.counted))
     summary = _with_flags(summary, measured, counts, sample if measured.facts.typed else None)
+    summary = with_cores(summary, _rules(summary))
     if refusal := summary.refusal or _too_few(summary):
         return replace(summary, refusal=refusal)
     report_step("Finding hot spots")
-    return _with_grades(summary, measured, nuclei)
+    return without_grade_if_array(_with_grades(summary, measured, nuclei))
+
+
+def _rules(summary: Summary) -> Rules:
+    settings, mpp = summary.settings, summary.slide.require_mpp()
+    return Rules(mpp, settings.hotspot_cells, settings.guideline, settings.intensity_cutoffs)
 
 
 def _patches(measured: Measurements, region: Region | None) -> dict[int, PatchGrid]:
@@ -97,7 +106,10 @@ def _pixels_as_cells(grid: PatchGrid, raster: Raster) -> CountGrid:
 
 
 def _with_control(summary: Summary, measured: Measurements, counts: CountGrid) -> Summary:
-    scope = replace(summary.scope, control=control_of(summary.slide, measured, counts))
+    control = control_of(summary.slide, measured, counts)
+    if control and summary.array and summary.array.explains(control.area):
+        control = None
+    scope = replace(summary.scope, control=control)
     return replace(summary, scope=scope, flags=scope.control_flags(counts))
 
 
@@ -163,11 +175,9 @@ def _too_few(summary: Summary) -> Unscorable | None:
 
 
 def _only_lymphoid(summary: Summary) -> str:
-    if not (tally := summary.tally):
+    if not ((tally := summary.tally) and tally.is_lymphoid):
         return ""
-    total, everything, immune = tally.count.total, tally.all_cells.total, tally.by_type["immune"]
-    if immune.total < max(FEWEST_LYMPHOID, everything / 2) or total >= LEAST_TUMOUR * immune.total:
-        return ""
+    total, everything = tally.count.total, tally.all_cells.total
     return (
         f"The tissue {summary.scope.where} is lymphoid: of {everything:,} nuclei, {total:,} look "
         "like tumour, too few to tell from mistakes. For a lymphoma, give --cells all; for a small "
@@ -177,8 +187,7 @@ def _only_lymphoid(summary: Summary) -> str:
 
 def _with_grades(summary: Summary, measured: Measurements, nuclei: NDArray[np.void]) -> Summary:
     settings, tally, pieces = summary.settings, summary.tally, measured.pieces
-    mpp = summary.slide.require_mpp()
-    rules = Rules(mpp, settings.hotspot_cells, settings.guideline, settings.intensity_cutoffs)
+    rules = _rules(summary)
     figures, flags = _assess(summary, measured, nuclei, rules), summary.flags
     if (own := figures.whole.grade) and tally and tally.all_cells != tally.by_type["tumour"]:
         others = np.isin(nuclei["reason"], (Reason.COUNTED, Reason.NOT_TUMOUR))

@@ -8,6 +8,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from ki67dask.analysis.cores import Array
 from ki67dask.analysis.he_facts import HeFacts
 from ki67dask.analysis.measurements import Measurements
 from ki67dask.analysis.scope import Scope
@@ -23,6 +24,8 @@ from ki67dask.scoring.row import SlideScore
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.region import Region
 from ki67dask.stains.patches import PatchGrid
+
+_OF_AN_ARRAY = "positive", "negative", "ki67_percent", "ci_low", "ci_high"
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +48,7 @@ class Summary:
     given_region: Region | None = None  # the run's own, before any edit
     review: Mapping[str, Any] = field(default_factory=dict)  # the row's columns that tell of edits
     review_note: str = ""
+    array: Array | None = None
 
     @property
     def pixel_percent(self) -> float | None:
@@ -62,6 +66,7 @@ class Summary:
             "region": region and {"sha256": region.sha256, "classes": region.classes},
             "refusal": self.refusal and self.refusal.code,
             "flags": {flag.name: flag.message for flag in self.flags},
+            "array": self.array and self.array.record(),
         }
 
     def row(self, name: str, settings_id: str = "") -> SlideScore:
@@ -75,6 +80,8 @@ class Summary:
             left_out_mm2=None if self.left_out_mm2 is None else round(self.left_out_mm2, 6),
             **self.review,
         )
+        if self.array:
+            blank = replace(blank, cores=len(self.array.cores))
         if self.refusal:
             return replace(blank, message=f"{self.refusal} {self.slide.mpp_note}".strip())
         row, notes = replace(blank, status="scored"), [self.scope.apart_note, self.slide.caution]
@@ -82,9 +89,13 @@ class Summary:
         if self.tally and self.assessment and self.nuclei is not None:
             counted = self.nuclei[self.nuclei["reason"] == 0]
             everything = stored(self.tally.all_cells.percent or 0)
-            figures = self.assessment.whole.columns() | stain_columns(counted)
+            figures = self.assessment.whole.columns()
+            if self.array:  # Any other figure would read as one tumour's.
+                figures = {name: figures[name] for name in _OF_AN_ARRAY}
+            elif guideline:
+                notes.insert(0, grade_note(self.assessment, guideline, where))
+            figures |= stain_columns(counted)
             row = replace(row, all_cells_percent=everything, guideline=guideline, **figures)
-            notes.insert(0, grade_note(self.assessment, guideline, where) if guideline else "")
         elif self.settings.method != "pixels":
             notes.insert(
                 0,
@@ -100,4 +111,5 @@ class Summary:
             notes.append(f"Too few pixels {where} are stained blue or brown for a pixel ratio.")
             if not self.tally:
                 return replace(blank, message=notes[-1])
+        notes.insert(0, self.array.note if self.array else "")
         return replace(row, message=" ".join(filter(None, notes)))

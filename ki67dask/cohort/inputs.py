@@ -29,6 +29,7 @@ from ki67dask.storage.files import encodable
 from ki67dask.storage.locations import AnyPath, Location, canonical, locate
 from ki67dask.storage.stamped import read_stamped
 from ki67dask.storage.threads import map_in_threads
+from ki67dask.tma.layout import ArrayMap
 
 Input: TypeAlias = "AnyPath | Slide | pd.DataFrame"
 Inputs: TypeAlias = "Input | Sequence[Input]"
@@ -51,6 +52,9 @@ class SlideEntry:
     fingerprint: str | None = None  # of all that its results depend on
     folder: Location | None = None  # of its earlier results
     he: HeSlide | None = None
+    tma: str = ""  # the path of a microarray's map, as the manifest has it
+    placing: str = ""
+    layout: ArrayMap | None = None  # that map, once `with_maps` has read it
 
 
 def gather(
@@ -146,7 +150,7 @@ def read_manifest(table: Location | pd.DataFrame) -> list[SlideEntry]:
     problems: list[tuple[int, str]] = []
     first_rows: dict[str, int] = {}
     unnamed: dict[str, tuple[int, SlideEntry]] = {}  # by file
-    optional = ["slide", "patient", "mpp", "roi", *STUDY_COLUMNS]
+    optional = ["slide", "patient", "mpp", "roi", "tma", "placing", *STUDY_COLUMNS]
     manifest = tables.place_of(table)
     rows = tables.read_table(table, ["path"], [*optional, *HE_COLUMNS], problems=problems)
     rows, he_slides = read_he_columns(manifest, rows, problems)
@@ -182,6 +186,8 @@ def read_manifest(table: Location | pd.DataFrame) -> list[SlideEntry]:
         extras = tuple(others.items())
         entry = SlideEntry(path, name, row.name("patient"), mpp, roi, False, manifest, extras)
         entry = replace(entry, he=he_slides.get(row.number))
+        tma, placing = (row.text(name) if row.given(name) else "" for name in ("tma", "placing"))
+        entry = replace(entry, tma=tma, placing=placing)
         if not name:
             number, first = unnamed.setdefault(canonical(path), (row.number, entry))
             if replace(first, path=path) != entry:
@@ -210,7 +216,7 @@ def _without_repeats(entries: list[SlideEntry]) -> list[SlideEntry]:
     for file, entry in zip(files, entries, strict=True):
         if entry.manifest or file not in listed:
             kept.setdefault(
-                (file, entry.name, entry.patient, entry.mpp, entry.roi, entry.he), entry
+                (file, entry.name, entry.patient, entry.mpp, entry.roi, entry.he, entry.tma), entry
             )
     return list(kept.values())
 

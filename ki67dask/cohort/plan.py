@@ -62,9 +62,8 @@ def make_plan(
     found, tissues = dict[str, Job | RowT](), dict[SlideEntry, object]()
     for entry, slide in zip(entries, slides, strict=True):
         if not entry.manifest and entry.name in store:
-            entry = replace(
-                entry, patient=store.patient(entry.name), extras=store.extras(entry.name)
-            )
+            patient = "" if entry.layout else store.patient(entry.name)
+            entry = replace(entry, patient=patient, extras=store.extras(entry.name))
         entry = replace(entry, folder=store.folder(entry.name) if entry.name in store else None)
         try:
             if isinstance(slide, str):

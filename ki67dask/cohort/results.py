@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ki67dask.analysis.file_names import CLASSES
+from ki67dask.cohort.cores import with_cores
 from ki67dask.cohort.grouping import read_grouping
 from ki67dask.cohort.records import read_record
 from ki67dask.cohort.store import ResultStore
@@ -95,7 +96,7 @@ def open_results(folder: AnyPath) -> Results:
     if not (rows := flat_rows(store)[0]):
         raise UsageError(f"{store.out} holds no results; give the --out folder of `score`.")
     scores = rows_as_frame(store, [row["slide"] for row in rows if row["status"] != "waiting"])
-    pooled = patients.patient_rows(rows, read_grouping(store.out))
+    pooled = patients.patient_rows(with_cores(rows), read_grouping(store.out))
     people = pd.DataFrame(pooled, columns=patients.columns_of(pooled))
     return Results(store.out, scores, people, {row["slide"]: row["wanted"] for row in rows})
 

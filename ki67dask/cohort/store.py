@@ -170,7 +170,8 @@ class ResultStore(Generic[RowT]):
                 order = next(self._order)
                 self._statuses[name] = Status(slide=name, order=order, command=self._command)
                 make_folder(self.folder(name))
-            changes = self._result(name, settled.get(name))
+            mapped = [one.columns() for one in entry.layout.positions] if entry.layout else []
+            changes = {"positions": mapped} | self._result(name, settled.get(name))
             roi = entry.roi or (entry.he and entry.he.roi)
             changes["roi"] = roi and encodable(roi.name)
             first = not self._statuses[name].source
@@ -180,6 +181,8 @@ class ResultStore(Generic[RowT]):
             if entry.manifest or first:  # With none, these stay as an earlier run gave them.
                 changes["manifest"] = entry.manifest and _digest(entry.manifest)
                 changes |= {"patient": entry.patient, "extras": dict(entry.extras)}
+            if entry.layout:
+                changes["patient"] = ""
             self._update(
                 name, **changes, wanted=entry.fingerprint, by_file=entry.by_file, listed=True
             )
@@ -189,7 +192,10 @@ class ResultStore(Generic[RowT]):
 
     def _result(self, name: str, row: RowT | None) -> dict[str, Any]:
         cells = row and {key: value for key, value in asdict(row).items() if key not in NAMING}
-        return {"row": cells, "pictured": bool(row) and (self.folder(name) / THUMBNAIL).exists()}
+        result = {"row": cells, "pictured": bool(row) and (self.folder(name) / THUMBNAIL).exists()}
+        if cells and cells.get("cores") and (record := read_stamped(self.folder(name) / RECORD)):
+            return result | {"positions": record["array"]["cores"]}
+        return result
 
     def _update(self, name: str, **changes: Any) -> None:
         status = self._statuses[name].model_copy(update=changes)
@@ -213,7 +219,7 @@ class ResultStore(Generic[RowT]):
     def _cells(self, status: Status) -> dict[str, Any]:
         row = status.row or {"status": "waiting", "message": ""}
         region = ", then ".join(filter(None, (status.roi, row.get("region")))) or None
-        keys = "slide", "patient", "extras", "pictured", "wanted", "contents"
+        keys = "slide", "patient", "extras", "pictured", "wanted", "contents", "positions"
         own = {key: getattr(status, key) for key in keys}
         return row | own | {"folder": self._folders[status.slide], "region": region}
 

@@ -46,6 +46,8 @@ _WORDS = {  # for each column of text: its words, and the field that holds their
     "cell_type": (TYPE_NAMES, "cell_type"),
     "reason": ([why.name.lower() for why in Reason], "reason"),
 }
+# With so many immune cells, tumour nuclei must be this share of them to give an index.
+FEWEST_LYMPHOID, LEAST_TUMOUR = 200, 0.03
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,13 @@ class Tally:
     @property
     def all_cells(self) -> Count:
         return sum(self.by_type.values(), Count())
+
+    @property
+    def is_lymphoid(self) -> bool:
+        """Whether the nuclei that count are so few among immune cells that they may be mistakes."""
+        immune = self.by_type["immune"].total
+        mostly = immune >= max(FEWEST_LYMPHOID, self.all_cells.total / 2)
+        return mostly and self.count.total < LEAST_TUMOUR * immune
 
 
 def write_nuclei(nuclei: NDArray[np.void], folder: Location) -> None:

@@ -49,6 +49,7 @@ class SlideScore:
     counterstain_od: float | None = None
     positive_dab_od: float | None = None
     nuclear_diameter_um: float | None = None
+    cores: int | None = None  # the positions of a microarray
 
 
 COLUMNS = [column.name for column in fields(SlideScore)]

@@ -1,4 +1,4 @@
-"""What other commands made of the slides: registrations and maps, matched by each image's content."""
+"""Registrations and maps that other commands made of the slides, matched by image content."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -48,7 +48,9 @@ def _read_pair(folder: Location) -> Pair | None:
 
 
 class Companions:
-    """Attributes
+    """What the folders hold.
+
+    Attributes
     ----------
     scored : The one folder that holds results of `score`, if any does.
     images : Those to list if none does: each pair's moving slide, and the others that have a map.
@@ -68,7 +70,7 @@ class Companions:
     def _add(self, out: Location) -> None:
         if (out / STATUS).is_file() and not (out / REGISTRATION).is_file():
             raise UsageError(f"{out} is one slide's folder; give {out.parent}, which holds it.")
-        inside = sorted(out.iterdir(), key=str) if out.is_dir() else []
+        inside: list[Location] = sorted(out.iterdir(), key=str) if out.is_dir() else []
         statuses = dict(zip(inside, map_in_threads(read_status, inside), strict=True))
         listed = {folder: one for folder, one in statuses.items() if one and one.listed}
         if any(status.command == "score" for status in listed.values()):

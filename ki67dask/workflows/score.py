@@ -15,6 +15,7 @@ from ki67dask.analysis.history import History, read_history
 from ki67dask.analysis.request import MEASURED_FILES, ScoreRequest
 from ki67dask.analysis.settings import Settings
 from ki67dask.cluster.tasks import report_step
+from ki67dask.cohort.arrays import sharing_note, with_maps
 from ki67dask.cohort.grouping import find_columns, read_grouping, remember_grouping
 from ki67dask.cohort.inputs import Inputs, SlideEntry, gather
 from ki67dask.cohort.loop import run_cohort
@@ -37,6 +38,7 @@ from ki67dask.slides.opener import Slide
 from ki67dask.slides.region import Region
 from ki67dask.storage.locations import AnyPath, Location, locate
 from ki67dask.storage.stamped import versions
+from ki67dask.tma.layout import CoreChoices
 from ki67dask.workflows.score_tables import cohort_warnings, score_tables
 
 if TYPE_CHECKING:
@@ -50,6 +52,8 @@ def score(
     mpp: float | None = None,
     roi: AnyPath | None = None,
     group_by: str | Sequence[str] | None = None,
+    tma: AnyPath | None = None,
+    placing: str | None = None,
     settings: Settings | None = None,
     detector: DetectorFunction | None = None,
     workers: int | None = None,
@@ -68,6 +72,8 @@ def score(
     roi : GeoJSON or XML of the region to count in. A manifest's value overrides it.
     group_by : Columns of the manifest that keep a patient's slides apart in patients.csv, such as
         a time point. `out` remembers them, until others or "patient" are given.
+    tma : The map of a tissue microarray. A manifest's value overrides it.
+    placing : How that map lies on the slide, where the cores do not settle it; such as "upright".
     detector : As for `detect_nuclei`. Its results are reused only if it has a `version` attribute.
     workers : Processes of the local cluster; by default, as many as cores and memory allow.
     client : A `distributed` client to use instead, or a `Remote` cluster to join or start.
@@ -87,6 +93,8 @@ def score(
     options: dict[str, Any] = {"pytorch": not detector, "performance_report": performance_report}
     with Workers(workers, client, watcher, device, **options) as cluster:
         entries, note = gather(inputs, mpp=mpp, roi=roi, he_roi=True), cluster.watcher.note
+        if sharing := sharing_note(entries := with_maps(entries, tma, placing)):
+            note(sharing)
         folder, columns = locate(out), find_columns(group_by, entries)
         method = replace(_method(settings, detector, folder), announce=cluster.watcher.slide_done)
         used = *STUDY_COLUMNS, *(columns if group_by else read_grouping(folder))
@@ -115,6 +123,8 @@ def plan(
     mpp: float | None = None,
     roi: AnyPath | None = None,
     group_by: str | Sequence[str] | None = None,
+    tma: AnyPath | None = None,
+    placing: str | None = None,
     settings: Settings | None = None,
     detector: DetectorFunction | None = None,
 ) -> Plan[SlideScore]:
@@ -126,7 +136,7 @@ def plan(
     ['score']
     """
     settings, entries = settings or Settings(), gather(inputs, mpp=mpp, roi=roi, he_roi=True)
-    find_columns(group_by, entries)  # Refuses the same columns as `score`.
+    find_columns(group_by, entries := with_maps(entries, tma, placing))  # Refuses as `score` does.
     method, store = _method(settings, detector, locate(out)), open_scores(locate(out))
     Tables(method.tables, store, entries)  # Refuses the same output folders as `score`.
     return replace(make_plan(method, entries, store), keeps_pyramids=settings.keep_pyramids)
@@ -146,6 +156,8 @@ def _method(
         marker = marker_name(dict(entry.extras).get("marker"))
         own = settings if marker == KI67 else replace(settings, guideline=None)
         request = ScoreRequest(slide, entry.roi, own, model, taught, history, marker=marker)
+        choices = CoreChoices(placing=entry.placing or None)
+        request = replace(request, layout=entry.layout, core_choices=choices)
         run, files = partial(_score_slide, entry, request), (entry.roi, model_file, types_file)
         fingerprint = request.results_id(region.fingerprint if region else None)
         alone = Job(fingerprint, run, (slide,), files, request.measurements_id, history.revision)

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from ki67dask.cohort.cores import CORES, cores_table, with_cores
 from ki67dask.cohort.grouping import read_grouping
 from ki67dask.cohort.method import Rows, Writers
 from ki67dask.cohort.store import ResultStore
@@ -23,6 +24,7 @@ def score_tables(out: Location) -> Writers:
     return {
         SCORES: partial(slides_table, SlideScore),
         "patients.csv": patients_table,
+        CORES: cores_table,
         "index.html": lambda rows, extras: cohort_page(rows, _patients(out, rows), extras),
     }
 
@@ -34,4 +36,4 @@ def cohort_warnings(store: ResultStore[SlideScore]) -> list[str]:
 
 
 def _patients(out: Location, rows: Rows) -> list[dict[str, Any]]:
-    return patients.patient_rows(rows, read_grouping(out))
+    return patients.patient_rows(with_cores(rows), read_grouping(out))

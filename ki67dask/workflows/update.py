@@ -35,6 +35,7 @@ from ki67dask.slides.region import Region, stored_region
 from ki67dask.storage.files import WORKING, clear_scratch, output_lock
 from ki67dask.storage.locations import Location
 from ki67dask.storage.stamped import read_stamped, versions, write_stamped
+from ki67dask.tma.layout import ArrayMap, CoreChoices
 from ki67dask.workflows.export import export_slide
 from ki67dask.workflows.score_tables import score_tables
 
@@ -55,9 +56,11 @@ class ScoredSlide:
 
     def summarise(self, history: History) -> Summary:
         own = self.record["score"]["model_percent"], self.record["score"]["model_grade"]
+        layout = self.record["array_map"] and ArrayMap(**self.record["array_map"])
+        choices = CoreChoices(**self.record["core_choices"])
         with computing_on(None):
             given = self.slide, self.measured, self.region, self.settings
-            return summarise_reviewed(*given, history, own)
+            return summarise_reviewed(*given, history, own, layout=layout, choices=choices)
 
 
 def current_record(folder: Location, row: Row) -> dict[str, Any] | None:
