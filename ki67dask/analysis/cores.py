@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -122,7 +122,9 @@ def score_cores(
             row |= {"status": "no_score", "message": fault}
         else:
             ratio = _pixel_percent(measured, sites, index, region, mpp)
-            row |= _figures(own, ratio, rules, accepted=accepted)
+            # A control is no tumour, and so has no grade.
+            graded = replace(rules, guideline=None) if position.label else rules
+            row |= _figures(own, ratio, graded, accepted=accepted)
         rows.append(row)
     return rows
 

@@ -25,8 +25,18 @@ def core_rows(slide: Mapping[str, Any]) -> list[dict[str, Any]]:
         else:
             row = shared | {name: core[name] for name in _NAMING}
         wanted = f"{slide['wanted'] or slide['slide']} {core['core']}"
-        rows.append(row | {"extras": slide["extras"] | core["extras"], "wanted": wanted})
+        rows.append(row | {"extras": _extras(slide["extras"], core["extras"]), "wanted": wanted})
     return rows
+
+
+def _extras(slide: Mapping[str, str], core: Mapping[str, str]) -> dict[str, str]:
+    """Where both have a column, the map's cell comes first. The marker is always the slide's."""
+    titles, cells = {title.casefold(): title for title in slide}, dict(slide)
+    for given, cell in core.items():
+        title = "map_marker" if given.casefold() == "marker" else given
+        title = titles.get(title.casefold(), title)
+        cells[title] = cell or cells.get(title, "")
+    return cells
 
 
 def with_cores(slides: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:

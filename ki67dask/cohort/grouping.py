@@ -13,8 +13,9 @@ _ALWAYS = ("patient", "marker")
 
 
 def find_columns(given: str | Sequence[str] | None, entries: Sequence[SlideEntry]) -> list[str]:
-    """The titles of the manifests' extra columns that `given` names, in any letter case."""
-    titles = dict.fromkeys(title for entry in entries for title, _ in entry.extras)
+    """The titles of the manifests' and maps' extra columns that `given` names, in any case."""
+    cores = (core for entry in entries if entry.layout for core in entry.layout.positions)
+    titles = dict.fromkeys(title for one in (*entries, *cores) for title, _ in one.extras)
     known = {title_key(title): title for title in titles}
     names = [given] if isinstance(given, str) else given or ()
     names = [name for name in names if title_key(name) not in _ALWAYS]

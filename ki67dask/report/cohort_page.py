@@ -67,6 +67,7 @@ def cohort_page(
         measures=MEASURES,
         median=median,
         spotted=any(slide["hotspot_percent"] is not None for slide in scored),
+        patients_spotted=any(row["highest_hotspot_percent"] is not None for row in patients),
         guidelines=[GUIDELINES[g] for g in GUIDELINES if any(s["guideline"] == g for s in scored)],
         reviewed=progress(slides),
         shown=shown,
@@ -82,11 +83,20 @@ def cohort_page(
 
 
 def _histogram(slides: Sequence[TableRow]) -> tuple[str, list[int]]:
-    """The title and the bins, for the scored slides of one marker."""
+    """The title and the bins, for the scored slides of one marker. An array gives its cores."""
     counted = any(slide["positive"] is not None for slide in slides)
     column, figure = ("ki67_percent", "index") if counted else ("pixel_percent", "pixel ratio")
-    bins = Counter(min(int(s[column]), 99) // BIN_POINTS for s in slides if s[column] is not None)
-    title = f"{marker_name(slides[0]['marker'])} {figure}"
+    parts = {
+        "slide": [slide for slide in slides if not slide["cores"]],
+        "core": [core for slide in slides for core in slide["positions"] if not core["label"]],
+    }
+    values = {
+        kind: [row[column] for row in rows if row.get(column) is not None]
+        for kind, rows in parts.items()
+    }
+    bins = Counter(min(int(value), 99) // BIN_POINTS for own in values.values() for value in own)
+    sizes = [f"{len(own)} {kind}{'s' if own[1:] else ''}" for kind, own in values.items() if own]
+    title = f"{marker_name(slides[0]['marker'])} {figure} of {' and '.join(sizes)}"
     return title, [bins[number] for number in range(100 // BIN_POINTS)]
 
 

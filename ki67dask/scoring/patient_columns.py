@@ -39,7 +39,7 @@ def values_by_column(slides: Sequence[TableRow]) -> dict[str, list[str]]:
 
 
 def describes_patients(values: Sequence[Sequence[str]]) -> bool:
-    """Whether a column has one value for most of the patients who have several slides."""
+    """Whether a column has one value for most of the patients who have several slides or cores."""
     differing = sum(len(own) > 1 for own in values)
     return not differing or 2 * differing < len(values)
 

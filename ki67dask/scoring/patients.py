@@ -51,7 +51,7 @@ def patient_rows(rows: Iterable[TableRow], group_by: Sequence[str] = ()) -> list
         owners.setdefault(_tissue(row), set()).add(patient)
     shared = {tissue for tissue, patients in owners.items() if len(patients) > 1}
     values = {key: values_by_column(group) for key, group in groups.items()}
-    several = [values[key] for key, group in groups.items() if _slides(group) > 1]
+    several = [values[key] for key, group in groups.items() if len({*_names(group)}) > 1]
     kept = [
         column
         for column in titles
@@ -82,8 +82,9 @@ def patient_rows(rows: Iterable[TableRow], group_by: Sequence[str] = ()) -> list
         differing = [column for column in own if len(own[column]) > 1 and column != "marker"]
         mixed = [column for column in differing if marks_occasions(column, own[column])]
         notes = [f"Pooled across {titles[c]}: {first_few(own[c])}." for c in mixed]
+        parts = "cores" if figures["cores"] else "slides"
         notes += [
-            f"Its slides differ in {titles[c]}." for c in differing if c in {*kept} - {*mixed}
+            f"Its {parts} differ in {titles[c]}." for c in differing if c in {*kept} - {*mixed}
         ]
         figures["pooled_across"] = "; ".join(titles[column] for column in mixed) or None
         figures["message"] = " ".join(filter(None, [*notes, figures["message"]]))
@@ -104,8 +105,9 @@ def pooling_note(patients: Sequence[TableRow]) -> str:
     titles = dict.fromkeys(title for row in mixed for title in row["pooled_across"].split("; "))
     names = first_few(list(dict.fromkeys(row["patient"] for row in mixed)))
     options = " ".join(f'--group-by "{title}"' for title in titles)
+    parts = "cores" if all(row["cores"] for row in mixed) else "slides"
     return (
-        f"patients.csv pools slides that differ in {', '.join(titles)}, for {names}. To keep them "
+        f"patients.csv pools {parts} that differ in {', '.join(titles)}, for {names}. To keep them "
         f"apart, run again with {options}; no slide is scored again."
     )
 
@@ -122,10 +124,8 @@ def _slides(rows: Iterable[TableRow]) -> int:
     return len({row["slide"] for row in rows})
 
 
-def _names(rows: Iterable[TableRow]) -> str:
-    return ", ".join(
-        f"{row['slide']} core {row['core']}" if row.get("core") else row["slide"] for row in rows
-    )
+def _names(rows: Iterable[TableRow]) -> list[str]:
+    return [f"{r['slide']} core {r['core']}" if r.get("core") else r["slide"] for r in rows]
 
 
 def _figures(rows: Sequence[TableRow], shared: set[object]) -> dict[str, Any]:
@@ -140,7 +140,7 @@ def _figures(rows: Sequence[TableRow], shared: set[object]) -> dict[str, Any]:
         return own | {"message": "Some slides are not finished."}
     if len({row["settings_id"] for row in scored}) > 1:
         return own | {"message": "The slides' settings or models differ; score them alike."}
-    if doubtful := _names(row for row in scored if _tissue(row) in shared):
+    if doubtful := ", ".join(_names(row for row in scored if _tissue(row) in shared)):
         return own | {"message": f"Another patient has the same image and region as {doubtful}."}
     if counted:
         own |= _pooled(counted) | _graded(counted)
@@ -155,7 +155,7 @@ def _figures(rows: Sequence[TableRow], shared: set[object]) -> dict[str, Any]:
             row for row in results if row is not once[_tissue(row)]
         ],
     }
-    message = " ".join(note.format(_names(named)) for note, named in notes.items() if named)
+    message = " ".join(note.format(", ".join(_names(rows))) for note, rows in notes.items() if rows)
     return own | {"message": message}
 
 

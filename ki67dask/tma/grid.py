@@ -91,7 +91,9 @@ def _fit_frame(centres: Points) -> tuple[Frame, NDArray[np.float64]]:
             in_line = (along > 0.5 * nearest) & (across < 0.33 * nearest)
             ahead = np.where(in_line, along, np.inf).min(axis=1)
             if len(ahead := ahead[np.isfinite(ahead)]):
-                pitch[axis] = np.median(ahead[ahead < 1.35 * np.quantile(ahead, 0.25)])
+                # In a sparse array, most steps may be over gaps and lost cores.
+                usual = nearest if ahead.min() < 1.2 * nearest else np.quantile(ahead, 0.25)
+                pitch[axis] = np.median(ahead[ahead < 1.35 * min(usual, np.quantile(ahead, 0.25))])
             first, second = np.nonzero(in_line & (along < reach * pitch[axis]))
             terms = _terms(turned / size, 1 - axis)
             design = terms[second] - terms[first]

@@ -24,19 +24,24 @@ def recognise_cores(outlines: NDArray[np.object_], *, fewest: int) -> Discs | No
         cores &= np.abs(np.log(radii / usual)) < 0.25
     if cores.sum() >= fewest and areas[cores].sum() > _LEAST_SHARE * areas.sum():
         return find_discs(outlines)
-    if _has_gaps_of_touching_cores(outlines[areas.argmax()]):
+    if _may_be_touching_cores(outlines, 2 * fewest):
         discs = find_discs(outlines)
         filled = discs.whole.sum() * np.pi * discs.radius**2 > 0.6 * areas.sum()
         return discs if filled and discs.whole.sum() > 2 * fewest and fit_grid(discs) else None
     return None
 
 
-def _has_gaps_of_touching_cores(piece: shapely.Geometry) -> bool:
-    """Four cores that touch leave a hole of up to the square of their radius."""
-    rings = shapely.get_rings(shapely.get_parts(piece))
-    if len(rings) < 3:
+def _may_be_touching_cores(outlines: NDArray[np.object_], fewest: int) -> bool:
+    """Two cores that touch have a waist, and four leave a hole of up to their radius squared."""
+    areas = shapely.area(outlines)
+    largest = outlines[areas.argmax()]
+    radius = shapely.maximum_inscribed_circle(largest).length
+    disc = np.pi * radius**2
+    if not CORE_RADIUS_UM[0] < radius < _LARGEST_UM or areas.sum() < 0.7 * fewest * disc:
         return False
-    radius = shapely.maximum_inscribed_circle(piece).length
-    sizes = shapely.area(shapely.polygons(rings)) / radius**2
-    holes, room = np.sum((sizes > 0.1) & (sizes < 1.5)), piece.area / (np.pi * radius**2)
-    return bool(CORE_RADIUS_UM[0] < radius < _LARGEST_UM and holes >= max(2, 0.12 * room))
+    sizes = shapely.area(shapely.polygons(shapely.get_rings(shapely.get_parts(largest))))
+    holes = np.sum((sizes > 0.1 * radius**2) & (sizes < 1.5 * radius**2))
+    if holes >= max(2, 0.12 * areas.max() / disc):
+        return True
+    middles = shapely.get_parts(shapely.buffer(shapely.simplify(outlines, 10), -0.65 * radius))
+    return bool(np.count_nonzero(shapely.area(middles)) * disc > 0.8 * areas.sum())
