@@ -1,6 +1,7 @@
 """Cores scored in a microarray, against each scored alone: python -m benchmarks.array_scores OUT.
 
-The cores are rendered or, with --cores, real. A fifth are missing or torn.
+The cores are rendered or, with --cores, real. A fifth are missing or torn. Each is scored alone
+twice, a few pixels apart, to show how much of a difference is not the array's doing.
 """
 
 import argparse
@@ -43,33 +44,39 @@ def compare(out, pictures, mpp, shape, kind, seed):
     cores = [core for core in draw_array(kind, filled, rng, radius=radius) if core.outline.area]
     own = [np.rot90(pictures[rng.integers(len(pictures))], rng.integers(4)) for _ in cores]
     glass = tuple(np.quantile(pictures[0], 0.97, axis=(0, 1)).astype(int))
-    (out / "alone").mkdir(parents=True)
 
-    def save(path, *what):
-        tifffile.imwrite(path, paint_array(*what, mpp=mpp, glass=glass), tile=(512, 512))
+    def save(name, *what):
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(out / name, paint_array(*what, mpp=mpp, glass=glass), tile=(512, 512))
 
-    save(out / "array.tif", cores, own)
+    def alone(folder, margins):
+        for core, picture, name, margin in zip(cores, own, patients, margins, strict=True):
+            moved = affinity.translate(core.outline, *(margin - core.centre))
+            save(f"{folder}/{name}.tif", [replace(core, centre=margin, outline=moved)], [picture])
+        scores = ki67dask.score(out / folder, out / f"{folder}-results", mpp=mpp)
+        return scores.set_index("slide").ki67_percent
+
+    save("array.tif", cores, own)
     names = np.array([f"P{row}-{column}" for row, column in np.ndindex(shape)]).reshape(shape)
+    patients = [names[core.row, core.column] for core in cores]
     np.savetxt(out / "map.csv", np.where(filled, names, ""), "%s", ",")
-    for core, picture in zip(cores, own, strict=True):
-        shift = 1.2 * radius - core.centre
-        moved = affinity.translate(core.outline, *shift)
-        alone = replace(core, centre=core.centre + shift, outline=moved)
-        save(out / "alone" / f"{names[core.row, core.column]}.tif", [alone], [picture])
-    row = ki67dask.score(out / "array.tif", out / "together", mpp=mpp, tma=out / "map.csv").iloc[0]
+    row = ki67dask.score(out / "array.tif", out / "results", mpp=mpp, tma=out / "map.csv").iloc[0]
     print(row.status, row.message)
-    found = pd.read_csv(out / "together" / "cores.csv").set_index("patient")
-    if row.status == "scored":
-        placed = found.loc[[names[core.row, core.column] for core in cores]]
-        planned = np.array([core.centre for core in cores])
-        away = np.linalg.norm(placed[["x", "y"]].to_numpy() * mpp - planned, axis=1)
-        alone = ki67dask.score(out / "alone", out / "apart", mpp=mpp).set_index("slide")
-        apart = (placed.ki67_percent - alone.ki67_percent).abs()
-        print(
-            f"{len(cores)} cores, {np.sum(away > radius)} out of place; {apart.count()} with both "
-            f"scores, {alone.ki67_percent.count()} with one alone; {np.sum(apart > 1)} differ by "
-            f"over 1 point, by {apart.median():.2f} in the median and {apart.max():.2f} at most"
-        )
+    if row.status != "scored":
+        return
+    placed = pd.read_csv(out / "results" / "cores.csv").set_index("patient").loc[patients]
+    planned = np.array([core.centre for core in cores])
+    away = np.linalg.norm(placed[["x", "y"]].to_numpy() * mpp - planned, axis=1)
+    print(f"{len(cores)} cores, {np.sum(away > radius)} out of place")
+    if placed.ki67_percent.count():
+        margins = radius * rng.uniform(1.1, 1.3, (2, len(cores), 2))
+        first, second = map(alone, ("alone", "moved"), margins)
+        for title, other in (("In the array", placed.ki67_percent), ("Alone, moved", second)):
+            apart = (other - first).abs()
+            print(
+                f"{title}: {np.sum(apart <= 1)} of {first.count()} within 1 point; median "
+                f"{apart.median():.2f}, most {apart.max():.2f}"
+            )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Read an array's map: a grid of patients, or a long table with a row for each core."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -21,9 +22,10 @@ _NO_PATIENT = re.compile(
     r"|testis|thyroid|brain|heart|lymph|node|unknown)++(?<=\w)\W*\d{0,2}\W*|[x0?*]",
     re.IGNORECASE,
 )
+_EXPONENT = re.compile(r"(?i)(\d)(?:[.,](\d+))?e\+(\d{1,3})")
 _NOTE = re.compile(r"(?i)[ :=#`]|^(tma|array|map|layout|block|study)")
 _HEADING = re.compile(
-    r"(?i)(?:(?:row|col(?:umn)?)\W*|[rc](?=\d))?(?:(\d{1,5}(?:[.,]\d+(?:e\+?0\d?)?)?)|([a-z]))"
+    r"(?i)(?:(?:row|col(?:umn)?)\W*|[rc](?=\d))?(?:(\d{1,5}(?:[.,]\d+)?(?:e\+0\d)?)|([a-z]))"
 )
 
 
@@ -45,11 +47,32 @@ def read_map(path: Location) -> ArrayMap:
         )
     if not any(one.patient for one in found.positions):
         raise UsageError(f"{path} names no patient; give a grid of patients, or a long table.")
+    _check_numbers(path, {one.patient for one in found.positions})
     return found
 
 
+def _check_numbers(path: Location, patients: set[str]) -> None:
+    for patient in sorted(patients):
+        plain = re.sub(r"\D", "", patient)
+        if _EXPONENT.fullmatch(patient):
+            raise UsageError(f"In {path}, {patient} has lost digits; format the cells as text.")
+        if re.fullmatch(r"[1-9]\d{0,2}([.,' ]\d{3})+", patient) and plain in patients:
+            raise UsageError(
+                f"In {path}, {patient} and {plain} may be one patient; write them alike, or give "
+                "one a letter."
+            )
+
+
+def _as_typed(text: str) -> str:
+    """Undo a spreadsheet's 1021.0 and 1.021E+03, and full-width characters."""
+    text = unicodedata.normalize("NFKC", text)
+    if (match := _EXPONENT.fullmatch(text)) and len(match[2] or "") == int(match[3]):
+        return match[1] + (match[2] or "")
+    return re.sub(r"^(\d+)[.,]0$", r"\1", text)
+
+
 def _position(row: str, column: str, text: str, **more: object) -> list[Position]:
-    if text.lower() in _BLANK:
+    if (text := _as_typed(text)).lower() in _BLANK:
         return []
     field = "label" if _NO_PATIENT.fullmatch(text) else "patient"
     return [Position.model_validate({"row": row, "column": column, field: text} | more)]
@@ -125,6 +148,8 @@ def _from_grid(path: Location, sheets: Sequence[Cells]) -> ArrayMap:
     else:
         has_top = _is_headings(path, top, grid[1:])
         has_left = _is_headings(path, left, [line[1:] for line in grid])
+    while has_top and len(grid) > 2 and not any(grid[1]):
+        del grid[1], left[1]
     body = [line[has_left:] for line in grid[has_top:]]
     rows = _names(left[has_top:], headed=has_left)
     columns = _names(top[has_left:], headed=has_top)

@@ -121,8 +121,16 @@ def test_a_core_that_is_out_of_place_is_doubtful_until_it_is_moved():
     assert_each_has_its_own(fit(cores, filled(), moved=[("B5", *place)]), cores)
 
 
-def test_an_array_with_no_map_is_numbered_by_row_and_column():
-    cores = plan(filled(4, 5, [(1, 2)]), tilt=5)
+def test_a_sparse_array_whose_steps_are_mostly_gaps_keeps_its_pitch():
+    cells = filled(3, 7, [(0, 0), (0, 1), (0, 3), (0, 5), (1, 1), (2, 3)])
+    cores = plan(cells, gaps=([(2, 0.5)], ()), jitter=0)
+    kept = [core for core in cores if core.row or core.column == 6]
+    assert_each_has_its_own(fit(kept, cells, placing="upright"), kept)
+
+
+@pytest.mark.parametrize("options", [{}, {"pitch": 2, "stretch": 1.3, "jitter": 0}])
+def test_an_array_with_no_map_is_numbered_by_row_and_column(options):
+    cores = plan(filled(4, 5, [(1, 2)]), tilt=5, **options)
     found = fit_array(pieces_of(cores), (1, 1), None, NO_CHOICES)
     owners = found.sites.owners(np.array([core.centre for core in cores]))
     names = [found.layout.positions[index].name for index in owners]

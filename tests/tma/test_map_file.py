@@ -31,6 +31,8 @@ def cells(layout):
         "A,B,C\n,P1,P1\nP2,Tonsil,007",
         "a,,P1,P1\nb,P2,Tonsil,007",
         "Patient ID,Col,Row\n007,3,B\nP1,2,A\nP1,3,A\nTonsil,2,B\nP2,1.0,b",
+        "row,column,patient\nA,2E+00,P1\nA,3,P\uff11\nB,1,P2\nB,2,Tonsil\nB,3,007",
+        ",1,2,3\n,,,\nA,,P1,P1\nB,P2,Tonsil,007",
         "Position,Case\nA2,P1\nA-3,P1\nB1,P2\nB02,Tonsil\nB3,007",
     ],
 )
@@ -54,6 +56,11 @@ def test_patients_are_not_taken_for_headings_or_titles(read, rows):
     assert cells(read("\n".join(rows))) == [row.split(",") for row in rows]
 
 
+def test_a_number_is_one_patient_however_a_spreadsheet_wrote_it(read):
+    layout = read("1021.0,1021,1.021E+03\n19.123,12E4,12.10")
+    assert cells(layout) == [["1021"] * 3, ["19.123", "12E4", "12.10"]]
+
+
 def test_a_workbook_keeps_its_gaps_and_merged_cells(tmp_path):
     book = openpyxl.Workbook()
     for row in (["Array of 2021"], ["P1", None, "P2"], [], ["P3", "P4", "P5"]):
@@ -72,6 +79,8 @@ def test_a_workbook_keeps_its_gaps_and_merged_cells(tmp_path):
         ("row,column,patient\n1,left,a", "a number or a letter"),
         ("row,patient\n1,a\n2,b", "neither a grid"),
         ("1,2,3\n9,7,2\n5,12,6", "headings or patients"),
+        ("1 021,1021\n1022,1023", "may be one patient"),
+        ("1.23E+11,P1\nP2,P3", "lost digits"),
         ("liver,tonsil", "names no patient"),
         ("a1,b1\n" * 101, "over 100 rows"),
     ],

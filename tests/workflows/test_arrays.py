@@ -81,6 +81,40 @@ def test_no_patient_has_a_score_until_one_of_several_placings_is_chosen(again, s
     assert patients.pooled_ki67_percent.dropna().to_dict() == first.to_dict()
 
 
+def test_a_long_maps_columns_keep_a_patients_cores_apart(again):
+    text = "position,patient,Site,punch\n" + "\n".join(
+        f"{core},P1,{'edge' if core[0] == 'A' else 'centre'},{number}"
+        for number, core in enumerate(["A3", "A4", "B1", "B2", "B3", "B4", "C1", "C2", "C3", "C4"])
+    )
+    _, cores, patients = again(text)
+    assert patients.pooled_across.tolist() == ["Site"]
+    assert "punch" not in patients
+    patients = again(text, group_by="site")[2].set_index("Site")
+    assert patients.cores_counted.to_dict() == {"edge": 2, "centre": 6}
+    for site, own in cores.groupby("Site"):
+        assert patients.positive[site] == own.positive.sum()
+        assert patients.sd_ki67_percent[site] == pytest.approx(own.ki67_percent.std(), abs=0.01)
+
+
+def test_cores_of_another_marker_have_h_scores_and_no_grade(scored, tmp_path):
+    shutil.copytree(scored[0] / "out", out := tmp_path / "out")
+    manifest = pd.DataFrame({"path": [scored[0] / "array.svs"], "marker": "ER", "batch": "May"})
+    ki67dask.score(manifest, out, tma=scored[0] / "map.csv", settings=SETTINGS)
+    cores, patients = tables(out)
+    own, patient = cores.loc[["B1", "C2"]], patients.loc["P2"]
+    points = (own.weak + 2 * own.moderate + 3 * own.strong).sum()
+    total = (own.positive + own.negative).sum()
+    assert patient.h_score == pytest.approx(100 * points / total, abs=0.01)
+    assert (patient.marker, patient.batch, {*cores.marker}) == ("ER", "May", {"ER"})
+    assert patients.category.isna().all()
+    assert "ER index of 7 cores" in (out / "index.html").read_text("utf-8")
+
+
+def test_a_marker_that_only_the_map_names_is_not_scored_as_ki67(again):
+    with pytest.raises(UsageError, match="marker in a manifest"):
+        again("position,patient,Antibody\nA1,P1,ER\nA2,P2,ER")
+
+
 def test_with_no_map_cores_are_numbered_as_they_lie(again):
     row, cores, patients = again("")
     assert cores.index[cores.status == "missing"].tolist() == ["R1C1", "R3C3", "R3C4"]
