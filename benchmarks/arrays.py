@@ -137,7 +137,7 @@ def real_shapes(manifest):
         scores = ki67dask.score(manifest, out, settings=ki67dask.Settings(method="pixels"))
         for row in scores.itertuples():
             pieces = load_measurements(Path(out) / row.folder).pieces
-            tissue = shapely.union_all(outlines_in_um(pieces, row.mpp))
+            tissue = shapely.union_all(outlines_in_um(pieces, row.mpp)).simplify(6)
             middle, size = tissue.convex_hull.centroid, (np.pi / tissue.convex_hull.area) ** 0.5
             centred = affinity.translate(tissue, -middle.x, -middle.y)
             shapes.append(affinity.scale(centred, size, size, origin=(0, 0)))
