@@ -3,21 +3,29 @@
 from dataclasses import replace
 
 from ki67dask.analysis.cores import Array, is_mostly_sound, score_cores
+from ki67dask.analysis.measurements import Measurements
 from ki67dask.analysis.summary import Summary
 from ki67dask.errors import Unscorable
 from ki67dask.scoring.assessment import Rules
+from ki67dask.slides.opener import Slide
+from ki67dask.slides.region import Region
 from ki67dask.tma.fit import fit_array
 from ki67dask.tma.layout import ArrayMap, CoreChoices
 
 
-def with_grid(summary: Summary, layout: ArrayMap | None, choices: CoreChoices) -> Summary:
+def find_array(
+    slide: Slide,
+    measured: Measurements,
+    region: Region | None,
+    layout: ArrayMap | None,
+    choices: CoreChoices,
+) -> Array | None:
     """With no map, a region that says what counts makes it an ordinary slide."""
-    assert summary.measured
-    if not layout and (region := summary.scope.region) and region.classes:
-        return summary
-    mpp = summary.slide.require_mpp()
-    fit = fit_array(summary.measured.pieces, mpp, layout, choices)
-    return replace(summary, array=Array(fit, mpp, bool(layout), choices) if fit else None)
+    if not layout and region and region.classes:
+        return None
+    mpp = slide.require_mpp()
+    fit = fit_array(measured.pieces, mpp, layout, choices)
+    return Array(fit, mpp, bool(layout), choices) if fit else None
 
 
 def with_cores(summary: Summary, rules: Rules) -> Summary:

@@ -76,6 +76,23 @@ class ShapesEdit(_Value):
     shapes: dict[Text, Shape | None]  # by their ids; None deletes one
 
 
+class PlacingEdit(_Value):
+    """How a microarray's map lies on the slide."""
+
+    kind: Literal["placing"]
+    name: Text
+
+
+class CoreEdit(_Value):
+    """With `to` it moves the core. Without, it gives a verdict, or takes one back."""
+
+    kind: Literal["core"]
+    core: Text
+    arrangement: Text  # It holds only while the core's name stands for the same tissue.
+    verdict: Literal["accepted", "rejected"] | None = None
+    to: tuple[FiniteFloat, FiniteFloat] | None = None
+
+
 class Review(_Value):
     kind: Literal["review"]
     verdict: Literal["accepted", "excluded"] | None  # None takes a verdict back
@@ -92,5 +109,6 @@ class Undo(_Value):
 
 Correction = NucleusEdit | Paint | CorrectedField
 Edit = Annotated[
-    Correction | Cutoff | Taught | ShapesEdit | Review | Undo, Field(discriminator="kind")
+    Correction | Cutoff | Taught | ShapesEdit | PlacingEdit | CoreEdit | Review | Undo,
+    Field(discriminator="kind"),
 ]

@@ -3,7 +3,8 @@
 from collections import Counter
 from dataclasses import replace
 
-from ki67dask.analysis.edits import Correction, Cutoff, Review, ShapesEdit, Taught
+from ki67dask.analysis.core_edits import arrangement_id, describe_choices, edited_choices
+from ki67dask.analysis.edits import CoreEdit, Correction, Cutoff, Review, ShapesEdit, Taught
 from ki67dask.analysis.file_names import classifier_name
 from ki67dask.analysis.history import History
 from ki67dask.analysis.measurements import Measurements
@@ -25,6 +26,7 @@ _EDIT_NAMES = {
     "field": "fields fully corrected",
 }
 _OTHER_IMAGE = "Edits that were made on another image of this name are not applied."
+_OTHER_PLACING = "Edits of cores that were made with another map or placing are not applied."
 
 
 def edited_settings(settings: Settings, history: History) -> Settings:
@@ -51,21 +53,22 @@ def summarise_reviewed(
     """`own` is the index and the grade with no edits, if they are known already."""
     drawn = edited_region(region, history.of_kind(ShapesEdit))
     chosen = edited_settings(settings, history)
-    summary = summarise(
-        slide, measured, drawn, chosen, history.of_kind(Correction), layout, choices
-    )
+    cores = edited_choices(layout, choices, history)
+    corrections = history.of_kind(Correction)
+    summary = summarise(slide, measured, drawn, chosen, corrections, layout, cores)
     if own is None:
         edited = history.changes_figures
         row = (
             summarise(slide, measured, region, settings, (), layout, choices) if edited else summary
         ).row("")
         own = row.ki67_percent, row.grade
-    kinds = Counter(edit.kind for edit in history.of_kind(Correction))
+    kinds = Counter(edit.kind for edit in corrections)
     edits = [
         *(["region"] if drawn is not region else []),
         *([f"cut-off {chosen.dab_cutoff:g}"] if chosen.dab_cutoff != settings.dab_cutoff else []),
         *(["taught types"] if chosen.cell_types != settings.cell_types else []),
         *(f"{name}: {kinds[kind]}" for kind, name in _EDIT_NAMES.items() if kinds[kind]),
+        *describe_choices(choices, cores),
     ]
     columns = {
         "region": DRAWN if drawn is not region else None,
@@ -73,8 +76,14 @@ def summarise_reviewed(
         "model_percent": own[0],
         "model_grade": own[1],
     }
-    note = _OTHER_IMAGE if len(history.own) < len(history.entries) else ""
+    arrangement = arrangement_id(layout, choices, history)
+    not_applied = {
+        _OTHER_IMAGE: len(history.own) < len(history.entries),
+        _OTHER_PLACING: any(edit.arrangement != arrangement for edit in history.of_kind(CoreEdit)),
+    }
+    note = " ".join(text for text, holds in not_applied.items() if holds)
     summary = replace(summary, given_region=region, review=columns, review_note=note)
+    summary = replace(summary, arrangement=arrangement)
     return _with_verdict(summary, history.last(Review))
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ki67dask.analysis.arrays import with_cores, with_grid, without_grade_if_array
+from ki67dask.analysis.arrays import find_array, with_cores, without_grade_if_array
 from ki67dask.analysis.corrections import CorrectedNuclei
 from ki67dask.analysis.counting import control_of, give_reasons, nuclei_in_fields, taught_types
 from ki67dask.analysis.edits import CorrectedField, Correction
@@ -52,7 +52,7 @@ def summarise(
     if measured.facts.refusal:
         return replace(summary, refusal=Unscorable(*measured.facts.refusal))
     report_step("Counting")
-    summary = with_grid(summary, layout, choices)
+    summary = replace(summary, array=find_array(slide, measured, region, layout, choices))
     if measured.nuclei is None:
         patches = _patches(measured, region)
         counts = _pixels_as_cells(patches[control_patch_px(measured.raster)], measured.raster)

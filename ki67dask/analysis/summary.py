@@ -49,6 +49,7 @@ class Summary:
     review: Mapping[str, Any] = field(default_factory=dict)  # the row's columns that tell of edits
     review_note: str = ""
     array: Array | None = None
+    arrangement: str = ""  # of its cores; a reviewer's edits of them name it
 
     @property
     def pixel_percent(self) -> float | None:
@@ -66,7 +67,7 @@ class Summary:
             "region": region and {"sha256": region.sha256, "classes": region.classes},
             "refusal": self.refusal and self.refusal.code,
             "flags": {flag.name: flag.message for flag in self.flags},
-            "array": self.array and self.array.record(),
+            "array": self.array and self.array.record() | {"arrangement": self.arrangement},
         }
 
     def row(self, name: str, settings_id: str = "") -> SlideScore:

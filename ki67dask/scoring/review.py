@@ -7,7 +7,7 @@ ACCEPTED, EXCLUDED = "accepted", "excluded"
 CHANGED = "changed"  # It was accepted, with other counts than it has now.
 CELLS_POINTS = 5  # between the index of the tumour and that of all cells
 
-Row = Mapping[str, Any]  # of scores.csv, with `pictured`
+Row = Mapping[str, Any]  # of scores.csv, with `pictured`, and the `positions` of an array
 
 
 def can_be_reviewed(row: Row) -> bool:
@@ -27,6 +27,7 @@ def doubts(row: Row) -> list[str]:
         "changed since it was accepted": row["reviewed"] == CHANGED,
         "no score": row["status"] == "no_score" and row["reviewed"] != EXCLUDED,
         **{name.replace("_", "-"): name != "cells" for name in flags},
+        "doubtful cores": any(core.get("status") == "doubtful" for core in row["positions"]),
         "near a boundary": row["grade_spans"],
         "depends on cell types": by_cells or "cells" in flags,
     }

@@ -33,7 +33,7 @@ def _unscored(image: Image) -> Row:
     return (
         dict.fromkeys((*COLUMNS, "wanted", "pictured"))
         | own
-        | {"patient": "", "status": "unscored"}
+        | {"patient": "", "status": "unscored", "positions": []}
     )
 
 

@@ -7,10 +7,13 @@ import shapely
 from pydantic import BaseModel, Field, FiniteFloat
 
 from ki67dask.analysis import edits
+from ki67dask.analysis.core_edits import arrangement_id
 from ki67dask.analysis.corrections import CorrectedNuclei
 from ki67dask.analysis.history import History
 from ki67dask.cell_types import CellType, Reason
+from ki67dask.cohort.records import RECORD
 from ki67dask.errors import UsageError
+from ki67dask.storage.stamped import read_stamped
 from ki67dask.viewer.nuclei import ShownNuclei
 from ki67dask.viewer.server import parsed
 from ki67dask.workflows.update import ScoredSlide
@@ -38,7 +41,8 @@ class _Field(BaseModel):
     area: edits.Area
 
 
-_AsGiven = edits.Paint | edits.Cutoff | edits.ShapesEdit | edits.Review | edits.Undo
+_OfArray = edits.PlacingEdit | edits.CoreEdit
+_AsGiven = _OfArray | edits.Paint | edits.Cutoff | edits.ShapesEdit | edits.Review | edits.Undo
 _Request = Annotated[_Click | _Stroke | _Field | _AsGiven, Field(discriminator="kind")]
 
 
@@ -50,7 +54,7 @@ def edit_from(
     corrected: Callable[[], CorrectedNuclei],
 ) -> edits.Edit:
     asked: _Request = parsed(_Request, body)
-    slide = shapely.box(0, 0, scored.slide.bounds.width, scored.slide.bounds.height)
+    slide = _outline(scored)
     if isinstance(asked, edits.Undo):
         if asked.of not in (entry.id for entry in history.own):
             raise UsageError("This slide has no such edit.")
@@ -66,6 +70,9 @@ def edit_from(
         ):
             raise UsageError("That shape is off the slide.")
         return asked
+    if isinstance(asked, _OfArray):
+        _check_against_array(asked, scored, history)
+        return asked
     if not nuclei:
         raise UsageError("No nuclei were counted on this slide, so there are none to correct.")
     if isinstance(asked, _Click):
@@ -77,6 +84,24 @@ def edit_from(
         area = line.buffer(asked.radius_px, 4).simplify(asked.radius_px / 20)
         return edits.Paint(kind="paint", area=area, cell_type=asked.cell_type)
     return _corrected_field(asked.area, corrected()) if isinstance(asked, _Field) else asked
+
+
+def _check_against_array(edit: _OfArray, scored: ScoredSlide, history: History) -> None:
+    if not (array := (read_stamped(scored.folder / RECORD) or {}).get("array")):
+        raise UsageError("This slide is not scored as a microarray.")
+    if isinstance(edit, edits.PlacingEdit):
+        if edit.name not in (placing["name"] for placing in array["placings"]):
+            raise UsageError("That placing does not fit the cores.")
+    elif edit.arrangement != arrangement_id(scored.layout, scored.choices, history):
+        raise UsageError("The placing has changed; wait until the page shows the new one.")
+    elif edit.core not in (core["core"] for core in array["cores"]):
+        raise UsageError("This array has no such core.")
+    elif edit.to and not shapely.intersects_xy(_outline(scored), *edit.to):
+        raise UsageError("That place is off the slide.")
+
+
+def _outline(scored: ScoredSlide) -> shapely.Polygon:
+    return shapely.box(0, 0, scored.slide.bounds.width, scored.slide.bounds.height)
 
 
 def _nucleus_edit(click: _Click, nuclei: CorrectedNuclei) -> edits.NucleusEdit:

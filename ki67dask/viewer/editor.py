@@ -9,6 +9,9 @@ from uuid import uuid4
 import numpy as np
 from shapely.geometry import mapping
 
+from ki67dask.analysis.arrays import find_array
+from ki67dask.analysis.core_edits import edited_choices
+from ki67dask.analysis.cores import Array
 from ki67dask.analysis.corrections import CorrectedNuclei
 from ki67dask.analysis.counting import control_of, give_reasons, nuclei_in_fields, taught_types
 from ki67dask.analysis.edits import Correction, Edit, Paint, Shape, ShapesEdit
@@ -23,7 +26,8 @@ from ki67dask.scoring.nuclei_table import DAB_CUTOFFS
 from ki67dask.slides.annotation_files import parse_annotations
 from ki67dask.slides.drawn_on import tag_for
 from ki67dask.slides.features import new_feature
-from ki67dask.slides.region import region_of
+from ki67dask.slides.region import Region, region_of
+from ki67dask.tma.layout import CoreChoices
 from ki67dask.viewer.edit_requests import edit_from
 from ki67dask.viewer.history_list import describe_history
 from ki67dask.viewer.nuclei import ShownNuclei
@@ -100,9 +104,20 @@ class Editor:
             return control_of(slide, measured, nuclei_in_fields(measured, cutoff))
 
         region = self._keep("region", (*map(id, drawn),), lambda: edited_region(given, drawn))
-        scope = Scope(slide.bounds, region, self._keep("control", cutoff, find_control))
+        control = self._keep("control", cutoff, find_control)
+        if control and (array := self._array(history, region)) and array.explains(control.area):
+            control = None
+        scope = Scope(slide.bounds, region, control)
         give_reasons(corrected.table, scope, settings.cells)
         return ShownNuclei(corrected.table, corrected.within, corrected.called)
+
+    def _choices(self, history: History) -> CoreChoices:
+        return edited_choices(self.scored.layout, self.scored.choices, history)
+
+    def _array(self, history: History, region: Region | None) -> Array | None:
+        scored, choices = self.scored, self._choices(history)
+        given = scored.slide, scored.measured, region, scored.layout, choices
+        return self._keep("array", (id(region), choices), lambda: find_array(*given))
 
     def save(self, edit: Edit) -> None:
         with self._lock:
@@ -143,6 +158,7 @@ class Editor:
                 for entry in history.in_force
                 if entry.edit.kind in ("paint", "field") and hasattr(entry.edit, "area")
             ],
+            "cores": self._choices(history).model_dump(),
             "cutoff": settings.dab_cutoff,
             "own_cutoff": self.scored.settings.dab_cutoff,
             "taught": settings.cell_types != self.scored.settings.cell_types

@@ -53,6 +53,10 @@ def _title(edit: edits.Edit) -> str:
             return (
                 f"{'Included' if shapes[0].include else 'Excluded'} {shapes[0].name or 'an area'}"
             )
+        case edits.PlacingEdit():
+            return f"Chose the placing {edit.name}"
+        case edits.CoreEdit():
+            return f"{'Moved' if edit.to else (edit.verdict or 'reset').title()} core {edit.core}"
         case edits.Review(verdict="excluded"):
             return f"Excluded the slide: {edit.reason}"
         case edits.Review():

@@ -69,6 +69,7 @@ class StoredResults:
 
     def describe(self) -> dict[str, Any]:
         features, notices = self._annotations(), []
+        array = self.record.get("array")
         if lost := sorted(self._listed - self.files):
             notices.append(f"{', '.join(lost)} is missing from the results; score it again.")
         if features is None:
@@ -79,6 +80,7 @@ class StoredResults:
             "report": bool(self.record),
             "heat_maps": self.heat_maps,
             "features": list(map(_with_figure, features or ())),
+            "array": array and array | {"cores": list(map(format_percents, array["cores"]))},
             "notices": notices,
         }
 

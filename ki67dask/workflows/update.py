@@ -53,14 +53,16 @@ class ScoredSlide:
     measured: Measurements
     region: Region | None
     settings: Settings
+    layout: ArrayMap | None
+    choices: CoreChoices
 
     def summarise(self, history: History) -> Summary:
         own = self.record["score"]["model_percent"], self.record["score"]["model_grade"]
-        layout = self.record["array_map"] and ArrayMap(**self.record["array_map"])
-        choices = CoreChoices(**self.record["core_choices"])
         with computing_on(None):
             given = self.slide, self.measured, self.region, self.settings
-            return summarise_reviewed(*given, history, own, layout=layout, choices=choices)
+            return summarise_reviewed(
+                *given, history, own, layout=self.layout, choices=self.choices
+            )
 
 
 def current_record(folder: Location, row: Row) -> dict[str, Any] | None:
@@ -94,6 +96,8 @@ def open_scored(folder: Location, record: dict[str, Any] | None, slide: Slide) -
         measured,
         stored_region(folder / GIVEN_REGION) if GIVEN_REGION in record["files"] else None,
         Settings(**record["settings"] | {"cell_types": types_file}),
+        record["array_map"] and ArrayMap(**record["array_map"]),
+        CoreChoices(**record["core_choices"]),
     )
 
 

@@ -16,12 +16,12 @@ function headline(row) {
     const figure = element("span", { className: "figure" }, pixels ? percent(row.pixel_percent) : status);
     return [later(figure, pixels && "of pixels")];
   }
-  const edited = running || row.edits;
+  const edited = (running || row.edits) && !row.cores;
   const own = [percent(row.model_percent), row.model_grade].filter(Boolean).join(", ");
   return [
     element("div", {},
       element("span", { className: "figure" }, percent(figures.ki67_percent)),
-      now.preview.figures ? "not saved" : `${row.marker ?? "Ki67"} index`,
+      now.preview.figures ? "not saved" : `${row.marker ?? "Ki67"} index${row.cores ? " of all cores" : ""}`,
       edited && quiet(` · model: ${own}`, "span")),
     element("div", { title: "The interval covers sampling, not the model's mistakes." },
       `${count(figures.positive)} of ${count(figures.positive + figures.negative)} nuclei`,

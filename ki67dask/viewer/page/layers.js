@@ -103,6 +103,7 @@ function showSwitches() {
     outlined("hotspot", "Hot spots"),
     (edits || kinds.has("roi")) && switchFor("region", "Regions", () => (edits ? [line("include", "in"), line("exclude", "out")] : line("roi"))),
     edits?.figures && switchFor("dabs", "Dabs and corrected fields", () => line("field")),
+    results.array && switchFor("core", "Cores", () => line("core")),
     outlined("piece", "Tissue pieces"),
     outlined("flag", "Flags"),
   );

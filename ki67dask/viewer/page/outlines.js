@@ -12,6 +12,9 @@ export const STYLES = {
   "type-1": { colour: "#b5408a", dash: [5, 3], width: 1.5, casing: "#fff", shade: "#b5408a18" },
   "type-2": { colour: "#007a58", dash: [2, 3], width: 1.5, casing: "#fff", shade: "#007a5818" },
   "type-3": { colour: "#006070", dash: [9, 3], width: 1.5, casing: "#fff", shade: "#00607018" },
+  "core-missing": { colour: "#6b6b6b", dash: [2, 5], width: 1.5, casing: "#fff" },
+  "core-out": { colour: "#b34a00", dash: [7, 5], width: 2, casing: "#fff" },
+  core: { colour: "#007a58", dash: [], width: 2, casing: "#fff" },
   field: { colour: "#007a58", dash: [], width: 2, casing: "#fff" },
   hotspot: { colour: "#f0e442", dash: [], width: 2, casing: "#141414", ink: "#141414" },
   include: { colour: "#005a94", dash: [], width: 2.5, casing: "#fff" },
@@ -78,8 +81,14 @@ function pathsOf(outline, { onScreen, width, height }) {
   return [edge, area];
 }
 
-function writeLabel(pen, { label, kind }, [x, y], width, taken) {
-  const wide = pen.measureText(label).width + 10;
+function writeLabel(pen, { label, kind, box, summit }, { onScreen, width }, taken) {
+  const [x, y] = onScreen(summit);
+  const widthOf = (text) => pen.measureText(text).width + 10;
+  // Of a label in parts, as many are written as fit across the outline.
+  const parts = [label].flat().filter(Boolean);
+  while (parts.length > 1 && widthOf(parts.join(" · ")) > 1.3 * (onScreen(box.slice(2))[0] - onScreen(box)[0])) parts.pop();
+  const text = parts.join(" · ");
+  const wide = widthOf(text);
   const [left, top] = [Math.min(Math.max(x - wide / 2, 0), width - wide), Math.max(y - 22, 0)];
   if (y < -2 || x < 0 || x > width) return;
   if (taken.some(([l, t, w]) => left < l + w && l < left + wide && Math.abs(t - top) < 19)) return;
@@ -87,7 +96,7 @@ function writeLabel(pen, { label, kind }, [x, y], width, taken) {
   pen.fillStyle = STYLES[kind].colour;
   pen.fillRect(left, top, wide, 19);
   pen.fillStyle = STYLES[kind].ink ?? "#fff";
-  pen.fillText(label, left + 5, top + 14);
+  pen.fillText(text, left + 5, top + 14);
 }
 
 export function paintOutlines(pen, view, outlines) {
@@ -114,6 +123,6 @@ addPainter("labels", (pen, view) => {
   const taken = [];
   pen.font = "600 12px system-ui, sans-serif";
   for (const outline of inView(view)) {
-    if (outline.label) writeLabel(pen, outline, view.onScreen(outline.summit), view.width, taken);
+    if (outline.label) writeLabel(pen, outline, view, taken);
   }
 });

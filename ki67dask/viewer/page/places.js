@@ -33,7 +33,7 @@ on("results", () => {
   const isShape = ({ kind, name }) => now.edits && (kind === "roi" || (kind === "region" && shapes.has(name)));
   showOutlines("results", places.filter((place) => !isShape(place)));
   fill(byId("places"), Object.entries(TITLES).flatMap(([kind, title]) => {
-    const own = places.filter((place) => place.kind === kind);
+    const own = places.filter((place) => place.kind === kind && !(now.results.array && kind === "piece"));
     return own.length ? [element("h2", {}, title), ...own.map(buttonFor)] : [];
   }));
 });

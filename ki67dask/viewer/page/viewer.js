@@ -1,5 +1,6 @@
 // Starts the page. Each module below looks after one part of it.
 
+import "./cores.js";
 import "./figures.js";
 import "./history.js";
 import "./layers.js";
