@@ -1,6 +1,6 @@
 // Outlines over the picture. Each kind has its own dash and its name, as well as its colour.
 
-import { addPainter, repaint } from "./stage.js";
+import { addPainter, repaint, stage } from "./stage.js";
 
 export const STYLES = {
   piece: { colour: "#009e73", dash: [2, 5], width: 2, casing: "#fff" },
@@ -20,6 +20,8 @@ export const STYLES = {
   include: { colour: "#005a94", dash: [], width: 2.5, casing: "#fff" },
   exclude: { colour: "#141414", dash: [7, 5], width: 2.5, casing: "#fff", shade: "#14141455" },
 };
+// A flag in many small parts would hide the tissue under its own lines.
+const SCATTERED = { colour: "#d55e00b0", dash: [], width: 0.75, casing: "transparent", shade: "#d55e0020" };
 const groups = new Map();
 let isShown = () => true;
 
@@ -101,7 +103,7 @@ function writeLabel(pen, { label, kind, box, summit }, { onScreen, width }, take
 
 export function paintOutlines(pen, view, outlines) {
   for (const outline of outlines) {
-    const style = STYLES[outline.kind];
+    const style = outline.kind === "flag" && outline.rings.length > 12 ? SCATTERED : STYLES[outline.kind];
     const [edge, area] = pathsOf(outline, view);
     pen.fillStyle = style.shade ?? "transparent";
     if (style.shade) pen.fill(area, "evenodd");
@@ -110,11 +112,11 @@ export function paintOutlines(pen, view, outlines) {
 }
 
 /** The first of a kind, and the last kind, come first: on top, with first claim to a label's room. */
-function inView({ onScreen, width, height }) {
+function inView({ pane, onScreen, width, height }) {
   const order = Object.keys(STYLES);
   return [...groups.values()].flat().filter(({ kind, box }) => {
     const [[x0, y0], [x1, y1]] = [onScreen(box), onScreen(box.slice(2))];
-    return isShown(kind) && x1 > 0 && y1 > 0 && x0 < width && y0 < height;
+    return isShown(kind) && (pane === stage || kind !== "flag") && x1 > 0 && y1 > 0 && x0 < width && y0 < height;
   }).sort((a, b) => order.indexOf(b.kind) - order.indexOf(a.kind));
 }
 

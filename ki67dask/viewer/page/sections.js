@@ -6,14 +6,10 @@ import { addPainter, otherPane, panes, setLayer, stage } from "./stage.js";
 import { hand } from "./tools.js";
 import { byId } from "./words.js";
 
-let following = false;
-
 function follow(leader, follower) {
-  if (following || otherPane.box.hidden) return;
-  following = true;
+  if (otherPane.box.hidden) return;
   const [from, to] = [leader.viewer.viewport, follower.viewer.viewport];
-  to.zoomTo(from.getZoom(true), null, true).panTo(from.getCenter(true), true).update();
-  following = false;
+  to.zoomTo(from.getZoom(true), null, true).panTo(from.getCenter(true), true);
 }
 
 function show() {
