@@ -12,6 +12,7 @@ from ki67dask.scoring.index import FEWEST_NUCLEI, Count
 from ki67dask.slides.features import CLASS_PREFIX, Feature
 from ki67dask.storage.stamped import FORMAT_VERSION
 
+INDEX = "Ki67 %"  # the name of a measurement
 # For each kind of annotation, its class and colour.
 KINDS = {
     "hotspot": ("hot spot", (230, 159, 0)),
@@ -56,7 +57,7 @@ def annotation(
     if count:
         measurements = {"Positive": count.positive, "Negative": count.negative}
         if count.total >= FEWEST_NUCLEI:
-            measurements["Ki67 %"] = stored(100 * count.positive / count.total)
+            measurements[INDEX] = stored(100 * count.positive / count.total)
     # QuPath keeps two decimals, and reads no GeometryCollection, which clipping can leave.
     areas = [part for part in shapely.get_parts(shapely.set_precision(outline, 0.01)) if part.area]
     area = areas[0] if len(areas) == 1 else shapely.union_all([shapely.Polygon(), *areas])

@@ -25,7 +25,7 @@ SUMMARY_FILES = (
 PART_COLUMNS = ("kind", "name", "x", "y", "area_mm2", *FIGURE_COLUMNS, "control", "in_index")
 
 
-def write_results(folder: Location, summary: Summary) -> None:
+def write_results(folder: Location, summary: Summary, marker: str) -> None:
     tag = tag_for(summary.slide)
     if summary.given_region:
         store_region(summary.given_region, folder / names.GIVEN_REGION)
@@ -47,6 +47,8 @@ def write_results(folder: Location, summary: Summary) -> None:
         features = _annotations(summary)
         for feature in features:  # A user may give one another class, and count in it.
             feature["properties"]["metadata"] |= tag
+            if qupath.INDEX in (figures := feature["properties"]["measurements"]):
+                figures[f"{marker} %"] = figures.pop(qupath.INDEX)
         replace_text(folder / names.ANNOTATIONS, "".join(qupath.collection(features)))
 
 
@@ -75,12 +77,6 @@ def _annotations(summary: Summary) -> list[Feature]:
         features = qupath.annotations(summary.assessment, counted)
         if summary.tumour_area:
             features.append(qupath.annotation("tumour", "Tumour area", summary.tumour_area))
-        if scope.control and scope.control.left_out:
-            # The viewer needs the suspected control, even if the user's region counts it.
-            titles = {f"Piece {number}" for number in scope.control.pieces}
-            for properties in (feature["properties"] for feature in features):
-                if properties["metadata"]["kind"] == "piece" and properties["name"] in titles:
-                    properties["metadata"]["control"] = "suspected"
     return features + [
         qupath.annotation(
             "flag",

@@ -95,5 +95,6 @@ class StoredResults:
 
 
 def _with_figure(feature: dict[str, Any]) -> dict[str, Any]:
-    percent = feature["properties"]["measurements"].get("Ki67 %")
+    figures = feature["properties"]["measurements"].items()
+    percent = next((value for name, value in figures if name.endswith(" %")), None)
     return feature | format_percents({"ki67_percent": percent})

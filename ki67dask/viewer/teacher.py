@@ -162,4 +162,4 @@ def _dabbed(scored: ScoredSlide, dabs: list[Paint]) -> Examples | None:
 
 
 def _figure(percent: float | None, grade: str | None) -> str:
-    return "no score" if percent is None else f"{shown(percent)}% {grade or ''}".strip()
+    return "no score" if percent is None else f"{shown(percent)}%, {grade or 'no category'}"

@@ -193,7 +193,7 @@ def _score_slide(
 ) -> dict[str, Any]:
     summary = request.summarise(folder, stored)
     report_step("Writing the report")
-    write_results(folder, summary)
+    write_results(folder, summary, request.marker)
     record = summary.record(
         entry.name, request.settings_id, request.marker, request.he
     ) | request.record(summary)

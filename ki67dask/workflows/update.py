@@ -160,6 +160,6 @@ def _write(
     kept = {key: value for key, value in old.items() if key not in ("files", "ki67dask_format")}
     he = old["he"] and HeFacts(**old["he"])
     record = kept | summary.record(row["slide"], old["score"]["settings_id"], old["marker"], he)
-    write_results(scratch, summary)
+    write_results(scratch, summary, old["marker"])
     write_report(scratch, record, summary, row["patient"])
     return record

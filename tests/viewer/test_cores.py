@@ -17,8 +17,12 @@ def test_a_placing_and_verdicts_on_cores_reach_the_patients(browser, client, tmp
     out = tmp_path / "out"
 
     def score(**options):
-        ki67dask.score(tmp_path / "array.svs", out, tma=tmp_path / "map.csv", client=client, **options)
-        return pd.read_csv(out / "cores.csv"), pd.read_csv(out / "patients.csv", index_col="patient")
+        ki67dask.score(
+            tmp_path / "array.svs", out, tma=tmp_path / "map.csv", client=client, **options
+        )
+        return pd.read_csv(out / "cores.csv"), pd.read_csv(
+            out / "patients.csv", index_col="patient"
+        )
 
     assert set(score()[0].status) == {"unplaced"}
     with ki67dask.view(out, browser=False) as viewer, opened(browser, viewer.url) as page:

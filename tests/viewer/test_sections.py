@@ -48,9 +48,15 @@ def test_the_other_pane_follows_and_shows_the_same_tissue(page, pair):
     steps = np.linspace(-150, 150, 15) / frame["zoom"]
     places = middle + np.dstack(np.meshgrid(steps, steps)).reshape(-1, 2)
     screen = picture(page)[..., 1]
-    shown = [screen[y - 9 : y + 9, x - 9 : x + 9].mean() for x, y in on_screen(page, places, "#other").astype(int)]
+    shown = [
+        screen[y - 9 : y + 9, x - 9 : x + 9].mean()
+        for x, y in on_screen(page, places, "#other").astype(int)
+    ]
     side = int(9 / frame["zoom"])
-    true = [he[y - side : y + side, x - side : x + side, 1].mean() for x, y in truth.to_he(places).astype(int)]
+    true = [
+        he[y - side : y + side, x - side : x + side, 1].mean()
+        for x, y in truth.to_he(places).astype(int)
+    ]
     assert np.corrcoef(shown, true)[0, 1] > 0.8
 
 
