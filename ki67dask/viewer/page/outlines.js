@@ -1,6 +1,6 @@
 // Outlines over the picture. Each kind has its own dash and its name, as well as its colour.
 
-import { addPainter, repaint } from "./stage.js";
+import { addPainter, repaint, stage } from "./stage.js";
 
 export const STYLES = {
   piece: { colour: "#009e73", dash: [2, 5], width: 2, casing: "#fff" },
@@ -12,11 +12,16 @@ export const STYLES = {
   "type-1": { colour: "#b5408a", dash: [5, 3], width: 1.5, casing: "#fff", shade: "#b5408a18" },
   "type-2": { colour: "#007a58", dash: [2, 3], width: 1.5, casing: "#fff", shade: "#007a5818" },
   "type-3": { colour: "#006070", dash: [9, 3], width: 1.5, casing: "#fff", shade: "#00607018" },
+  "core-missing": { colour: "#6b6b6b", dash: [2, 5], width: 1.5, casing: "#fff" },
+  "core-out": { colour: "#b34a00", dash: [7, 5], width: 2, casing: "#fff" },
+  core: { colour: "#007a58", dash: [], width: 2, casing: "#fff" },
   field: { colour: "#007a58", dash: [], width: 2, casing: "#fff" },
   hotspot: { colour: "#f0e442", dash: [], width: 2, casing: "#141414", ink: "#141414" },
   include: { colour: "#005a94", dash: [], width: 2.5, casing: "#fff" },
   exclude: { colour: "#141414", dash: [7, 5], width: 2.5, casing: "#fff", shade: "#14141455" },
 };
+// A flag in many small parts would hide the tissue under its own lines.
+const SCATTERED = { colour: "#d55e00b0", dash: [], width: 0.75, casing: "transparent", shade: "#d55e0020" };
 const groups = new Map();
 let isShown = () => true;
 
@@ -78,8 +83,14 @@ function pathsOf(outline, { onScreen, width, height }) {
   return [edge, area];
 }
 
-function writeLabel(pen, { label, kind }, [x, y], width, taken) {
-  const wide = pen.measureText(label).width + 10;
+function writeLabel(pen, { label, kind, box, summit }, { onScreen, width }, taken) {
+  const [x, y] = onScreen(summit);
+  const widthOf = (text) => pen.measureText(text).width + 10;
+  // Of a label in parts, as many are written as fit across the outline.
+  const parts = [label].flat().filter(Boolean);
+  while (parts.length > 1 && widthOf(parts.join(" · ")) > 1.3 * (onScreen(box.slice(2))[0] - onScreen(box)[0])) parts.pop();
+  const text = parts.join(" · ");
+  const wide = widthOf(text);
   const [left, top] = [Math.min(Math.max(x - wide / 2, 0), width - wide), Math.max(y - 22, 0)];
   if (y < -2 || x < 0 || x > width) return;
   if (taken.some(([l, t, w]) => left < l + w && l < left + wide && Math.abs(t - top) < 19)) return;
@@ -87,12 +98,12 @@ function writeLabel(pen, { label, kind }, [x, y], width, taken) {
   pen.fillStyle = STYLES[kind].colour;
   pen.fillRect(left, top, wide, 19);
   pen.fillStyle = STYLES[kind].ink ?? "#fff";
-  pen.fillText(label, left + 5, top + 14);
+  pen.fillText(text, left + 5, top + 14);
 }
 
 export function paintOutlines(pen, view, outlines) {
   for (const outline of outlines) {
-    const style = STYLES[outline.kind];
+    const style = outline.kind === "flag" && outline.rings.length > 12 ? SCATTERED : STYLES[outline.kind];
     const [edge, area] = pathsOf(outline, view);
     pen.fillStyle = style.shade ?? "transparent";
     if (style.shade) pen.fill(area, "evenodd");
@@ -101,11 +112,11 @@ export function paintOutlines(pen, view, outlines) {
 }
 
 /** The first of a kind, and the last kind, come first: on top, with first claim to a label's room. */
-function inView({ onScreen, width, height }) {
+function inView({ pane, onScreen, width, height }) {
   const order = Object.keys(STYLES);
   return [...groups.values()].flat().filter(({ kind, box }) => {
     const [[x0, y0], [x1, y1]] = [onScreen(box), onScreen(box.slice(2))];
-    return isShown(kind) && x1 > 0 && y1 > 0 && x0 < width && y0 < height;
+    return isShown(kind) && (pane === stage || kind !== "flag") && x1 > 0 && y1 > 0 && x0 < width && y0 < height;
   }).sort((a, b) => order.indexOf(b.kind) - order.indexOf(a.kind));
 }
 
@@ -114,6 +125,6 @@ addPainter("labels", (pen, view) => {
   const taken = [];
   pen.font = "600 12px system-ui, sans-serif";
   for (const outline of inView(view)) {
-    if (outline.label) writeLabel(pen, outline, view.onScreen(outline.summit), view.width, taken);
+    if (outline.label) writeLabel(pen, outline, view, taken);
   }
 });
