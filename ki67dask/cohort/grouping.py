@@ -15,7 +15,8 @@ _ALWAYS = ("patient", "marker")
 def find_columns(given: str | Sequence[str] | None, entries: Sequence[SlideEntry]) -> list[str]:
     """The titles of the manifests' and maps' extra columns that `given` names, in any case."""
     cores = (core for entry in entries if entry.layout for core in entry.layout.positions)
-    titles = dict.fromkeys(title for one in (*entries, *cores) for title, _ in one.extras)
+    extras = [entry.extras for entry in entries] + [core.extras for core in cores]
+    titles = dict.fromkeys(title for own in extras for title, _ in own)
     known = {title_key(title): title for title in titles}
     names = [given] if isinstance(given, str) else given or ()
     names = [name for name in names if title_key(name) not in _ALWAYS]
