@@ -86,9 +86,10 @@ def _histogram(slides: Sequence[TableRow]) -> tuple[str, list[int]]:
     """The title and the bins, for the scored slides of one marker. An array gives its cores."""
     counted = any(slide["positive"] is not None for slide in slides)
     column, figure = ("ki67_percent", "index") if counted else ("pixel_percent", "pixel ratio")
+    arrays = [slide for slide in slides if slide["cores"]]
     parts = {
         "slide": [slide for slide in slides if not slide["cores"]],
-        "core": [core for slide in slides for core in slide["positions"] if not core["label"]],
+        "core": [core for array in arrays for core in array["positions"] if not core["label"]],
     }
     values = {
         kind: [row[column] for row in rows if row.get(column) is not None]
