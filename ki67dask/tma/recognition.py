@@ -44,4 +44,7 @@ def _may_be_touching_cores(outlines: NDArray[np.object_], fewest: int) -> bool:
     if holes >= max(2, 0.12 * areas.max() / disc):
         return True
     middles = shapely.get_parts(shapely.buffer(shapely.simplify(outlines, 10), -0.65 * radius))
-    return bool(np.count_nonzero(shapely.area(middles)) * disc > 0.8 * areas.sum())
+    # A needle biopsy has waists too, but what lies between them is long, or of many sizes.
+    wide = shapely.area(middles) > 0.2**2 * disc
+    short = shapely.minimum_bounding_radius(middles) < 0.5 * radius
+    return bool(np.sum(wide & short) * disc > 0.8 * areas.sum())
