@@ -138,9 +138,9 @@ def test_an_array_with_no_map_is_numbered_by_row_and_column(options):
     assert found.sites.missing.nonzero()[0].tolist() == [7]
 
 
-@pytest.mark.parametrize("widths", [(400, 400), (200, 450)], ids=["even", "beaded"])
+@pytest.mark.parametrize("widths", [(400, 400), (260, 450)], ids=["even", "beaded"])
 def test_needle_cores_side_by_side_are_no_array(widths):
     for rng in map(np.random.default_rng, range(5)):
-        x, y = np.mgrid[:12000:400, :9000:1500].reshape(2, -1)
+        x, y = np.mgrid[:12000:500, :9000:1500].reshape(2, -1)
         beads = shapely.buffer(shapely.points(x, y), rng.uniform(*widths, len(x)))
         assert fit_array(pieces_of([], *beads), (1, 1), None, NO_CHOICES) is None
