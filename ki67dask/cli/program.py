@@ -10,7 +10,7 @@ _SCORING = (
     *_READING,
     "ki67dask.workflows.score",
     "ki67dask.inference.predictor",
-    "ki67dask.report.charts",
+    "ki67dask.nuclei.counting_network",
     "dask_ml.wrappers",
 )
 WORKERS_NEED = {"score": _SCORING, "demo": _SCORING, "evaluate": _SCORING, "convert": _READING}

@@ -18,6 +18,10 @@ class Device:
     dtype: torch.dtype
     batch_size: int
 
+    @property
+    def eight_bit(self) -> bool:
+        return self.dtype == torch.uint8
+
     def __str__(self) -> str:
         return f"{self.name} {str(self.dtype).removeprefix('torch.')}"
 
@@ -25,6 +29,12 @@ class Device:
 def has_fast_bfloat16() -> bool:
     """Whether the CPU has bfloat16 instructions. Emulating them is slower than float32."""
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def has_fast_eight_bit() -> bool:
+    """Whether PyTorch has oneDNN's integer convolutions, and the CPU the instructions for them."""
+    able = torch.cpu.get_capabilities().get("avx2") and torch.backends.mkldnn.is_available()
+    return bool(able) and hasattr(torch.ops.onednn, "qconv_pointwise")
 
 
 @cache
@@ -57,10 +67,15 @@ def training_device(device: str) -> str:
     return "cuda" if gpu_chosen(device) else "cpu"
 
 
-def local_device(*, gpu: bool, precision: Precision = "auto") -> Device:
-    """The GPU if one is asked for and this process has one, and else the CPU."""
+def local_device(*, gpu: bool, precision: Precision = "auto", eight_bit: bool = False) -> Device:
+    """The GPU if one is asked for and this process has one, and else the CPU.
+
+    `eight_bit` says that the network can run in 8 bits.
+    """
     full = precision == "float32"
     if gpu and torch.cuda.is_available():
         return Device("cuda", torch.float32 if full else torch.float16, batch_size=16)
+    if eight_bit and not full and has_fast_eight_bit():
+        return Device("cpu", torch.uint8, batch_size=2)
     half = has_fast_bfloat16() and not full
     return Device("cpu", torch.bfloat16 if half else torch.float32, batch_size=2)

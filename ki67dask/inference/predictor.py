@@ -31,6 +31,8 @@ class Predictor:
         self._network = _fold_batch_norms(network.eval()).requires_grad_(False)
         if device.name == "cuda" and device.dtype == torch.float32:
             torch.backends.cudnn.allow_tf32 = False  # which has only half precision's digits
+        if device.eight_bit:
+            return
         try:
             self._network.to(device.name, device.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         except RuntimeError as error:
@@ -42,7 +44,7 @@ class Predictor:
         `table` is (256, 3): the network's input for each level of each channel. A GPU applies it
         itself, so only 8-bit pixels cross to it.
         """
-        return np.stack(self.map(tiles, table, lambda output: list(output.cpu().numpy())))
+        return np.stack(self.map(tiles, table, lambda output: list(output.half().cpu().numpy())))
 
     def map(
         self,
@@ -71,6 +73,8 @@ class Predictor:
         table: NDArray[Any],
         reduce: Callable[[Tensor], list[T]],
     ) -> list[T]:
+        if self.device.eight_bit:  # Such a network has its table built in.
+            return reduce(self._run(torch.from_numpy(part), len(part)))
         # The last batch is padded: another shape would take other kernels, which round otherwise.
         batch = torch.empty((size, *part.shape[1:]), dtype=self.device.dtype)
         batch[len(part) :] = 0
@@ -96,7 +100,7 @@ class Predictor:
 
     def _run(self, batch: Tensor, count: int) -> Tensor:
         output: Tensor = self._network(batch.permute(0, 3, 1, 2))[:count]
-        return output.to(torch.float16, memory_format=torch.contiguous_format)
+        return output
 
 
 def _out_of_memory(error: RuntimeError) -> bool:

@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from ki67dask.cell_types import CellType
 from ki67dask.nuclei import details
-from ki67dask.nuclei.heat import PEAK, find_peaks
+from ki67dask.nuclei.heat import PEAK, halved, peaks_at_half_size
 from ki67dask.nuclei.sorting import add_neighbours
 from ki67dask.optics import Stains, optical_density
 
@@ -62,14 +62,18 @@ def describe_nuclei(
     mpp: float,
 ) -> NDArray[np.void]:
     """The `NUCLEUS` records of a (y, x, 3) image, in its pixels, from the network's `output`."""
-    return measure_peaks(rgb, read_output(output, threshold=threshold), stains, mpp=mpp)
+    planes = details.unpack(output[2]) if len(output) > 2 else output[2:]
+    found = read_output(halved(output[:2]), planes, threshold=threshold)
+    return measure_peaks(rgb, found, stains, mpp=mpp)
 
 
-def read_output(output: NDArray[np.float32], *, threshold: float) -> TileOutput:
-    peaks = find_peaks(output[:2], threshold=threshold)
-    if len(output) == 2:
+def read_output(
+    heat: NDArray[np.float32], planes: NDArray[np.float32], *, threshold: float
+) -> TileOutput:
+    """`heat` is at half size. A plain network has no `planes` of details."""
+    peaks = peaks_at_half_size(heat, threshold=threshold)
+    if not len(planes):
         return TileOutput(peaks)
-    planes = details.unpack(output[2])
     predicted = details.details_at(planes, peaks["x"], peaks["y"]) if len(peaks) else None
     return TileOutput(peaks, predicted, planes[details.AREAS] > 0)
 

@@ -4,11 +4,14 @@ These need only a value for each square of `STEP_PX`. They are packed into one m
 output, in which each pixel of a square holds a different value.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 STEP_PX = 4
 TYPES = slice(0, 3)  # logits of `CellType`
@@ -27,6 +30,25 @@ def unpack(plane: Any) -> Any:
     squares = plane.reshape(*lead, rows, STEP_PX, columns, STEP_PX)
     squares = squares.swapaxes(-4, -3).swapaxes(-1, -2).swapaxes(-2, -3)
     return squares.reshape(*lead, STEP_PX**2, rows, columns)[..., :COUNT, :, :]
+
+
+def squares_of(output: "Tensor") -> "Tensor":
+    """A network's (n, planes, y, x) output, as (n, values, y / 4, x / 4) with all that counts.
+
+    The values are the two heat maps at half size, and then any details.
+    """
+    import torch
+
+    heat = torch.nn.functional.pixel_unshuffle(torch.nn.functional.avg_pool2d(output[:, :2], 2), 2)
+    return heat if output.shape[1] == 2 else torch.cat([heat, unpack(output[:, 2])], dim=1)
+
+
+def split_squares(squares: Any) -> tuple[Any, Any]:
+    """An array or tensor of those, as (..., 2, y / 2, x / 2) heat maps and the details."""
+    *lead, _, rows, columns = squares.shape
+    heat = squares[..., :8, :, :].reshape(*lead, 2, 2, 2, rows, columns)
+    heat = heat.swapaxes(-4, -2).swapaxes(-3, -2).swapaxes(-2, -1)
+    return heat.reshape(*lead, 2, 2 * rows, 2 * columns), squares[..., 8:, :, :]
 
 
 def details_at(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
@@ -13,7 +13,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ki67dask.errors import UsageError
+from ki67dask.geometry import Box
 from ki67dask.nuclei.describe import TileOutput, measure_peaks, read_output
+from ki67dask.nuclei.details import STEP_PX, split_squares
 from ki67dask.nuclei.heat import PEAK
 from ki67dask.nuclei.levels import Input, Restaining
 from ki67dask.nuclei.model_file import Model
@@ -26,10 +28,8 @@ if TYPE_CHECKING:
     from ki67dask.inference.device import Precision
 
 DetectorFunction = Callable[[NDArray[np.uint8]], Iterable[Any]]
-# For each tile its `NUCLEUS` records and `TileOutput.areas`; and the device's name.
-Detected = tuple[list[tuple[NDArray[np.void], NDArray[np.bool_] | None]], str]
-# A lookup table from float16 to float32. NumPy's own conversion takes three times as long.
-_SINGLE = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+TileResult = tuple[NDArray[np.void], NDArray[np.bool_] | None]  # `NUCLEUS`es, `TileOutput.areas`
+Detected = tuple[list[TileResult], str]  # with the device's name
 _FORM = (
     "return, for each tile, an (n, 2) array of x and y in the tile's pixels, or an (n, 3) one with "
     "1 for positive and 0 for negative, or a DataFrame with x, y and perhaps label and confidence"
@@ -48,25 +48,41 @@ class NetworkDetector:
     def mpp(self) -> float:
         return self.model.mpp
 
-    def __call__(self, tiles: NDArray[np.uint8]) -> Detected:
+    def __call__(self, tiles: NDArray[np.uint8], parts: Sequence[Box]) -> Detected:
+        """Only the `parts` of the tiles matter. In floats, another shape would round otherwise."""
         from ki67dask.inference.device import local_device
         from ki67dask.inference.predictor import cached_predictor
+        from ki67dask.nuclei.counting_network import CountingModel
 
-        device = local_device(gpu=self.gpu, precision=self.precision)
-        inputs = np.stack([self.how.encode(tile) for tile in tiles])
-        outputs = cached_predictor(self.model, device).map(inputs, self.how.table(), self._read)
-        return [
-            (measure_peaks(tile, output, self.stains, mpp=self.mpp), output.areas)
-            for tile, output in zip(tiles, outputs, strict=True)
-        ], str(device)
+        device = local_device(gpu=self.gpu, precision=self.precision, eight_bit=self.model.typed)
+        predictor = cached_predictor(CountingModel(self.model, device.eight_bit), device)
+        if not device.eight_bit:
+            parts = [Box.of_shape(tiles.shape[1:])] * len(tiles)
+        results = {}
+        for shape in {part.shape for part in parts}:
+            own = {n: tiles[n][part.slices] for n, part in enumerate(parts) if part.shape == shape}
+            inputs = np.stack([self.how.encode(rgb) for rgb in own.values()])
+            outputs = predictor.map(inputs, self.how.table(), self._read)
+            for (n, rgb), output in zip(own.items(), outputs, strict=True):
+                results[n] = self._in_tile(rgb, output, parts[n])
+        return [results[n] for n in range(len(tiles))], str(device)
+
+    def _in_tile(self, rgb: NDArray[np.uint8], output: TileOutput, part: Box) -> TileResult:
+        nuclei, areas = measure_peaks(rgb, output, self.stains, mpp=self.mpp), None
+        nuclei["x"] += part.x0
+        nuclei["y"] += part.y0
+        if output.areas is not None:
+            areas = np.zeros((2, TILE_PX // STEP_PX, TILE_PX // STEP_PX), bool)
+            areas[:, *part.coarser(STEP_PX).slices] = output.areas
+        return nuclei, areas
 
     def _read(self, batch: Tensor) -> list[TileOutput]:
         if batch.is_cuda:
             from ki67dask.nuclei.device_peaks import read_on_device
 
             return read_on_device(batch, threshold=self.model.threshold)
-        singles = (_SINGLE.take(one.view(np.uint16)) for one in batch.numpy())
-        return [read_output(one, threshold=self.model.threshold) for one in singles]
+        squares = np.ascontiguousarray(batch.float().numpy())
+        return [read_output(*split_squares(one), threshold=self.model.threshold) for one in squares]
 
 
 @dataclass(frozen=True)
@@ -99,7 +115,7 @@ class FunctionDetector:
     stains: Stains
     mpp: float
 
-    def __call__(self, tiles: NDArray[np.uint8]) -> Detected:
+    def __call__(self, tiles: NDArray[np.uint8], _: Sequence[Box]) -> Detected:
         results = self.function(tiles.copy())  # Stains are measured on the tiles afterwards.
         try:
             tables = [_checked(points) for points in results]

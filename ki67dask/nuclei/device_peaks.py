@@ -9,37 +9,41 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ki67dask.nuclei import details
+from ki67dask.nuclei import details, heat
 from ki67dask.nuclei.describe import TileOutput
-from ki67dask.nuclei.heat import BLUR, DISC, PEAK, PEAK_RADIUS_PX
 
 
-def read_on_device(batch: Tensor, *, threshold: float) -> list[TileOutput]:
-    """For the network's (n, planes, y, x) output."""
-    heat = _blurred(batch[:, :2].float())
-    total = heat.sum(dim=1)
-    tile, y, x = _local_maxima(total, threshold)
-    columns = [tile, x + 0.5, y + 0.5, heat[tile, 1, y, x] > heat[tile, 0, y, x], total[tile, y, x]]
-    areas = [None] * len(batch)
-    if typed := batch.shape[1] > 2:
-        planes = details.unpack(batch[:, 2])
-        columns += list(_sampled(planes, tile, y, x).T)
-        areas = list((planes[:, details.AREAS] > 0).cpu().numpy())
-    table = torch.stack([column.float() for column in columns], dim=1).cpu().numpy()
-    outputs = []
-    for number in range(len(batch)):
+def read_on_device(squares: Tensor, *, threshold: float) -> list[TileOutput]:
+    """For the output of a `CountingModel`."""
+    maps, planes = details.split_squares(squares.float())
+    maps, reach = _blurred(maps), len(heat.DISC) // 2
+    total = maps.sum(dim=1)
+    local = total >= functional.max_pool2d(total, 3, 1, 1).clamp(min=heat.least_height(threshold))
+    at, padded = local.nonzero(), functional.pad(total, [reach] * 4, value=-torch.inf)
+
+    def heights(steps: np.ndarray) -> Tensor:
+        dy, dx = torch.as_tensor(steps.T, device=total.device)
+        return padded[at[:, :1], at[:, 1:2] + dy, at[:, 2:] + dx]
+
+    at = at[heat.are_highest(heights(np.argwhere(heat.DISC)))]
+    tile, y, x = at.T
+    brown = maps[tile, 1, y, x] > maps[tile, 0, y, x]
+    table = torch.column_stack([at, brown, heights(heat.AROUND + reach)]).cpu().numpy()
+    areas, outputs = (planes[:, details.AREAS] > 0).cpu().numpy(), []
+    for number, own in enumerate(planes):
         rows = table[table[:, 0] == number]
-        peaks = np.zeros(len(rows), PEAK)
-        peaks["x"], peaks["y"], peaks["positive"] = rows[:, 1:4].T
-        peaks["confidence"] = np.minimum(rows[:, 4], 1)
-        outputs.append(TileOutput(peaks, rows[:, 5:] if typed else None, areas[number]))
+        peaks = heat.place_peaks(
+            rows[:, 1], rows[:, 2], rows[:, 4:], rows[:, 3] > 0, threshold=threshold
+        )
+        described = (_sampled(own, peaks), areas[number]) if len(own) else ()
+        outputs.append(TileOutput(peaks, *described))
     return outputs
 
 
-def _blurred(heat: Tensor) -> Tensor:
+def _blurred(maps: Tensor) -> Tensor:
     """By sums of shifted planes, since cuDNN may round a convolution to half precision."""
-    weights, (height, width) = cv2.getGaussianKernel(*BLUR)[:, 0].tolist(), heat.shape[2:]
-    padded = functional.pad(heat, [len(weights) // 2] * 4, mode="reflect")
+    weights, (height, width) = cv2.getGaussianKernel(*heat.BLUR)[:, 0].tolist(), maps.shape[2:]
+    padded = functional.pad(maps, [len(weights) // 2] * 4, mode="reflect")
     for axis, size in ((3, width), (2, height)):
         summed = torch.zeros_like(padded.narrow(axis, 0, size))
         for offset, weight in enumerate(weights):
@@ -48,29 +52,10 @@ def _blurred(heat: Tensor) -> Tensor:
     return padded
 
 
-def _local_maxima(total: Tensor, threshold: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The tile, row and column of each point that is the highest in its disc."""
-    local = (total >= threshold) & (total >= functional.max_pool2d(total, 3, 1, 1))
-    tile, y, x = local.nonzero(as_tuple=True)
-    dy, dx = torch.as_tensor(np.argwhere(DISC).T, device=total.device)
-    padded = functional.pad(total, [PEAK_RADIUS_PX] * 4, value=-torch.inf)
-    around, own = padded[tile[:, None], y[:, None] + dy, x[:, None] + dx], total[tile, y, x, None]
-    # Of points that tie, the first in reading order is the peak.
-    middle = len(dy) // 2
-    highest = (around[:, :middle] < own).all(dim=1) & (around[:, middle:] <= own).all(dim=1)
-    return tile[highest], y[highest], x[highest]
-
-
-def _sampled(planes: Tensor, tile: Tensor, y: Tensor, x: Tensor) -> Tensor:
+def _sampled(planes: Tensor, peaks: np.ndarray) -> np.ndarray:
     """As `details.details_at`."""
-    sides = []
-    for place, size in ((y, planes.shape[2]), (x, planes.shape[3])):
-        at = ((place + 0.5) / details.STEP_PX - 0.5).clamp(0, size - 1)
-        low, share = at.long(), at.frac()[:, None]
-        sides.append([(low, 1 - share), ((low + 1).clamp(max=size - 1), share)])
-    corners = [
-        planes[tile, :, row, column].float() * down * across
-        for row, down in sides[0]
-        for column, across in sides[1]
-    ]
-    return torch.stack(corners).sum(dim=0)
+    size = details.STEP_PX * np.array(planes.shape[:0:-1])
+    places = 2 * np.column_stack([peaks["x"], peaks["y"]]) / size - 1
+    grid = torch.as_tensor(places).to(planes)[None, None]
+    values = functional.grid_sample(planes[None], grid, padding_mode="border", align_corners=False)
+    return values[0, :, 0].T.cpu().numpy()

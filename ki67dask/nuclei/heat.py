@@ -1,5 +1,7 @@
 """From UV-Net's heat maps to the centres of nuclei."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -11,31 +13,65 @@ PEAK = np.dtype(
 )
 EDGE_PX = 2
 PEAK_RADIUS_PX = 6  # 3 µm: the centres of even small, moulded nuclei are further apart
-DISC = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * PEAK_RADIUS_PX + 1,) * 2)
-BLUR = (11, 1.6)  # the side and deviation of a Gaussian
+# Peaks are sought at half size, and these are in its pixels.
+DISC = np.hypot(*np.mgrid[-3:4, -3:4]) <= PEAK_RADIUS_PX / 2
+BLUR = (5, 0.76)  # the side and deviation of a Gaussian
+AROUND = np.array([(0, 0), (0, -1), (0, 1), (-1, 0), (1, 0)])  # rows and columns, for `place_peaks`
 
 
 def find_peaks(heat: NDArray[np.float32], *, threshold: float) -> NDArray[np.void]:
-    """The nuclei in a (2, y, x) heat map, as `PEAK` records.
+    """The nuclei in a (2, y, x) heat map, as `PEAK` records."""
+    return peaks_at_half_size(halved(heat), threshold=threshold)
 
-    Peaks are sought in the sum of the channels, so a nucleus whose class is in doubt is found
-    once, and goes to the stronger channel.
-    """
+
+def halved(heat: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.stack([cv2.resize(plane, None, None, 0.5, 0.5, cv2.INTER_AREA) for plane in heat])
+
+
+def peaks_at_half_size(heat: NDArray[np.float32], *, threshold: float) -> NDArray[np.void]:
+    """Peaks are sought in the sum of the channels, so a nucleus in doubt is found once."""
     negative, positive = (cv2.GaussianBlur(channel, (BLUR[0],) * 2, BLUR[1]) for channel in heat)
-    total = negative + positive
-    maxima = (total >= threshold) & (total >= cv2.dilate(total, DISC))
-    # A centre that falls between pixels makes them tie; touching maxima are one peak.
-    places = np.flatnonzero(maxima)
-    peak = cv2.connectedComponents(maxima.view(np.uint8))[1].ravel()[places].astype(np.intp) - 1
-    rows, columns = np.divmod(places, maxima.shape[1])
-    sums = np.column_stack([np.bincount(peak, columns), np.bincount(peak, rows)])
-    centres = sums / np.bincount(peak)[:, None]
-    at = tuple(np.rint(centres[:, ::-1]).astype(int).T)
-    peaks = np.zeros(len(centres), PEAK)
-    peaks["x"], peaks["y"] = centres.T + 0.5
-    peaks["positive"] = positive[at] > negative[at]
-    peaks["confidence"] = np.minimum(total[at], 1)
-    return peaks
+    total, reach = negative + positive, len(DISC) // 2
+    local = (total >= least_height(threshold)) & (total >= cv2.dilate(total, np.ones((3, 3))))
+    rows, columns = np.divmod(np.flatnonzero(local), total.shape[1])
+    padded = np.pad(total, reach, constant_values=-np.inf)
+    places, steps = rows * padded.shape[1] + columns, np.argwhere(DISC) @ [padded.shape[1], 1]
+    highest = are_highest(padded.take(places[:, None] + steps))
+    rows, columns = rows[highest], columns[highest]
+    around = padded.take(places[highest, None] + (AROUND + reach) @ [padded.shape[1], 1])
+    brown = positive[rows, columns] > negative[rows, columns]
+    return place_peaks(rows, columns, around, brown, threshold=threshold)
+
+
+def least_height(threshold: float) -> float:
+    """A peak between pixels is higher than any of them."""
+    return 0.8 * threshold
+
+
+def are_highest(discs: Any) -> Any:
+    """For an array or tensor of (n, pixels of `DISC`). In a tie, the first is the peak."""
+    middle = discs.shape[1] // 2
+    own = discs[:, middle, None]
+    return (discs[:, :middle] < own).all(1) & (discs[:, middle:] <= own).all(1)
+
+
+def place_peaks(
+    rows: NDArray[Any],
+    columns: NDArray[Any],
+    around: NDArray[np.float32],
+    positive: NDArray[np.bool_],
+    *,
+    threshold: float,
+) -> NDArray[np.void]:
+    """At full size, by a parabola through the heights `AROUND` each; -inf is off the image."""
+    peaks, middle = np.zeros(len(rows), PEAK), around[:, :1]
+    sides = around[:, 1:].reshape(-1, 2, 2)
+    before, after = np.where(np.isfinite(sides).all(2, keepdims=True), sides, 0).transpose(2, 0, 1)
+    shift = (after - before) / 2 / np.maximum(2 * middle - before - after, 1e-9)
+    height = middle[:, 0] + (shift * (after - before)).sum(axis=1) / 4
+    peaks["x"], peaks["y"] = 2 * (np.array([columns, rows]) + shift.T) + 1
+    peaks["positive"], peaks["confidence"] = positive, np.minimum(height, 1)
+    return peaks.compress(height >= threshold)
 
 
 def inside_edges(

@@ -112,7 +112,7 @@ def _find_in_tissue(
     windows = [grid.window(core) for core in cores]
     rgb = pixels.read(whole := Box.around(windows))
     tiles = np.stack([grid.to_tile(rgb[window.within(whole)]) for window in windows])
-    results, device = detector(tiles)
+    results, device = detector(tiles, [grid.part_with(core, tissue.extent(core)) for core in cores])
     found, deposits = [], [np.zeros(0, DEPOSIT)]
     for core, tile, (nuclei, areas) in zip(cores, tiles, results, strict=True):
         found.append(grid.place(core, nuclei))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ki67dask.optics import Rgb, Stains, mean_between
 
 _FLARE = 16  # keeps the noise of near-black pixels from swamping pale nuclei
+_LOGS = np.log(np.arange(256) + _FLARE).astype(np.float32)
 DARKEST_GROUND = 0.8  # of the glass; darker than this, the ground is crowded nuclei
 USUAL_BLUE = 0.2
 GAINS = (0.45, 1.2)
@@ -16,6 +17,7 @@ RESTAINING_GAINS = (0.65, 3.5)
 _STANDARD_STAINS = (0.77, 0.57, 0.29), (0.33, 0.56, 0.76)
 _OFFSET = 0.16  # a colour that is brighter than the gaps by this absorbance is still told from them
 _CODES_PER_UNIT = 135
+CODE_STEP, ZERO_CODE = 2 / _CODES_PER_UNIT, round(_OFFSET**0.5 * _CODES_PER_UNIT)
 
 
 @dataclass(frozen=True)
@@ -51,13 +53,15 @@ class Restaining:
             for blue, brown in ((own.haematoxylin, own.dab), _STANDARD_STAINS)
         )
         change = np.linalg.solve(before, after * [[gain], [1], [1]]).T
-        table = _absorbance(np.arange(256)[:, None, None], own.white).astype(np.float32)
-        shifted = cv2.transform(cv2.LUT(rgb, table), np.column_stack([change, [_OFFSET] * 3]))
-        root = cv2.sqrt(cv2.threshold(shifted, 0, 0, cv2.THRESH_TOZERO)[1])
+        # The glass is put into the offset, since one table for all channels is twice as fast.
+        offset = change @ np.log(np.add(own.white, _FLARE)) + _OFFSET
+        root = cv2.transform(cv2.LUT(rgb, _LOGS), np.column_stack([-change, offset]))
+        cv2.threshold(root, 0, 0, cv2.THRESH_TOZERO, root)
+        cv2.sqrt(root, root)
         return np.asarray(cv2.convertScaleAbs(root, alpha=_CODES_PER_UNIT), np.uint8)
 
     def table(self) -> NDArray[np.float32]:
-        inputs = 2 * (np.arange(256) / _CODES_PER_UNIT - np.sqrt(_OFFSET))
+        inputs = CODE_STEP * (np.arange(256) - ZERO_CODE)
         return np.repeat(inputs[:, None], 3, axis=1).astype(np.float32)
 
 

@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import cKDTree
 
-from ki67dask.geometry import Box
+from ki67dask.geometry import Box, ceil_div
 from ki67dask.nuclei.describe import NUCLEUS
 from ki67dask.nuclei.heat import PEAK_RADIUS_PX
 
 CORE_PX = 512
 HALO_PX = 32
 TILE_PX = CORE_PX + 2 * HALO_PX
+_UNIT_PX = 64  # Any network can take a multiple of this.
 
 # `depth` is how far inside its tile's core a nucleus lies; below 0, it is in the halo.
 DETECTION = np.dtype(
@@ -56,6 +57,21 @@ class TileGrid:
     def to_tile(self, window: NDArray[np.uint8]) -> NDArray[np.uint8]:
         method = cv2.INTER_CUBIC if self.zoom > 1 else cv2.INTER_AREA
         return np.asarray(cv2.resize(window, (TILE_PX, TILE_PX), interpolation=method), np.uint8)
+
+    def part_with(self, core: Box, tissue: Box) -> Box:
+        """The part of a tile, in its own pixels, that shows `tissue` with a halo round it."""
+        window = self.window(core)
+
+        def span(start: int, end: int) -> tuple[int, int]:
+            first = max(0, int(start * self.zoom) - HALO_PX) // HALO_PX * HALO_PX
+            size = min(
+                TILE_PX, ceil_div(int(end * self.zoom) + HALO_PX - first, _UNIT_PX) * _UNIT_PX
+            )
+            return min(first, TILE_PX - size), min(first + size, TILE_PX)
+
+        x0, x1 = span(tissue.x0 - window.x0, tissue.x1 - window.x0)
+        y0, y1 = span(tissue.y0 - window.y0, tissue.y1 - window.y0)
+        return Box(x0, y0, x1, y1)
 
     def place(self, core: Box, nuclei: NDArray[np.void]) -> NDArray[np.void]:
         """A tile's nuclei as `DETECTION`s on the slide: those in its core or just outside."""

@@ -55,6 +55,7 @@ class UVNet(nn.Module):
         self.shape, self.typed = shape, typed
         widths = [shape.width * 2**level for level in range(shape.depth + 1)]
         self.stem = _convolution(3, shape.width, shape.stem + 2, shape.stem)
+        self.pool = nn.MaxPool2d(2)
         self.down = nn.ModuleList(VBlock(n) for n in widths)
         self.lift = nn.ModuleList(_convolution(4 * n, n, 1) for n in widths[:-1])
         self.merge = nn.ModuleList(_convolution(3 * n, n, 1) for n in widths[:-1])
@@ -67,7 +68,7 @@ class UVNet(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         skips = [self.down[0](self.stem(image))]
         for level in range(1, self.shape.depth + 1):
-            skips.append(self.down[level](nn.functional.max_pool2d(skips[-1], 2)))
+            skips.append(self.down[level](self.pool(skips[-1])))
         features = skips.pop()
         for level in reversed(range(self.shape.depth)):
             lifted = nn.functional.interpolate(self.lift[level](features), scale_factor=2)

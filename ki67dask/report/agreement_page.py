@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ki67dask.report.charts import BLUE, GREY, ORANGE, figure_url, new_plot
+from ki67dask.report.charts import figure_url, new_plot
 from ki67dask.report.html import render
+from ki67dask.report.svg import BLUE, GREY, ORANGE
 from ki67dask.scoring.grades import shown
 
 _WORST = 10

@@ -11,9 +11,10 @@ from scipy.special import expit
 
 from ki67dask.he.calls import Calls
 from ki67dask.he.model_file import Card, Classifier
-from ki67dask.report.charts import BLUE, ORANGE, figure_png
+from ki67dask.report.charts import figure_png
 from ki67dask.report.html import render
 from ki67dask.report.pictures import data_url
+from ki67dask.report.svg import BLUE, ORANGE
 from ki67dask.slides.section import Section
 from ki67dask.storage.files import encodable
 

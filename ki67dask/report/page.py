@@ -3,7 +3,6 @@
 import html
 import re
 from datetime import date
-from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from ki67dask.analysis.measurements import Measurements
 from ki67dask.analysis.summary import Summary
 from ki67dask.quality.flags import area_text
 from ki67dask.report import pictures
+from ki67dask.report import slide_charts as charts
 from ki67dask.report.html import render
 from ki67dask.scoring.grades import GUIDELINES, shown
 from ki67dask.scoring.index import FEWEST_NUCLEI
@@ -21,14 +21,12 @@ from ki67dask.stains.patches import ENOUGH_COVER
 from ki67dask.storage.files import replace_bytes, replace_text
 from ki67dask.storage.locations import Location
 
-_drawing = Lock()  # Matplotlib is not thread-safe.
-
 
 def write_report(folder: Location, record: dict[str, Any], summary: Summary, patient: str) -> None:
     """`record` is what goes in the slide's record.json."""
     figures = {}
     if measured := summary.measured:
-        with pictures.open_source(summary.slide) as source, _drawing:
+        with pictures.open_source(summary.slide) as source:
             figures = _figures(source, measured, summary)
         if array := record["array"]:
             figures["array"], figures["array_box"] = pictures.array_view(measured, array)
@@ -57,8 +55,6 @@ def with_patient(page: bytes, patient: str) -> bytes:
 
 
 def _figures(source: pictures.Source, measured: Measurements, summary: Summary) -> dict[str, Any]:
-    from ki67dask.report import charts  # The client need not wait for Matplotlib.
-
     figures: dict[str, Any] = {}
     if summary.nuclei is not None and summary.tally and summary.assessment:
         counted = summary.nuclei[summary.nuclei["reason"] == 0]

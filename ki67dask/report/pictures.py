@@ -36,6 +36,7 @@ HOT_SPOT_RGB = (230, 159, 0)
 REGION_RGB = (204, 0, 160)
 FLAG_RGB = (213, 94, 0)
 FLAG_PX, FLAG_UM = 560, 200
+VIRIDIS = cv2.applyColorMap(np.arange(256, dtype=np.uint8)[None], cv2.COLORMAP_VIRIDIS)[0, :, ::-1]
 _BAND_PX = 2048
 _CENTRES_TRIED = 64
 

@@ -8,6 +8,7 @@ those runs higher by chance, so one is taken only if chance cannot explain it.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -22,6 +23,7 @@ from ki67dask.scoring.index import Count
 
 CENTRES_TRIED = 20_000  # for each hot spot; on a slide with no more nuclei, that is all of them
 _FEWEST_TRIED = 1_000  # in each piece
+_PATIENCE = 40  # On a larger slide, a search ends after this many clumps that hold no better spot.
 _CLUMPS = 32  # in a hot spot, or up to twice as many
 SMALLER_SIZES = (500, 700, 1000, 1400, 2000)
 # A smaller spot must pass two tests. The first is of the whole sample, and its level is divided
@@ -157,7 +159,8 @@ class _Search:
         self._xy, self._positive = (xy, positive) if not piece else (xy[rows], positive[rows])
         self._budget = max(_FEWEST_TRIED, CENTRES_TRIED * int(may_centre.sum()) // len(xy))
         self._tree = cKDTree(self._xy, leafsize=max(1, cells // _CLUMPS), compact_nodes=False)
-        self._tried: dict[int, _Tried] = {}
+        self._patience = _PATIENCE if len(xy) > CENTRES_TRIED else math.inf
+        self._tried: defaultdict[int, dict[int, _Tried]] = defaultdict(dict)  # by size and clump
 
         order, edges = self._tree.indices, _leaf_edges(self._tree)
         sizes, starts = np.diff(edges), edges[:-1]
@@ -185,10 +188,7 @@ class _Search:
         promising = _clear(self._middles, 0.6 * self._reach, discs)
         budget = self._budget + 2 * self._cells * len(discs)
         enough = np.searchsorted(np.cumsum(self._sizes[promising]), budget) + 1
-        for clump in self._clumps[promising][:enough].tolist():
-            if clump not in self._tried:
-                self._tried[clump] = self._try(clump, self._cells)
-        return self._best_of(self._tried.values(), self._cells, discs)
+        return self._search(self._clumps[promising][:enough], self._cells, discs)
 
     def smaller(self, cells: int, least_share: float) -> Spot | None:
         """The best spot of fewer nuclei, among the clumps that promise `least_share` positive."""
@@ -196,8 +196,25 @@ class _Search:
         order = np.flatnonzero(shares >= least_share)
         order = order[np.argsort(-shares[order], kind="stable")]
         enough = np.searchsorted(np.cumsum(self._sizes[order]), self._budget // 4) + 1
-        tried = [self._try(clump, cells) for clump in self._clumps[order[:enough]].tolist()]
-        return self._best_of(tried, cells, []) if tried else None
+        return self._search(self._clumps[order[:enough]], cells, [])
+
+    def _search(self, clumps: Indices, cells: int, discs: _Discs) -> Spot | None:
+        """`clumps` come in the order of their promise."""
+        tried, most, since = self._tried[cells], -1, 0
+        for clump in clumps.tolist():
+            if clump not in tried:
+                tried[clump] = self._try(clump, cells)
+            centres, positives, radii = tried[clump]
+            own = positives[self._allowed(centres, radii, discs)].max(initial=-1)
+            most, since = (own, 0) if own > most else (most, since + (own >= 0))
+            if since >= self._patience:
+                break
+        return self._best_of(tried.values(), cells, discs) if tried else None
+
+    def _allowed(
+        self, centres: Indices, radii: NDArray[np.float64], discs: _Discs
+    ) -> NDArray[np.bool_]:
+        return _clear(self._xy[centres], radii, discs) & (radii <= self._widest)
 
     def _try(self, clump: int, cells: int) -> _Tried:
         centres = self._tree.indices[self._edges[clump] : self._edges[clump + 1]]
@@ -207,7 +224,7 @@ class _Search:
     def _best_of(self, tried: Iterable[_Tried], cells: int, discs: _Discs) -> Spot | None:
         centres, positives, radii = map(np.concatenate, zip(*tried, strict=True))
         order = np.lexsort((centres, radii, -positives))
-        order = order[(_clear(self._xy[centres], radii, discs) & (radii <= self._widest))[order]]
+        order = order[self._allowed(centres, radii, discs)[order]]
         if not len(order):
             return None
         centre, radius = centres[order[0]], float(radii[order[0]])

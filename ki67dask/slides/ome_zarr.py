@@ -73,10 +73,15 @@ def create_levels(
     channels: int,
     dtype: str,
     fill: int,
-    codec: Literal["lz4", "zstd"],
+    codec: Literal["lz4", "zstd"] | None,
     shard_px: int | None = None,
 ) -> None:
     version_3 = group.metadata.zarr_format == 3
+    compressor: Any = codec and (
+        BloscCodec(cname=codec, shuffle="shuffle", **BLOSC)
+        if version_3
+        else numcodecs.Blosc(cname=codec, **BLOSC)
+    )
     for level, box in enumerate(levels):
         group.create_array(
             str(level),
@@ -85,9 +90,7 @@ def create_levels(
             chunks=(channels, CHUNK_PX, CHUNK_PX),
             shards=(channels, shard_px, shard_px) if shard_px else None,
             fill_value=fill,
-            compressors=BloscCodec(cname=codec, shuffle="shuffle", **BLOSC)
-            if version_3
-            else numcodecs.Blosc(cname=codec, **BLOSC),
+            compressors=compressor,
             dimension_names=("c", "y", "x") if version_3 else None,
             chunk_key_encoding={"name": "default" if version_3 else "v2", "separator": "/"},
         )

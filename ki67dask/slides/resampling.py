@@ -74,8 +74,16 @@ class Resampling:
         parts = reader.read_parts(Box.around(sources), sources)
         for chunk, pixels in zip(chunks, parts, strict=True):
             source = to_eight_bits(pixels, white) if white else pixels
-            small = cv2.resize(source, chunk.shape[::-1], interpolation=cv2.INTER_AREA)
+            small = self._shrunk(source, chunk)
             yield cv2.merge([small] * 3) if white and small.ndim == 2 else np.atleast_3d(small)
+
+    def _shrunk(self, source: NDArray[Any], chunk: Box) -> NDArray[Any]:
+        """Averaging by a fraction is slow, so a small factor's fraction is interpolated."""
+        across, down = (round(side / CHUNK_PX) for side in self.source_px)
+        size = across * chunk.width, down * chunk.height
+        if size != source.shape[1::-1] and 1 <= min(across, down) <= max(across, down) <= 2:
+            source = cv2.resize(source, size, interpolation=cv2.INTER_LINEAR)
+        return cv2.resize(source, chunk.shape[::-1], interpolation=cv2.INTER_AREA)
 
     def to_xarray(
         self,

@@ -42,6 +42,13 @@ class Tissue:
         inside = box.clipped(self.grid.box)
         return not inside.empty and bool(self.mask[self.grid.within(inside).slices].any())
 
+    def extent(self, box: Box) -> Box:
+        """The part of `box` that holds all of its tissue. There must be some."""
+        part = self.part(box)
+        x, y, width, height = cv2.boundingRect(part.mask.astype(np.uint8))
+        x, y = x + int(part.grid.columns[0]), y + int(part.grid.rows[0])
+        return Box(x, y, x + width, y + height).finer(CELL_PX).clipped(box)
+
     def pixels(self, box: Box) -> NDArray[np.bool_]:
         """The mask at full size, for a box inside the slide."""
         part = self.part(box)

@@ -15,6 +15,7 @@ DARK, DARK_CHROMA = 70, 14
 DARK_SQUARE_PX, DARK_RUN_PX = 49, 129
 BROWN_RIM = 0.6  # Tissue beside a true edge is less brown than this, even if all of it is positive.
 FRINGE_PX = 4  # where resampling and JPEG blend the black into its neighbours
+_CORNERS = ([0, 0, -1, -1], [0, -1, 0, -1])
 
 
 def unscanned(rgb: NDArray[np.uint8]) -> NDArray[np.bool_] | None:
@@ -22,7 +23,7 @@ def unscanned(rgb: NDArray[np.uint8]) -> NDArray[np.bool_] | None:
 
     Chunks lie on one slide-wide grid, so the answer does not depend on how the work is cut.
     """
-    if not cv2.countNonZero(cv2.inRange(rgb, (0,) * 3, (DARK,) * 3)):
+    if not _may_hold_area(np.asarray(cv2.inRange(rgb, (0,) * 3, (DARK,) * 3), np.uint8)):
         return None
     red, green, blue = cv2.split(rgb)
     least, most = cv2.min(cv2.min(red, green), blue), cv2.max(cv2.max(red, green), blue)
@@ -30,8 +31,7 @@ def unscanned(rgb: NDArray[np.uint8]) -> NDArray[np.bool_] | None:
     dark = np.asarray((most <= DARK) & (most - least <= DARK_CHROMA), np.uint8)
     runs = _eroded(black, 1, RUN_PX, beyond=0) | _eroded(black, RUN_PX, 1, beyond=0)
     # A large area may reach only a little way into this chunk, and then it does so at a corner.
-    corners = ([0, 0, -1, -1], [0, -1, 0, -1])
-    runs[corners] |= black[corners] > 0
+    runs[_CORNERS] |= black[_CORNERS] > 0
     squares = _eroded(dark, DARK_SQUARE_PX, DARK_SQUARE_PX, beyond=1)
     squares |= _eroded(dark, 1, DARK_RUN_PX, beyond=0) | _eroded(dark, DARK_RUN_PX, 1, beyond=0)
     if not (runs.any() or squares.any()):
@@ -42,6 +42,19 @@ def unscanned(rgb: NDArray[np.uint8]) -> NDArray[np.bool_] | None:
         return None
     fringe = np.ones((2 * FRINGE_PX + 1,) * 2, np.uint8)
     return np.asarray(cv2.dilate(found.view(np.uint8), fringe), np.bool_)
+
+
+def _may_hold_area(dim: NDArray[np.uint8]) -> bool:
+    """A quick test on a sample of the pixels, which any run or square of `unscanned` passes."""
+    if not cv2.countNonZero(dim):
+        return False
+    run, square = RUN_PX // 8, DARK_SQUARE_PX // 4 - 1
+    return bool(
+        dim[_CORNERS].any()
+        or _eroded(dim[:, ::8], 1, run, beyond=0).any()
+        or _eroded(dim[::8], run, 1, beyond=0).any()
+        or _eroded(dim[::4, ::4], square, square, beyond=1).any()
+    )
 
 
 def _rimmed_with_brown(

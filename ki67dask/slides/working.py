@@ -113,14 +113,17 @@ def survey_slide(
 ) -> Surveyed:
     """Read a slide once, and write its pyramid at `store`, if there is one.
 
-    A pyramid that is not `complete` has no lower levels, and serves only the steps that follow.
+    A pyramid that is not `complete` has no lower levels and no compression. It serves only the
+    steps that follow.
     """
     bounds, level = image.bounds, min(image.level_within(overview_px)[0], 9)
     if store:
         group = ome_zarr.open_group(store, "w-", 3)
         group.update_attributes(ome_zarr.stamp("working", complete=False))
         levels = level_bounds(bounds) if complete else [bounds]
-        ome_zarr.create_levels(group, levels, channels=3, dtype="uint8", fill=255, codec="lz4")
+        ome_zarr.create_levels(
+            group, levels, channels=3, dtype="uint8", fill=255, codec="lz4" if complete else None
+        )
     huge = math.prod(bounds.coarser(CELL_PX).shape) > MOST_CELLS
     survey = Survey(CellGrid.of(Box(0, 0, 0, 0) if huge else bounds))
     overview = Overview(np.full((*bounds.coarser(2**level).shape, 3), 255, np.uint8), level)

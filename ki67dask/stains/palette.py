@@ -81,34 +81,30 @@ def cluster_colours(
     """Mini-batch k-means of (n, 3) points that `counts` pixels have each.
 
     Returns each point's cluster, a pixel's mean squared distance from its centroid, and the model.
-    The batches are seeded draws from the whole slide, so no chunk's place or order matters.
+    The batches are seeded draws from the whole slide, so no chunk's place or order matters. The
+    first batch chooses among several starts.
     """
     import dask.array
     from dask_ml.wrappers import Incremental
-    from sklearn.cluster import MiniBatchKMeans, kmeans_plusplus
+    from sklearn.cluster import KMeans, MiniBatchKMeans
     from threadpoolctl import threadpool_limits
 
     if len(points) <= k:
         return np.arange(len(points)), 0.0, None
     weights = counts / counts.sum()
-    fits = []
+    draws = points[np.random.default_rng(0).choice(len(points), BATCHES * BATCH_PIXELS, p=weights)]
     # Threads would add in another order, and the fit is too small to spread over workers.
     with _fitting, threadpool_limits(1), dask.config.set(scheduler="synchronous"):
-        for seed in range(STARTS):
-            draws = np.random.default_rng(seed).choice(
-                len(points), BATCHES * BATCH_PIXELS, p=weights
-            )
-            start, _ = kmeans_plusplus(points, k, sample_weight=weights, random_state=seed)
-            means = MiniBatchKMeans(
-                k, init=start, n_init=1, reassignment_ratio=0, random_state=seed
-            )
-            model = Incremental(means, shuffle_blocks=False, random_state=seed)
-            model.fit(dask.array.from_array(points[draws], chunks=(BATCH_PIXELS, 3)))
-            distances = model.estimator_.transform(points)
-            fits.append(
-                (distances.argmin(axis=1), float(weights @ distances.min(axis=1) ** 2), model)
-            )
-    return min(fits, key=lambda fit: fit[1])
+        few, own = np.unique(draws[:BATCH_PIXELS], axis=0, return_counts=True)
+        few, own = (few, own) if len(few) > k else (points, counts)
+        start = KMeans(k, n_init=STARTS, tol=1e-3, random_state=0).fit(few, sample_weight=own)
+        means = MiniBatchKMeans(
+            k, init=start.cluster_centers_, n_init=1, reassignment_ratio=0, random_state=0
+        )
+        model = Incremental(means, shuffle_blocks=False, random_state=0)
+        model.fit(dask.array.from_array(draws, chunks=(BATCH_PIXELS, 3)))
+        distances = model.estimator_.transform(points)
+    return distances.argmin(axis=1), float(weights @ distances.min(axis=1) ** 2), model
 
 
 def elbow(histogram: Histogram, *, largest_k: int = 10) -> dict[str, list[float]]:

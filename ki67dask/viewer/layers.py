@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from ki67dask.geometry import Box
 from ki67dask.quality.count_grid import CountGrid
+from ki67dask.report.pictures import VIRIDIS
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.raster import level_bounds
 from ki67dask.viewer.deep_zoom import Tile
@@ -26,8 +27,6 @@ FEWEST_IN_A_SQUARE = 20
 # By mark: negative, positive, immune, stromal, normal epithelium, and left out.
 SPECKS = (86, 180, 233), (255, 176, 0), (204, 121, 167), (0, 158, 115), (0, 96, 112), (96, 96, 96)
 NEGATIVE_STAIN, POSITIVE_STAIN = (0, 84, 150), (255, 176, 0)
-_RAMP = np.arange(256, dtype=np.uint8)[None]
-VIRIDIS = cv2.applyColorMap(_RAMP, cv2.COLORMAP_VIRIDIS)[0, :, ::-1]
 
 
 def png(rgba: Rgba) -> bytes:

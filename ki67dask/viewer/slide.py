@@ -15,6 +15,7 @@ from ki67dask.cohort.records import RECORD
 from ki67dask.cohort.sources import Sources
 from ki67dask.errors import Ki67Error, SlideError
 from ki67dask.geometry import Box
+from ki67dask.report.pictures import VIRIDIS
 from ki67dask.storage.locations import Location
 from ki67dask.viewer import layers
 from ki67dask.viewer.added_layers import AddedLayers
@@ -193,7 +194,7 @@ class ShownSlide:
         if layer not in self.results.heat_maps:
             return self._added.legend(layer)
         few = "few nuclei" if layer.startswith("heat") else "little cellular tissue"
-        ramp = {"top": self._heat_map(layer).top, "colours": layers.VIRIDIS[::17].tolist()}
+        ramp = {"top": self._heat_map(layer).top, "colours": VIRIDIS[::17].tolist()}
         return ramp | {"note": f"Faint squares have {few}."}
 
     def points(self, query: dict[str, str]) -> dict[str, Any] | None:
