@@ -35,6 +35,11 @@ def worker_count(pixels: float, *, cores: int, memory_bytes: int) -> int:
     return max(1, min(cores, by_memory, 1 + int(pixels / PIXELS_PER_WORKER)))
 
 
+def is_worth_starting(pixels: float) -> bool:
+    """A lone worker would only import everything again, unless `head_start` has done so."""
+    return pixels >= PIXELS_PER_WORKER or start_method.get() != "spawn" or has_gpu_driver()
+
+
 def has_gpu_driver() -> bool:
     return bool(shutil.which("nvidia-smi")) or Path("/dev/nvidiactl").exists()
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic
 from uuid import uuid4
 
+from ki67dask.cluster.local import is_worth_starting
 from ki67dask.cluster.tasks import computing_on
 from ki67dask.cohort.inputs import SlideEntry
 from ki67dask.cohort.method import Job, Method
@@ -117,17 +118,17 @@ class _Run(Generic[RowT]):
     id: str = field(default_factory=lambda: uuid4().hex)
 
     def connect(self) -> Client | None:
-        """None if there is too little to do."""
+        """None if this process would be done before workers had started."""
         jobs = self.plan.jobs.values()
-        few = len(jobs) < _FEWEST_FOR_A_CLUSTER and not any(job.pixels for job in jobs)
-        if not jobs or (few and self.workers.is_default):
+        pixels = sum(job.pixels + _PIXELS_A_SLIDE for job in jobs)
+        summaries = len(jobs) < _FEWEST_FOR_A_CLUSTER and not any(job.pixels for job in jobs)
+        small = not is_worth_starting(pixels)
+        if not jobs or ((summaries or small) and self.workers.is_default):
             return None
         self.workers.wanted = sum(map(_parallelism, jobs))
         files = [file for job in jobs for file in (*(one.path for one in job.slides), *job.files)]
-        return self.workers.start(
-            pixels=sum(job.pixels + _PIXELS_A_SLIDE for job in jobs),
-            files=(list(filter(None, files)), self.store.out / WORKING),
-        )
+        shared = list(filter(None, files)), self.store.out / WORKING
+        return self.workers.start(pixels=pixels, files=shared)
 
     def begin(self) -> None:
         """Take outdated rows out of the table now, so that it never mixes them with new ones."""

@@ -5,6 +5,8 @@ So outputs can be joined, pooled and enlarged as plain bytes. The steps come fro
 each batch normalisation, so a network needs no calibration.
 """
 
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -78,16 +80,34 @@ class _Convolution(nn.Module):
         if self._paired:
             weight = torch.cat([nn.functional.pad(weight, sides) for sides in ((0, 1), (1, 0))])
             bias, stride = bias.repeat(2), [1, 2]
-        # Without VNNI, pairs of products are summed in 16 bits, which larger weights overflow.
-        able = torch.cpu.get_capabilities()
-        largest = 127 if able.get("avx512_vnni") or able.get("avx_vnni") else 64
-        scales = (weight.abs().amax(dim=(1, 2, 3)) / largest).clamp(min=1e-12)
+        scales = (weight.abs().amax(dim=(1, 2, 3)) / _largest_weight()).clamp(min=1e-12)
         codes = (weight / scales[:, None, None, None]).round().to(torch.int8)
         lost = weight - codes * scales[:, None, None, None]  # Its mean effect is put back.
         bias = bias + lost.sum(dim=(2, 3)) @ (input_means / input_steps)
-        geometry = stride, list(layer.padding), [1, 1], 1
-        packed = torch.ops.onednn.qconv_prepack(codes, scales, 1.0, self._zero, *geometry)
-        weights = packed, scales, torch.zeros(len(scales), dtype=torch.long), bias
-        # A byte saturates at 0, which is the ReLU.
-        output: tuple[Any, ...] = 1.0, 0, None if self._activated else torch.float32, "none", [], ""
-        self._arguments = 1.0, self._zero, *weights, *geometry, *output
+        output = None if self._activated else torch.float32
+        self._arguments = _arguments(codes, scales, bias, self._zero, stride, layer.padding, output)
+
+
+def _arguments(
+    codes: Tensor,
+    scales: Tensor,
+    bias: Tensor,
+    zero: int,
+    stride: Sequence[int],
+    padding: Sequence[Any],
+    output: torch.dtype | None,
+) -> tuple[Any, ...]:
+    """For `qconv_pointwise`, after its input. An `output` of bytes stops at 0, as a ReLU does."""
+    geometry = list(stride), list(padding), [1, 1], 1
+    packed = torch.ops.onednn.qconv_prepack(codes, scales, 1.0, zero, *geometry)
+    weights = packed, scales, torch.zeros(len(scales), dtype=torch.long), bias
+    return 1.0, zero, *weights, *geometry, 1.0, 0, output, "none", [], ""
+
+
+@cache
+def _largest_weight() -> int:
+    """Without VNNI instructions, pairs of products are summed in 16 bits, and can overflow."""
+    codes, ones = torch.full((_LANES, _LANES, 1, 1), 127, dtype=torch.int8), torch.ones(_LANES)
+    arguments = _arguments(codes, ones, 0 * ones, 0, (1, 1), (0, 0), torch.float32)
+    sums = torch.ops.onednn.qconv_pointwise(torch.full((1, _LANES, 4, 4), 255).byte(), *arguments)
+    return 127 if (sums == _LANES * 127 * 255).all() else 64

@@ -4,12 +4,14 @@ import base64
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from io import BytesIO
 from typing import Any
 
 import cv2
 import numpy as np
 import shapely
 from numpy.typing import NDArray
+from PIL import Image
 
 from ki67dask.analysis.measurements import Measurements
 from ki67dask.analysis.summary import Summary
@@ -226,8 +228,10 @@ def flagged(
 
 
 def recoloured(classes: Pyramid, level: int) -> str:
-    rgb = np.array(CLASS_RGB, np.uint8)[open_level(classes.path, level, "r")[0]]
-    return data_url(encode(rgb, "png", cv2.IMWRITE_PNG_COMPRESSION, 6), "png")
+    image, png = Image.fromarray(open_level(classes.path, level, "r")[0]), BytesIO()
+    image.putpalette(bytes(np.ravel(CLASS_RGB).tolist()))
+    image.save(png, "png", compress_level=3)
+    return data_url(png.getvalue(), "png")
 
 
 def crops(source: Source, counted: NDArray[np.void], nuclei: NDArray[np.void]) -> list[Crop]:

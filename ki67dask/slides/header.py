@@ -69,6 +69,9 @@ class Reader:
         """The pixels of a box inside the level that was opened: by default, the finest."""
         raise NotImplementedError
 
+    def prefetch(self, box: Box) -> None:
+        """Be told that all of a box will be read, so that a bucket can be asked for it at once."""
+
     def close(self) -> None:
         """Release files and memory."""
 

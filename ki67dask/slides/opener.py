@@ -236,9 +236,14 @@ class _CheckedReader:
             self._slide.check_unchanged()
             raise
 
-    def read(self, box: Box) -> Pixels:
+    @contextmanager
+    def _explaining(self, box: Box) -> Iterator[None]:
         what = f"{describe_box(box)} cannot be decoded"
         with self._blaming_a_change(), _as_slide_error(self._slide.path, what):
+            yield
+
+    def read(self, box: Box) -> Pixels:
+        with self._explaining(box):
             pixels = self._reader.read(box)
         if self._each_read:
             self._slide.check_unchanged()
@@ -248,6 +253,8 @@ class _CheckedReader:
         """The `parts` of a box, row by row. If rows share no tile, one at a time is in memory."""
         apart = not any(part.y0 % self.header.segment[1] for part in parts)
         rows = groupby(parts, lambda p: replace(whole, y0=p.y0, y1=p.y1) if apart else whole)
+        with self._explaining(whole):
+            self._reader.prefetch(whole)
         for row, own in rows:
             pixels = self.read(row)
             yield from (pixels[part.within(row)] for part in own)

@@ -11,9 +11,14 @@ U = TypeVar("U")
 THREADS = 16
 
 
-def map_in_threads(function: Callable[[T], U], items: Sequence[T]) -> list[U]:
-    """As `list(map(function, items))`. After an error or Ctrl-C, no more calls begin."""
-    if len(items) < THREADS:
+def map_in_threads(
+    function: Callable[[T], U], items: Sequence[T], *, fewest: int = THREADS
+) -> list[U]:
+    """As `list(map(function, items))`. After an error or Ctrl-C, no more calls begin.
+
+    Under `fewest` items are done in turn.
+    """
+    if len(items) < fewest:
         return list(map(function, items))
     context = copy_context()
     with ThreadPoolExecutor(THREADS, "ki67dask-read") as threads:

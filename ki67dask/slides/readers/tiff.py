@@ -5,6 +5,7 @@ black for an absent tile, and cannot say which tile was damaged.
 """
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,7 @@ from ki67dask.slides.readers.tiff_metadata import (
     vendor_by_tags,
 )
 from ki67dask.storage.locations import Location
+from ki67dask.storage.ranges import ByteRange, read_ranges
 
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _COLOURED = (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR, PHOTOMETRIC.PALETTE)
@@ -82,6 +84,7 @@ class TiffReader(Reader):
         self.files, self._path, self._level = [path], path, level
         self._stream: Any = path.open("rb")  # tiffslide takes "::" or "*" in a name for a URL
         self._large: dict[tuple[int, int], NDArray[Any]] = {}
+        self._fetched: dict[ByteRange, bytes] = {}
         try:
             self.header = self._open()
         except BaseException:
@@ -174,7 +177,22 @@ class TiffReader(Reader):
         corner = (column * width, row * height)
         return Box(*corner, corner[0] + width, corner[1] + height).clipped(self._bounds)
 
+    def _planes(self, column: int, row: int) -> Iterator[tuple[Any, int, ByteRange]]:
+        """The page, index and bytes of each plane of a tile or strip."""
+        columns, rows = self._grid
+        for page in self._pages:
+            for plane in range(self._key.shaped[0]):
+                index = (plane * rows + row) * columns + column
+                yield page, index, (page.dataoffsets[index], page.databytecounts[index])
+
+    def prefetch(self, box: Box) -> None:
+        if not isinstance(self._path, Path):
+            places = {(column, row) for column, row, _ in segments(box, self._segment)}
+            wanted = {own for at in places - {*self._large} for *_, own in self._planes(*at)}
+            self._fetched |= read_ranges(self._path, wanted - {*self._fetched})
+
     def read(self, box: Box) -> Pixels:
+        self.prefetch(box)
         pixels = np.empty((*box.shape, self.header.channels), self.header.dtype)
         for column, row, segment in segments(box, self._segment):
             part = segment.clipped(box)
@@ -191,25 +209,22 @@ class TiffReader(Reader):
 
     def _decode(self, column: int, row: int) -> NDArray[Any] | None:
         """All samples of one tile or strip as (y, x, sample), or None if it was not scanned."""
-        columns, rows = self._grid
         box, planes = self._box(column, row), []
-        for page in self._pages:
-            for plane in range(self._key.shaped[0]):
-                index = (plane * rows + row) * columns + column
-                offset, count = page.dataoffsets[index], page.databytecounts[index]
-                if self._key.is_tiled and not (offset and count):
-                    return None
+        for page, index, (offset, count) in self._planes(column, row):
+            if self._key.is_tiled and not (offset and count):
+                return None
+            if (data := self._fetched.pop((offset, count), None)) is None:
                 self._stream.seek(offset)
                 data = self._stream.read(count)
-                try:
-                    samples = self._decompress(data, index, page.jpegtables)
-                    if samples.shape[0] < box.height or samples.shape[1] < box.width:
-                        raise ValueError("too few pixels")
-                except NotImplementedError as error:
-                    raise unsupported(self._path, f"in a rare encoding ({error})") from error
-                except (ValueError, RuntimeError, IndexError) as error:
-                    raise damaged(self._path, f"{describe_box(box)} cannot be decoded") from error
-                planes.append(samples)
+            try:
+                samples = self._decompress(data, index, page.jpegtables)
+                if samples.shape[0] < box.height or samples.shape[1] < box.width:
+                    raise ValueError("too few pixels")
+            except NotImplementedError as error:
+                raise unsupported(self._path, f"in a rare encoding ({error})") from error
+            except (ValueError, RuntimeError, IndexError) as error:
+                raise damaged(self._path, f"{describe_box(box)} cannot be decoded") from error
+            planes.append(samples)
         return planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
 
     def _decompress(self, data: bytes, index: int, tables: bytes | None) -> NDArray[Any]:
@@ -247,7 +262,7 @@ class TiffReader(Reader):
         return colour
 
     def close(self) -> None:
-        self._large = {}
+        self._large, self._fetched = {}, {}
         self._stream.close()
 
 
