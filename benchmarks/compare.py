@@ -19,6 +19,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from benchmarks.bucket import slow_bucket
 from benchmarks.measure import KI67DASK, Run, measure
 from benchmarks.peer_accuracy import mean_f1
 from benchmarks.peers import peer
@@ -29,6 +30,7 @@ from ki67dask.slides.raster import level_bounds
 from ki67dask.slides.working import WorkingImage, survey_slide
 
 Job = Callable[[Path], Run]  # given a path to write at
+AVX2 = "env", "ONEDNN_MAX_CPU_ISA=AVX2"  # The network then runs as on a CPU without bfloat16.
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,17 @@ class Row:
 
 
 ROWS = [
-    Row("score", "HistomicsTK", "score", "at least 4, with bfloat16"),
-    Row("network", "score", "bare network", "at most 1.4"),
+    Row("score", "HistomicsTK", "score", "at least 4"),
+    Row("score", "HistomicsTK", "score, AVX2", "at least 3"),
+    Row("five", "HistomicsTK, five", "score, five", "at least 5"),
+    Row("five", "HistomicsTK, five", "score, five, AVX2", "at least 3.5"),
+    Row("lazy", "lazy steps", "score, own cluster", "at most 1"),
+    Row("bucket", "score, bucket", "score", "at most 1.3"),
     Row("cluster", "scikit-learn", "clustering", "at least 50"),
     Row("convert", "wsic", "convert", "at least 1.5"),
     Row("convert", "ngff-zarr", "convert", "at least 1.5"),
     Row("cores", "score, one core", "score", "at least 1.7, on two"),
-    Row("size", "score, ten times", "score", "at most 11"),
+    Row("size", "score, ten times", "score", "at most 10"),
     Row("glass", "score, glass", "score", "at most 0.2"),
     Row("size", "score, ten times, glass", "score, ten times", "at most 0.2"),
     Row("start", "score, 1,000 px", "imports", "at most 3"),
@@ -65,10 +71,16 @@ def jobs(folder: Path, side: int) -> dict[str, Job]:
 
     def step(*command: object) -> Run:
         """A script that tells how long its step took, without its start-up."""
-        run = measure(*command, _working_pixels(slide))
+        run = measure(*command)
         return replace(run, seconds=json.loads(run.printed)["seconds"])
 
+    def from_bucket(out: Path) -> Run:
+        with slow_bucket(folder) as env:
+            return measure(*env, *KI67DASK, "score", f"s3://slides/{slide.name}", "--out", out)
+
     slide, large = tiled_slide(folder, side), round(side * 10**0.5)
+    five = folder / "five.csv"
+    five.write_text("path,slide\n" + "".join(f"{slide.name},{name}\n" for name in "abcde"))
     levels = len(level_bounds(open_slide(slide).bounds))
     ours = sys.executable, "-m", "benchmarks.steps"
     return {
@@ -79,9 +91,17 @@ def jobs(folder: Path, side: int) -> dict[str, Job]:
         "score, ten times, glass": score(large, 0.1),
         "score, 1,000 px": score(1000),
         "HistomicsTK": lambda out: measure(*peer("histomicstk", folder), out, slide, MPP),
-        "bare network": lambda _: step(*ours, "network"),
-        "clustering": lambda _: step(*ours, "cluster"),
-        "scikit-learn": lambda _: step(*peer("sklearn", folder)),
+        "HistomicsTK, five": lambda out: measure(
+            *peer("histomicstk", folder), out, *[slide, MPP] * 5
+        ),
+        "score, AVX2": lambda out: measure(*AVX2, *KI67DASK, "score", slide, "--out", out),
+        "score, five": lambda out: measure(*KI67DASK, "score", five, "--out", out),
+        "score, five, AVX2": lambda out: measure(*AVX2, *KI67DASK, "score", five, "--out", out),
+        "score, bucket": from_bucket,
+        "lazy steps": lambda _: step(*ours, "lazy", slide),
+        "score, own cluster": lambda _: step(*ours, "score", slide),
+        "clustering": lambda _: step(*ours, "cluster", _working_pixels(slide)),
+        "scikit-learn": lambda _: step(*peer("sklearn", folder), _working_pixels(slide)),
         "convert": lambda out: measure(*KI67DASK, "convert", slide, out),
         "wsic": lambda out: measure(*peer("wsic", folder), slide, out, levels),
         "ngff-zarr": lambda out: measure(*peer("ngff_zarr", folder), slide, out, levels),
@@ -128,7 +148,7 @@ def main() -> None:
 
     folder, rows = options.folder.absolute(), [row for row in ROWS if row.group in options.only]
     folder.mkdir(parents=True, exist_ok=True)
-    cores, device = len(os.sched_getaffinity(0)), local_device(gpu=False)
+    cores, device = len(os.sched_getaffinity(0)), local_device(gpu=False, eight_bit=True)
     print(f"{TEXTURE} texture, {options.side:,} px square; {cores} cores, {device}", flush=True)
     known, runs = jobs(folder, options.side), defaultdict[str, list[Run]](list)
     for _ in range(options.runs):

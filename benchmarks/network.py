@@ -14,6 +14,7 @@ import torch
 
 from ki67dask.inference.device import local_device
 from ki67dask.inference.predictor import Predictor
+from ki67dask.nuclei.counting_network import CountingModel
 from ki67dask.nuclei.levels import Levels
 from ki67dask.nuclei.model_file import open_model
 from ki67dask.nuclei.shape import PAPER_SHAPE
@@ -31,9 +32,11 @@ def main() -> None:
     torch.set_num_threads(1)
     shape = (64 if gpu else 8, TILE_PX, TILE_PX, 3)
     tiles = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
-    devices = [local_device(gpu=gpu), local_device(gpu=gpu, precision="float32")]
-    for device in dict.fromkeys(devices):
-        for name, network in (("bundled", open_model().network()), ("paper", UVNet(PAPER_SHAPE))):
+    devices = [local_device(gpu=gpu, eight_bit=True), local_device(gpu=gpu)]
+    for device in dict.fromkeys([*devices, local_device(gpu=gpu, precision="float32")]):
+        networks = {"bundled": CountingModel(open_model(), device.eight_bit).network()}
+        networks |= {} if device.eight_bit else {"paper": UVNet(PAPER_SHAPE)}
+        for name, network in networks.items():
             predictor, rates = Predictor(network, device), []
             for _ in range(4):
                 began = time.perf_counter()

@@ -1,21 +1,26 @@
 """Single steps of ours, timed without start-up, for `benchmarks.compare`.
 
-python -m benchmarks.steps network|cluster PIXELS.npy
+python -m benchmarks.steps cluster PIXELS.npy
+python -m benchmarks.steps lazy|score SLIDE
 """
 
 import json
-import multiprocessing
 import os
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import cv2
+import dask
 import numpy as np
+from distributed import Client
 
-from ki67dask import Box
-from ki67dask.cluster.resources import WORKER_ENVIRONMENT
+import ki67dask
+from benchmarks.slides import tiled_slide
 from ki67dask.optics import Stains
 from ki67dask.stains.colours import BINS, classes_of, colour_of, coordinates, count_colours
 from ki67dask.stains.palette import cluster_colours, palette_of
@@ -24,29 +29,30 @@ CORES = len(os.sched_getaffinity(0))
 WHITE = (240, 240, 240)
 
 
-def network(path: str) -> dict[str, float]:
-    """The network alone on all of a slide's tiles, in a one-thread process a core."""
-    os.environ.update(WORKER_ENVIRONMENT)
-    with ProcessPoolExecutor(CORES, multiprocessing.get_context("spawn")) as workers:
-        return {"seconds": max(workers.map(partial(_predict, path), range(CORES)))}
+def lazy(path: str) -> dict[str, float]:
+    def steps(slide: str | Path, _: Client) -> None:
+        section = ki67dask.prepare(slide)
+        classes = ki67dask.classify_pixels(section, ki67dask.fit_palette(section))
+        dask.compute(ki67dask.patch_ratios(classes), ki67dask.detect_nuclei(section))
+
+    return _on_own_cluster(steps, path)
 
 
-def _predict(path: str, share: int) -> float:
-    from ki67dask.inference.device import local_device
-    from ki67dask.inference.predictor import Predictor
-    from ki67dask.nuclei.levels import Levels
-    from ki67dask.nuclei.model_file import open_model
-    from ki67dask.nuclei.tiles import CORE_PX, HALO_PX, TILE_PX
+def score(path: str) -> dict[str, float]:
+    def steps(slide: str | Path, client: Client) -> None:
+        with TemporaryDirectory(dir=Path(path).parent) as out:
+            ki67dask.score(slide, out, client=client)
 
-    pixels = np.load(path)
-    cores = list(Box.of_shape(pixels.shape).tiles(CORE_PX))[share::CORES]
-    pixels = np.pad(pixels, ((HALO_PX, TILE_PX), (HALO_PX, TILE_PX), (0, 0)), constant_values=255)
-    tiles = np.stack([pixels[c.y0 : c.y0 + TILE_PX, c.x0 : c.x0 + TILE_PX] for c in cores])
-    predictor = Predictor(open_model().network(), local_device(gpu=False))
-    began = time.perf_counter()
-    for start in range(0, len(tiles), 16):
-        predictor(tiles[start : start + 16], Levels(WHITE).table())
-    return time.perf_counter() - began
+    return _on_own_cluster(steps, path)
+
+
+def _on_own_cluster(steps: Callable[[str | Path, Client], None], path: str) -> dict[str, float]:
+    """A cluster with Dask's defaults, once a small slide has loaded the libraries."""
+    with Client(n_workers=CORES, threads_per_worker=1, dashboard_address=None) as client:
+        steps(tiled_slide(Path(path).parent, 9000), client)
+        began = time.perf_counter()
+        steps(path, client)
+        return {"seconds": time.perf_counter() - began}
 
 
 def cluster(path: str) -> dict[str, float]:
@@ -79,4 +85,4 @@ def cluster(path: str) -> dict[str, float]:
 
 if __name__ == "__main__":
     cv2.setNumThreads(1)
-    print(json.dumps({"network": network, "cluster": cluster}[sys.argv[1]](sys.argv[2])))
+    print(json.dumps({"lazy": lazy, "score": score, "cluster": cluster}[sys.argv[1]](sys.argv[2])))

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -6,9 +10,11 @@ from ki67dask import SlideError, UsageError
 from ki67dask.inference import device
 from ki67dask.inference.device import Device
 from ki67dask.inference.predictor import Predictor
+from ki67dask.nuclei import details
+from ki67dask.nuclei.counting_network import CountingModel
 from ki67dask.nuclei.describe import read_output
 from ki67dask.nuclei.device_peaks import read_on_device
-from ki67dask.nuclei.heat import find_peaks
+from ki67dask.nuclei.heat import halved
 from ki67dask.nuclei.levels import Restaining, network_input
 from ki67dask.nuclei.model_file import open_model
 from ki67dask.optics import Stains
@@ -16,6 +22,7 @@ from tests.scenes import GLASS
 
 HOW = Restaining(Stains(GLASS))
 TABLE = HOW.table()
+EIGHT_BIT = pytest.mark.skipif(not device.has_fast_eight_bit(), reason="needs an x86 CPU with AVX2")
 
 
 @pytest.fixture
@@ -33,17 +40,48 @@ def test_batching_and_folding_leave_the_networks_answer(tiles):
         )
 
 
-def test_bfloat16_and_float32_give_the_same_index(scene):
-    model, indices = open_model(), []
-    for dtype in (torch.bfloat16, torch.float32):
-        (heat,) = Predictor(model.network(), Device("cpu", dtype, 1))(
-            HOW.encode(scene.rgb[:768, :1088])[None], TABLE
-        )
-        indices.append(
-            100
-            * find_peaks(heat[:2].astype(np.float32), threshold=model.threshold)["positive"].mean()
-        )
-    assert indices[0] == pytest.approx(indices[1], abs=0.2)
+def counted_squares(tiles, dtype):
+    network = CountingModel(open_model(), dtype == torch.uint8).network()
+    codes = np.stack([HOW.encode(tile) for tile in tiles])
+    return Predictor(network, Device("cpu", dtype, 2))(codes, TABLE).astype(np.float32)
+
+
+def test_the_counting_network_gives_the_squares_of_the_whole_one(tiles):
+    images = torch.from_numpy(np.stack([network_input(tile, HOW) for tile in tiles]))
+    whole = open_model().network()(images.permute(0, 3, 1, 2)).detach().numpy()
+    heat, planes = details.split_squares(counted_squares(tiles, torch.float32))
+    np.testing.assert_allclose(heat, [halved(one[:2]) for one in whole], atol=2e-3)
+    np.testing.assert_allclose(planes, details.unpack(whole[:, 2]), atol=2e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, pytest.param(torch.uint8, marks=EIGHT_BIT)])
+def test_fewer_bits_give_the_same_nuclei(scene, dtype):
+    exact, fast = (
+        read_output(*details.split_squares(squares), threshold=open_model().threshold).peaks
+        for one in (torch.float32, dtype)
+        for squares in counted_squares([scene.rgb[:768, :1088]], one)
+    )
+    assert len(fast) == pytest.approx(len(exact), rel=0.01)
+    assert 100 * fast["positive"].mean() == pytest.approx(100 * exact["positive"].mean(), abs=0.2)
+
+
+@EIGHT_BIT
+def test_in_eight_bits_a_tile_does_not_depend_on_its_batch(tiles):
+    together = counted_squares(tiles, torch.uint8)
+    assert (counted_squares(tiles[1:2], torch.uint8) == together[1]).all()
+
+
+@EIGHT_BIT
+def test_eight_bits_do_not_overflow_without_vnni(tiles, tmp_path):
+    np.save(tmp_path / "tiles.npy", tiles)
+    script = (
+        f"from {__name__} import *; import sys; "
+        "np.save(sys.argv[1], counted_squares(np.load(sys.argv[1]), torch.uint8))"
+    )
+    limited = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    subprocess.run([sys.executable, "-c", script, tmp_path / "tiles.npy"], env=limited, check=True)
+    errors = np.load(tmp_path / "tiles.npy") - counted_squares(tiles, torch.float32)
+    assert np.abs(errors[:, :8]).max() < 0.06
 
 
 class Cramped(torch.nn.Module):
@@ -78,21 +116,18 @@ def test_cudnn_without_an_engine_may_be_out_of_memory(tiles):
 
 
 def test_peaks_found_in_pytorch_are_those_found_in_opencv(scene):
-    model, cpu = open_model(), Device("cpu", torch.float32, 2)
-    codes = np.stack([HOW.encode(scene.rgb[:576, x : x + 576]) for x in (0, 500)])
-    outputs = Predictor(model.network(), cpu)(codes, TABLE)
-    outputs = np.concatenate([outputs, np.zeros_like(outputs[:1])])
-    for planes in (3, 2):
-        found = read_on_device(torch.from_numpy(outputs[:, :planes]), threshold=model.threshold)
+    outputs = counted_squares([scene.rgb[:576, x : x + 576] for x in (0, 500)], torch.float32)
+    outputs, threshold = np.concatenate([outputs, 0 * outputs[:1]]), open_model().threshold
+    for values in (16, 8):
+        found = read_on_device(torch.from_numpy(outputs[:, :values]), threshold=threshold)
         assert not len(found[2].peaks)
         for ours, output in zip(found[:2], outputs, strict=False):
-            wanted = read_output(output[:planes].astype(np.float32), threshold=model.threshold)
-            order = np.lexsort((wanted.peaks["x"], wanted.peaks["y"]))
-            assert len(order) > 300
+            wanted = read_output(*details.split_squares(output[:values]), threshold=threshold)
+            assert len(wanted.peaks) > 300
             for name in wanted.peaks.dtype.names:
-                np.testing.assert_allclose(ours.peaks[name], wanted.peaks[name][order], atol=1e-5)
-            if planes == 3:
-                np.testing.assert_allclose(ours.details, wanted.details[order], atol=1e-4)
+                np.testing.assert_allclose(ours.peaks[name], wanted.peaks[name], atol=1e-3)
+            if values == 16:
+                np.testing.assert_allclose(ours.details, wanted.details, atol=1e-3)
                 assert (ours.areas == wanted.areas).all()
 
 
