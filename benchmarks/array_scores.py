@@ -6,6 +6,7 @@ twice, a few pixels apart, to show how much of a difference is not the array's d
 
 import argparse
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import cv2
@@ -54,7 +55,7 @@ def compare(out, pictures, mpp, shape, kind, seed):
             moved = affinity.translate(core.outline, *(margin - core.centre))
             save(f"{folder}/{name}.tif", [replace(core, centre=margin, outline=moved)], [picture])
         scores = ki67dask.score(out / folder, out / f"{folder}-results", mpp=mpp)
-        return scores.set_index("slide").ki67_percent
+        return scores.set_index("slide")
 
     save("array.tif", cores, own)
     names = np.array([f"P{row}-{column}" for row, column in np.ndindex(shape)]).reshape(shape)
@@ -71,11 +72,13 @@ def compare(out, pictures, mpp, shape, kind, seed):
     if placed.ki67_percent.count():
         margins = radius * rng.uniform(1.1, 1.3, (2, len(cores), 2))
         first, second = map(alone, ("alone", "moved"), margins)
-        for title, other in (("In the array", placed.ki67_percent), ("Alone, moved", second)):
-            apart = (other - first).abs()
+        for column, (title, other) in product(
+            ("ki67_percent", "pixel_percent"), (("in the array", placed), ("alone, moved", second))
+        ):
+            apart = (other[column] - first[column]).abs()
             print(
-                f"{title}: {np.sum(apart <= 1)} of {first.count()} within 1 point; median "
-                f"{apart.median():.2f}, most {apart.max():.2f}"
+                f"{column}, {title}: {np.sum(apart <= 1)} of {first[column].count()} within 1 "
+                f"point; median {apart.median():.2f}, most {apart.max():.2f}"
             )
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ki67dask.slides.cells import CELL_PX
+from ki67dask.slides.core_zones import CoreStains
 from ki67dask.slides.pieces import TissuePiece
 from ki67dask.slides.raster import Raster
-from ki67dask.slides.section import CoreStains
 from ki67dask.slides.survey import Survey
 from ki67dask.slides.tissue import Tissue
 from ki67dask.stains.estimate import estimate_stains, sample_contrasts

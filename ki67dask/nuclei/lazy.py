@@ -16,9 +16,9 @@ from ki67dask.nuclei.detectors import TileDetector, with_stains
 from ki67dask.nuclei.heat import EDGE_PX, inside_edges
 from ki67dask.nuclei.sorting import TypeMap
 from ki67dask.nuclei.tiles import CORE_PX, TileGrid, merge_across_seams
-from ki67dask.slides.cells import CELL_PX
+from ki67dask.slides.core_zones import Zones, split_by_zone, zones_near
 from ki67dask.slides.raster import Raster
-from ki67dask.slides.section import CoreStains, PixelSource, Section
+from ki67dask.slides.section import PixelSource, Section
 from ki67dask.slides.tissue import Tissue
 
 if TYPE_CHECKING:
@@ -62,24 +62,13 @@ def find_in_blocks(section: Section, detector: TileDetector, resource: str = "")
     if section.specks:
         tissue = replace(tissue, mask=tissue.mask | section.specks.mask)
     grid = TileGrid.for_scale(pixels.bounds, mpp=pixels.mean_mpp, model_mpp=detector.mpp)
-
-    def near(box: Box) -> dict[int, CoreStains]:
-        return {
-            zone: core
-            for zone, core in enumerate(section.cores, 1)
-            if not _around(core).clipped(box).empty
-        }
-
-    calls = [
-        (pixels, tissue.part(wide := box.grown(grid.halo_px)), grid, box, detector, near(wide))
-        for box in tissue.blocks(grid.core_px * max(1, section.block_px // CORE_PX))
-    ]
+    calls = []
+    for box in tissue.blocks(grid.core_px * max(1, section.block_px // CORE_PX)):
+        wide = box.grown(grid.halo_px)
+        calls.append(
+            (pixels, tissue.part(wide), grid, box, detector, zones_near(section.cores, wide))
+        )
     return delay(_find_nuclei, calls, resource=resource)
-
-
-def _around(core: CoreStains) -> Box:
-    x, y = map(int, core.centre)
-    return Box(x, y, x, y).grown(int(core.reach_px) + 2 * CELL_PX)
 
 
 def _find_nuclei(
@@ -88,20 +77,13 @@ def _find_nuclei(
     grid: TileGrid,
     box: Box,
     detector: TileDetector,
-    cores: dict[int, CoreStains],
+    zones: Zones,
 ) -> list[BlockPoints]:
     """A tile that holds parts of two cores is seen twice, once with the stains of each."""
-    x, y = ((cells + 0.5) * CELL_PX for cells in (tissue.grid.columns, tissue.grid.rows))
-    zones, nearest = np.zeros(tissue.mask.shape, int), np.ones(tissue.mask.shape)
-    for zone, core in cores.items():
-        distance = np.hypot(x - core.centre[0], y[:, None] - core.centre[1]) / core.reach_px
-        zones[distance < nearest] = zone
-        nearest = np.minimum(nearest, distance)
     found = []
-    for zone in (0, *cores):
-        if (own := replace(tissue, mask=tissue.mask & (zones == zone))).touches(box):
-            seeing = with_stains(detector, cores[zone].stains) if zone else detector
-            found.append(replace(_find_in_tissue(pixels, own, grid, box, seeing), zone=zone))
+    for zone, own in split_by_zone(tissue, zones, box):
+        seeing = with_stains(detector, zones[zone].stains) if zone else detector
+        found.append(replace(_find_in_tissue(pixels, own, grid, box, seeing), zone=zone))
     return found
 
 

@@ -13,6 +13,7 @@ from ki67dask.cluster.graphs import chunk_boxes, delay, sparse_array
 from ki67dask.geometry import Box
 from ki67dask.optics import Rgb, Stains
 from ki67dask.slides.cells import CELL_PX
+from ki67dask.slides.core_zones import CoreStains
 from ki67dask.slides.ome_zarr import planes_of
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pieces import TissuePiece
@@ -57,15 +58,6 @@ class Artefacts:
         width, height = self.cell_px
         rows, columns = (points["y"] // height).astype(int), (points["x"] // width).astype(int)
         return self.clean.grid.nearest(rows, columns)
-
-
-@dataclass(frozen=True)
-class CoreStains:
-    """A core of a microarray is from a block of its own, so it is judged as a slide would be."""
-
-    centre: tuple[float, float]  # in pixels at the analysis resolution
-    reach_px: float  # It has the tissue within this that is nearer to no other.
-    stains: Stains
 
 
 @dataclass(frozen=True, eq=False, repr=False)

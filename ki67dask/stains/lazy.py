@@ -15,12 +15,21 @@ from ki67dask.cluster.graphs import chunk_boxes, delay, filled_blocks, sparse_ar
 from ki67dask.cluster.tasks import compute, map_tasks, report_step
 from ki67dask.errors import UsageError
 from ki67dask.geometry import Box
+from ki67dask.slides.core_zones import Zones, split_by_zone, zones_near
 from ki67dask.slides.raster import Raster
 from ki67dask.slides.region import Region
 from ki67dask.slides.section import PixelSource, Section
 from ki67dask.slides.tissue import Tissue
-from ki67dask.stains.absorbance import StainClass
-from ki67dask.stains.colours import BINS, ColourSpace, Histogram, classes_of, count_colours
+from ki67dask.stains.absorbance import StainClass, classes_by_absorbance
+from ki67dask.stains.colours import (
+    BINS,
+    ColourSpace,
+    Histogram,
+    bin_of,
+    classes_of,
+    colour_of,
+    count_colours,
+)
 from ki67dask.stains.palette import CLASSES, Palette, palette_of
 from ki67dask.stains.patches import (
     PatchGrid,
@@ -115,15 +124,29 @@ def classify_pixels(section: Section, palette: Palette) -> xarray.DataArray:
 def class_array(section: Section, palette: Palette) -> Array:
     """`classify_pixels` without the coordinates."""
     parts, (table,) = section.tissue_blocks(), delay(np.asarray, [(palette.classes,)])
-    tasks = delay(_classify_pixels, [(section.pixels, *part, table) for part in parts.items()])
+    cores = () if any(one.decided_by == "user" for one in palette.clusters) else section.cores
+    calls = [
+        (section.pixels, box, own, table, zones_near(cores, box)) for box, own in parts.items()
+    ]
+    tasks = delay(_classify_pixels, calls)
     blocks, chunks = dict(zip(parts, tasks, strict=True)), section.pixels.chunks(section.block_px)
     return sparse_array("classes", blocks, chunks, fill=StainClass.GLASS, dtype=np.uint8)
 
 
 def _classify_pixels(
-    pixels: PixelSource, box: Box, tissue: Tissue, table: NDArray[np.uint8]
+    pixels: PixelSource, box: Box, tissue: Tissue, table: NDArray[np.uint8], zones: Zones
 ) -> NDArray[np.uint8]:
-    return classes_of(pixels.read(box), table) * tissue.pixels(box)
+    """The cores of an array are classed by their own stains."""
+    rgb = pixels.read(box)
+    classes = classes_of(rgb, table) * tissue.pixels(box)
+    for zone, own in split_by_zone(tissue, zones, box):
+        if zone:
+            part = own.extent(box)
+            bins = bin_of(rgb[part.within(box)])[inside := own.pixels(part)]
+            present, own_table = np.flatnonzero(np.bincount(bins)), np.zeros_like(table)
+            own_table[present] = classes_by_absorbance(colour_of(present), zones[zone].stains)
+            classes[part.within(box)][inside] = own_table[bins]
+    return classes
 
 
 def count_in_blocks(
