@@ -20,8 +20,9 @@ from ki67dask.cohort.table_cells import exists, given_mpp, named_beside
 from ki67dask.errors import Ki67Error, SlideError, UsageError
 from ki67dask.he.dataset import read_stamp
 from ki67dask.slides.discovery import find_slides, named_like_slide, slide_name
-from ki67dask.slides.opener import Slide, is_zarr, open_slide
+from ki67dask.slides.opener import Slide, open_slide
 from ki67dask.slides.pixel_size import check_not_magnification
+from ki67dask.slides.reader_choice import is_zarr
 from ki67dask.slides.readers.dicom_series import listing_once, series_of
 from ki67dask.slides.region import read_region
 from ki67dask.storage import tables

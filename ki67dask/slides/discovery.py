@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ki67dask.slides.formats import SLIDE_SUFFIXES
-from ki67dask.slides.opener import ZARR_FILES
+from ki67dask.slides.reader_choice import ZARR_FILES
 from ki67dask.storage.listing import walk
 from ki67dask.storage.locations import Location
 

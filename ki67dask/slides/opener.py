@@ -1,46 +1,33 @@
-"""Opening a slide: choose a reader by the file's content, and return a picklable handle."""
+"""A slide as a picklable handle, which notices if its file is replaced."""
 
 import hashlib
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ki67dask.errors import Ki67Error, PixelSizeError, SlideError, UsageError, no_hidden_failure
+from ki67dask.errors import PixelSizeError, SlideError, UsageError
 from ki67dask.geometry import Box, ceil_div
-from ki67dask.slides.formats import CAMERA_RAW, EXPORT_PHOTOGRAPH, UNREAD
 from ki67dask.slides.header import (
     Header,
     Pixels,
-    Reader,
     check_limits,
-    damaged,
     describe_box,
-    only_local,
     segments,
-    unsupported,
 )
 from ki67dask.slides.pixel_size import SAME_WITHIN, check_given_mpp
-from ki67dask.storage.listing import FileVersion, file_version, first_bytes
+from ki67dask.slides.reader_choice import as_slide_error, open_reader
+from ki67dask.storage.listing import FileVersion, file_version
 from ki67dask.storage.locations import AnyPath, Location, locate
 
 if TYPE_CHECKING:
     import xarray
 
 PARTITION_PX = 4096
-ZARR_FILES = ("zarr.json", ".zgroup", ".zarray")
-_OPENSLIDE_ONLY = (".mrxs", ".ndpi", ".vms", ".vmu", ".svslide", ".czi")
-# Files that look like a small JPEG or TIFF, but are only the preview of a scan stored beside them.
-_PREVIEWS = {
-    ".mrxs": "its folder of the same name, with Slidedat.ini, is missing or incomplete; "
-    "keep the two together",
-    ".vsi": "Olympus VSI cannot be read; export it as OME-TIFF, from QuPath for example",
-}
 
 
 @dataclass(frozen=True)
@@ -186,7 +173,7 @@ class Slide:
         `every_file` lists the whole of a store, which is too slow for each task.
         """
         files, then = self.watched
-        with _as_slide_error(self.path, "it cannot be read"):
+        with as_slide_error(self.path, "it cannot be read"):
             try:
                 changed = bool(files) and _watch(self.header, files) != (files, then)
             except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
@@ -221,7 +208,7 @@ class _CheckedReader:
     def __init__(self, slide: Slide, level: int, *, each_read: bool = False) -> None:
         self._slide, self._each_read = slide, each_read
         with self._blaming_a_change():
-            self._reader = _open_reader(slide.path, level)
+            self._reader = open_reader(slide.path, level)
         self.header, self.close = self._reader.header, self._reader.close
         if not level and repr(self.header) != repr(slide.header):
             self.close()
@@ -239,7 +226,7 @@ class _CheckedReader:
     @contextmanager
     def _explaining(self, box: Box) -> Iterator[None]:
         what = f"{describe_box(box)} cannot be decoded"
-        with self._blaming_a_change(), _as_slide_error(self._slide.path, what):
+        with self._blaming_a_change(), as_slide_error(self._slide.path, what):
             yield
 
     def read(self, box: Box) -> Pixels:
@@ -281,7 +268,7 @@ def open_slide(path: AnyPath | Slide, *, mpp: float | None = None) -> Slide:
         raise UsageError(f"There is no file or folder at {path}; check the path.")
     if mpp is not None:
         check_given_mpp(mpp)
-    with closing(_open_reader(path)) as reader, _as_slide_error(path, "it cannot be read"):
+    with closing(open_reader(path)) as reader, as_slide_error(path, "it cannot be read"):
         check_limits(path, reader.header)
         reader.check_complete()
         header, versions = reader.header, reader.file_versions
@@ -319,84 +306,3 @@ def _digests(header: Header, versions: dict[Location, FileVersion]) -> tuple[str
     content_hash = digest.hexdigest()
     digest.update(repr(list(versions.values())).encode())
     return content_hash, digest.hexdigest()
-
-
-def is_zarr(path: Location) -> bool:
-    return path.is_dir() and any((path / name).is_file() for name in ZARR_FILES)
-
-
-def _open_reader(path: Location, level: int = 0) -> Reader:
-    # Back ends are imported as they are needed: wsidicom alone takes most of a second.
-    with _as_slide_error(path, "its header cannot be read"):
-        is_file = path.is_file()
-        is_dir = not is_file and path.is_dir()
-        if is_dir and is_zarr(path):
-            from ki67dask.slides.readers.ngff import NgffReader
-
-            return NgffReader(path, level)
-        if is_dir and path.suffix.lower() == ".zarr":
-            raise damaged(path, "its Zarr metadata is missing, as in a half-written store")
-        start = first_bytes(path, 132) if is_file else b""
-        if is_file and not start:
-            raise damaged(path, "it is empty")
-        if is_dir or start[128:] == b"DICM":
-            from ki67dask.slides.readers.dicom_series import series_of
-
-            levels = series_of(path)
-            from ki67dask.slides.readers.dicom import DicomReader
-
-            return DicomReader(levels, level)
-        return _open_file(path, start, level)
-
-
-def _open_file(path: Location, start: bytes, level: int) -> Reader:
-    from ki67dask.slides.readers import picture, tiff, vendor
-
-    if not isinstance(path, Path):
-        if path.suffix.lower() in _OPENSLIDE_ONLY:
-            raise only_local(path, f"in the {path.suffix[1:].upper()} format")
-    elif start.startswith(b"ZISRAWFILE") and find_spec("pylibCZIrw"):
-        with suppress(SlideError):
-            return vendor.VendorReader(path, level)
-        from ki67dask.slides.readers.czi import CziReader
-
-        return CziReader(path)
-    elif vendor.needs_openslide(path):
-        return vendor.VendorReader(path, level)
-    if path.suffix.lower() in CAMERA_RAW:  # Most are a TIFF whose first image is a thumbnail.
-        raise unsupported(path, "a camera's raw file", EXPORT_PHOTOGRAPH)
-    if preview := _PREVIEWS.get(path.suffix.lower()):
-        raise SlideError(f"{path} is only a preview: {preview}.")
-    if start.startswith(tiff.MAGIC):
-        reader = tiff.TiffReader(path, level)
-        if not reader.aperio_ycbcr:
-            return reader
-        with closing(reader):  # These tiles do not say that they are YCbCr; OpenSlide knows.
-            reader.check_complete()
-        if not isinstance(path, Path):
-            raise only_local(path, "in Aperio's YCbCr JPEG 2000")
-        return vendor.VendorReader(path, level)
-    if start.startswith(tuple(picture.KINDS)):
-        return picture.PictureReader(path)
-    if (suffix := path.suffix.lower()) in UNREAD:
-        raise unsupported(path, f"in the {suffix[1:].upper()} format", UNREAD[suffix])
-    raise SlideError(
-        f"{path} is not an image that ki67dask reads; give a slide (SVS, NDPI, MRXS, TIFF, DICOM, "
-        "OME-Zarr) or a picture (PNG, JPEG)."
-    )
-
-
-@contextmanager
-def _as_slide_error(path: Location, what: str) -> Iterator[None]:
-    """Decoders raise any kind of error on a broken file, and may quote its private metadata."""
-    try:
-        with no_hidden_failure():
-            yield
-    except Ki67Error:
-        raise
-    except PermissionError as error:
-        raise SlideError(f"You have no permission to read {path}; ask its owner.") from error
-    except MemoryError as error:
-        raise SlideError(f"{path} does not fit in memory; save it as a tiled TIFF.") from error
-    except Exception as error:
-        raise damaged(path, what) from error

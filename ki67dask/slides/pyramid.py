@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from ki67dask.errors import SlideError
 from ki67dask.geometry import Box
 from ki67dask.slides.ome_zarr import check_stamp, open_group, open_level, read_box
-from ki67dask.slides.opener import is_zarr
 from ki67dask.slides.raster import Raster, level_bounds
+from ki67dask.slides.reader_choice import is_zarr
 from ki67dask.storage.locations import AnyPath, Location, locate
 
 if TYPE_CHECKING:

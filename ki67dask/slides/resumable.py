@@ -13,8 +13,8 @@ from ki67dask.geometry import Box
 from ki67dask.slides import ome_zarr
 from ki67dask.slides.header import Colour
 from ki67dask.slides.ome_zarr import ZarrFormat
-from ki67dask.slides.opener import is_zarr
 from ki67dask.slides.raster import level_bounds
+from ki67dask.slides.reader_choice import is_zarr
 from ki67dask.storage.files import make_writable_folder, output_lock, remove, replace_bytes
 from ki67dask.storage.listing import files_below, files_in
 from ki67dask.storage.locations import Location

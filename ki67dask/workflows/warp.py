@@ -15,8 +15,9 @@ from ki67dask.registration.points import Side
 from ki67dask.registration.transform import Transform
 from ki67dask.registration.warp_graph import Warping
 from ki67dask.slides.ome_zarr import ZarrFormat, check_zarr_format, open_group
-from ki67dask.slides.opener import Slide, is_zarr, open_slide
+from ki67dask.slides.opener import Slide, open_slide
 from ki67dask.slides.pyramid import Pyramid, open_pyramid
+from ki67dask.slides.reader_choice import is_zarr
 from ki67dask.storage.files import make_writable_folder
 from ki67dask.storage.locations import AnyPath, Location, locate
 from ki67dask.storage.stamped import read_stamped
