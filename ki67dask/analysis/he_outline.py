@@ -7,7 +7,7 @@ import shapely
 from numpy.typing import NDArray
 
 from ki67dask.errors import SlideError
-from ki67dask.registration.placement import repaired
+from ki67dask.registration.pieces import repaired
 from ki67dask.registration.request import Registration
 from ki67dask.registration.transform import CONFIDENT
 from ki67dask.slides.region import Region

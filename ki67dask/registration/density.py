@@ -22,6 +22,7 @@ from ki67dask.slides.raster import level_bounds
 
 Rectangle = tuple[float, float, float, float, float]  # x and y of the centre, sides, degrees
 OVERVIEW_PX = 2048
+_TILE_PX = 1024
 PATTERN_REACH_PX = 30
 PIXELS_ALIKE = 10  # about this many neighbouring pixels of a pattern count as one
 # Haematoxylin, which both sections have, absorbs red. Eosin and DAB absorb little of it.
@@ -45,7 +46,7 @@ BROAD = Band(0.6, 7, 0.12)  # With no outline to go by, the shapes of dark and p
 class Density:
     """Coordinates are those of the pyramid's level 0."""
 
-    pyramid: Pyramid
+    pyramid: Pyramid = field(compare=False)  # Each task gets a copy; `token` stands for it.
     white: Rgb
     usual: float = 1.0  # the optical density of this slide's tissue
     cut_outs: tuple[Rectangle, ...] = ()  # fields that were cut from a scan and pasted on glass
@@ -58,7 +59,7 @@ class Density:
 
     def overview(self) -> Plane:
         """Optical density of the whole slide, at `overview_level`."""
-        return _whole_level(self, self.overview_level)
+        return self.read(level_bounds(self.pyramid.bounds)[self.overview_level], self.overview_level)
 
     def sample(self, points: NDArray[np.floating], px: float) -> Plane:
         """Stain at (rows, columns, 2) points that lie `px` apart; tissue is about 1 above glass.
@@ -68,13 +69,7 @@ class Density:
         level, box, where = self._source_box(points, px)
         if box.empty:
             return np.full(points.shape[:2], np.nan, np.float32)
-        small = level >= self.overview_level
-        plane = (
-            _whole_level(replace(self, only=None), level)[box.slices]
-            if small
-            else self.read(box, level)
-        )
-        stain = _resampled(plane, where, px / 2**level, np.nan) / self.usual
+        stain = _resampled(self.read(box, level), where, px / 2**level, np.nan) / self.usual
         for rectangle in self.cut_outs:
             outside = _distance_outside(rectangle, points) / px
             stain[(outside > -1) & (outside < 6)] = np.nan
@@ -92,24 +87,31 @@ class Density:
         return np.asarray((rgb * (255 / np.array(self.white))).clip(0, 255), np.uint8)
 
     def read(self, box: Box, level: int) -> Plane:
-        table = optical_density(np.arange(256)[:, None, None], self.white).astype(np.float32)
-        channels = cv2.LUT(self.pyramid.read(box, level), table)
-        return np.asarray(np.maximum(cv2.transform(channels, _CHANNEL_WEIGHTS), 0), np.float32)
+        plane, source = np.empty(box.shape, np.float32), Density(self.pyramid, self.white, token=self.token)
+        for cell in box.coarser(_TILE_PX).tiles(1):
+            tile = cell.finer(_TILE_PX)
+            part = box.clipped(tile)
+            plane[part.within(box)] = _tile(source, tile, level)[part.within(tile)]
+        return plane
 
     def _source_box(self, points: NDArray[np.floating], px: float) -> tuple[int, Box, Plane]:
         """The level to read, the part of it, and where the points are in that part."""
         levels = level_bounds(self.pyramid.bounds)
         level = min(max(math.floor(math.log2(px)), 0), len(levels) - 1)
         where = np.asarray(points / 2**level - 0.5, np.float32)
-        x, y = where[..., 0], where[..., 1]
+        x, y = cv2.split(where)
         box = Box(int(x.min()), int(y.min()), int(x.max()), int(y.max()))
         box = box.grown(3 + math.ceil(2 * px / 2**level)).clipped(levels[level])
-        return level, box, where - np.array([box.x0, box.y0], np.float32)
+        return level, box, np.asarray(cv2.merge([x - box.x0, y - box.y0]), np.float32)
 
 
-@lru_cache(maxsize=12)
-def _whole_level(density: Density, level: int) -> Plane:
-    return density.read(level_bounds(density.pyramid.bounds)[level], level)
+@lru_cache(maxsize=40)
+def _tile(density: Density, tile: Box, level: int) -> Plane:
+    """Each place is sampled hundreds of times, and reading it costs more than matching it."""
+    table = optical_density(np.arange(256)[:, None, None], density.white).astype(np.float32)
+    box = tile.clipped(level_bounds(density.pyramid.bounds)[level])
+    channels = cv2.LUT(density.pyramid.read(box, level), table)
+    return np.asarray(np.maximum(cv2.transform(channels, _CHANNEL_WEIGHTS), 0), np.float32)
 
 
 def _distance_outside(rectangle: Rectangle, points: NDArray[np.floating]) -> NDArray[np.floating]:
@@ -145,7 +147,8 @@ def pattern(stain: Plane, band: Band, within: Plane | None = None) -> Plane:
     weight, stain = known.astype(np.float32), np.where(known, stain, np.float32(0))
 
     def mean(values: Plane, sigma: float) -> Plane:
-        return blurred(values, sigma) / (1 if known.all() else blurred(weight, sigma) + 1e-6)
+        smooth = blurred(values, sigma)
+        return smooth if known.all() else smooth / (blurred(weight, sigma) + 1e-6)
 
     detail = (mean(stain, band.fine_px) - mean(stain, band.coarse_px)) * weight
     return np.asarray(detail / np.sqrt(mean(detail**2, 5) + band.faint**2), np.float32)

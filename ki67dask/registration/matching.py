@@ -46,16 +46,18 @@ def best_shifts(volume: Plane, smooth: Callable[[Plane, Plane], Plane]) -> Plane
     """
     odds = smooth_nodes(volume, 0.5)
     odds += 0.55 * smooth_nodes(volume, 2.5)
-    odds -= odds.max(axis=(2, 3), keepdims=True)
+    odds = np.ascontiguousarray(odds.transpose(2, 3, 0, 1))  # NumPy is slow along short axes.
+    odds -= odds.max(axis=(0, 1))
     np.exp(np.multiply(odds, _SHARPNESS, out=odds), out=odds)
-    shifts = np.zeros((*volume.shape[:2], 2), np.float32)
+    shifts, offsets = np.zeros((*volume.shape[:2], 2), np.float32), _OFFSETS[:, None, None]
     for near in np.geomspace(3, 1, 10).tolist():
-        x, y = (np.exp(-0.5 * ((_OFFSETS - shifts[..., n, None]) / near) ** 2) for n in (0, 1))
-        pull_x = _mean_offset(np.einsum("rcyx,rcy->rcx", odds, y) * x) - _mean_offset(x)
-        pull_y = _mean_offset(np.einsum("rcyx,rcx->rcy", odds, x) * y) - _mean_offset(y)
+        x, y = (np.exp(-0.5 / near**2 * (offsets - along) ** 2) for along in cv2.split(shifts))
+        pull_x = _mean_offset(np.einsum("yxrc,yrc->xrc", odds, y) * x) - _mean_offset(x)
+        pull_y = _mean_offset(np.einsum("yxrc,xrc->yrc", odds, x) * y) - _mean_offset(y)
         shifts = smooth(shifts, np.stack([pull_x, pull_y], -1)).clip(-REACH_PX, REACH_PX)
     return shifts
 
 
 def _mean_offset(weights: NDArray[np.floating]) -> Plane:
-    return np.asarray(weights @ _OFFSETS / (weights.sum(axis=-1) + 1e-30), np.float32)
+    total = np.einsum("s,src->rc", _OFFSETS, weights)
+    return np.asarray(total / (weights.sum(axis=0) + 1e-30), np.float32)

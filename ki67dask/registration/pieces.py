@@ -45,7 +45,7 @@ class Piece:
 
     @property
     def centre(self) -> NDArray[np.float64]:
-        return shapely.get_coordinates(self.shape.centroid)[0]
+        return np.asarray(shapely.get_coordinates(self.shape.centroid)[0])
 
     @property
     def corners(self) -> NDArray[np.float64]:

@@ -106,7 +106,7 @@ def stained_areas(side: SlidePieces, taken: Sequence[Piece]) -> NDArray[np.float
         box = Box(*(piece.corners // px).astype(int).ravel().tolist()).grown(1).clipped(bounds)
         own = (piece.mask(np.zeros(2), px, box) > 0) & stained[box.slices]
         row[:] = own.sum(), (own & inside[box.slices]).sum()
-    return areas * px**2
+    return np.asarray(areas * px**2)
 
 
 def describe_pieces(

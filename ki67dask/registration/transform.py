@@ -108,7 +108,7 @@ class Transform:
         if not self.fragments[1:]:
             return np.zeros(points.shape[:-1], np.intp)
         owners, edges = self.fragment_at(points, side), [one.edges[side] for one in self.fragments]
-        if (off := np.asarray(owners < 0)).any() and sum(map(len, edges)):
+        if (off := np.asarray(owners < 0)).any() and any(edge.size for edge in edges):
             indices = np.repeat(np.arange(len(edges)), list(map(len, edges)))
             tree = KDTree(np.concatenate(edges))
             owners[off] = indices[tree.query(np.nan_to_num(points[off]), eps=0.05)[1]]
