@@ -1,6 +1,5 @@
 """The first match of two slides, which shows that they are of one block, and at what scale."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
@@ -16,20 +15,19 @@ from ki67dask.registration.neighbours import (
     rate_candidate,
 )
 from ki67dask.registration.pieces import Piece
-from ki67dask.registration.search import SCALE_STEP
+from ki67dask.registration.search import around
 from ki67dask.registration.splitting import segments
 from ki67dask.registration.tissue import SlidePieces
+from ki67dask.registration.torn import joint_lead, match_parts
 
 _MOST_PAIRINGS = 12
 _LAYOUT_FROM = 2.5  # the fragments' leads together, in standard deviations of chance
-_TORN_BELOW = 0.8  # the largest piece's size, over that of the other slide's
-_PART_LEAD = 0.8
 PoseSearch = tuple[Pairing, Sequence[float]]
 
 
 def find_anchors(fixed: SlidePieces, moving: SlidePieces, scale: float | None) -> list[Match]:
     """The search widens until a match is accepted. If none is, this is the best attempt."""
-    if parts := _torn_parts(fixed, moving, scale or moving.whole.size / fixed.whole.size):
+    if parts := match_parts(fixed, moving, scale or moving.whole.size / fixed.whole.size):
         return parts
     matches: list[Match] = []
     for stage, searches in enumerate(_searches(fixed, moving, scale)):
@@ -45,35 +43,6 @@ def best_matches(searches: Sequence[PoseSearch]) -> list[Match]:
     return run_tasks("Matching fragments", _match, searches)
 
 
-def around(scale: float, steps: int) -> list[float]:
-    return [scale * SCALE_STEP**step for step in range(-steps, steps + 1)]
-
-
-def _torn_parts(fixed: SlidePieces, moving: SlidePieces, scale: float) -> list[Match]:
-    """The matches of a section that is whole on one slide, and in pieces on the other.
-
-    Each piece is placed without regard to the others, so that they fit together is evidence too.
-    """
-    own, other = fixed.candidates[:_MOST_PAIRINGS], moving.candidates[:_MOST_PAIRINGS]
-    ratio = scale * own[0].size / other[0].size
-    pieces = product(own[:1], other) if ratio > 1 else product(own, other[:1])
-    pairings = [pair_up(fixed, one, moving, two, scale) for one, two in pieces]
-    if _TORN_BELOW < ratio < 1 / _TORN_BELOW or len(pairings) < 3:
-        return []
-    found = best_matches([(pairing, around(scale, 1)) for pairing in pairings if pairing.inner])
-    likely = sorted((m for m in found if m.lead > _PART_LEAD), key=lambda match: -match.lead)
-    placed = one_to_one(
-        [m for m in likely if math.isfinite(likely[0].field.turn_to(m.field.affine[:, :2]))]
-    )
-    if len(placed) < 3 or _joint_lead(placed) < _LAYOUT_FROM:
-        return []
-    return [replace(match, needed=_PART_LEAD) for match in placed]
-
-
-def _joint_lead(matches: Sequence[Match]) -> float:
-    return sum(match.lead for match in matches) / math.sqrt(len(matches))
-
-
 def _by_layout(whole: Match, fixed: SlidePieces, moving: SlidePieces) -> list[Match]:
     """`whole` again, with the evidence of its fragments, each free to shift and turn a little."""
     if min(len(fixed.candidates), len(moving.candidates)) < 3:
@@ -87,7 +56,7 @@ def _by_layout(whole: Match, fixed: SlidePieces, moving: SlidePieces) -> list[Ma
     placed = one_to_one([option.match for own in rated for option in own if option.in_place])
     if len(placed) < 3:
         return []
-    return [replace(whole, lead=_joint_lead(placed), needed=_LAYOUT_FROM)]
+    return [replace(whole, lead=joint_lead(placed), needed=_LAYOUT_FROM)]
 
 
 def _match(search: PoseSearch) -> Match:

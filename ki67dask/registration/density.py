@@ -50,6 +50,7 @@ class Density:
     white: Rgb
     usual: float = 1.0  # the optical density of this slide's tissue
     cut_outs: tuple[Rectangle, ...] = ()  # fields that were cut from a scan and pasted on glass
+    shades: tuple[float, float] = (0, 1)  # the mean and the spread of `shade`, before scaling
     only: Piece | None = None  # a fragment whose edges are tears or cuts
     token: str = field(default_factory=lambda: uuid4().hex)  # a cache key; paths are reused
 
@@ -77,6 +78,14 @@ class Density:
             stain[cv2.erode(self.only.holds(points, px), disc(1)) == 0] = np.nan
         # The fifth root keeps DAB, pigment and folds from outweighing the tissue's gaps.
         return np.asarray(2.5 * (stain + 0.05) ** 0.2, np.float32)
+
+    def shade(self, piece: Piece, px: float) -> Plane:
+        """How dark each area of the piece's view is, in standard deviations of the slide's."""
+        origin, box = piece.view(px)
+        stain = self.sample(grid_points(origin, px, box), px)
+        known = np.isfinite(stain) * piece.mask(origin, px, box)
+        smooth = blurred(np.nan_to_num(stain) * known, 2.5) / (blurred(known, 2.5) + 1e-6)
+        return np.asarray(known * (smooth - self.shades[0]) / self.shades[1], np.float32)
 
     def picture(self, points: NDArray[np.floating], px: float) -> NDArray[np.uint8]:
         """The same places in RGB, with the glass made white."""

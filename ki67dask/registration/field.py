@@ -72,6 +72,9 @@ class ShiftField:
         (a, b), (c, d) = np.linalg.solve(self.affine[:, :2], linear)
         return abs(math.degrees(math.atan2(c - b, a + d))) if a * d > b * c else math.inf
 
+    def mirrors_as(self, other: ShiftField) -> bool:
+        return math.isfinite(self.turn_to(other.affine[:, :2]))
+
     def moved(self, piece: Piece) -> shapely.Geometry:
         """Where a piece of the fixed slide lies on the moving one."""
 

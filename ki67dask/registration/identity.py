@@ -42,6 +42,7 @@ class Match:
     field: ShiftField
     lead: float  # its evidence less that of rival poses, in standard deviations of chance
     needed: float = SAME_FROM
+    rivals: float = 0  # their usual evidence
 
     @property
     def margin(self) -> float:
@@ -81,15 +82,22 @@ def rate_poses(
     def rated(match: Match) -> Match:
         # The median, since touching sections give a second pose that is true.
         rivals = [rival.lead for rival in tried[len(given) :] if rival is not match]
-        usual = float(np.median(rivals or [match.lead]))
-        # Wrong poses of a core or an oval agree well too, and scatter more widely.
-        lead = (match.lead - usual) / min(max(usual / _USUAL_RIVAL, 1), 2)
-        # A fragment of a few pixels fits somewhere by its shape alone.
-        across = match.pairing.fixed_piece.size / match.field.finest_px
-        lead *= min(1, across / _RELIABLE_SIZE_PX) ** 2
-        return replace(match, lead=lead)
+        return _less_rivals(match, float(np.median(rivals or [match.lead])))
 
     return list(map(rated, tried))
+
+
+def rate_another(rated: Match, pairing: Pairing, field: ShiftField) -> Match:
+    """One more pose of the pieces that `rated` is of, against the same rivals."""
+    return _less_rivals(_refine_pose(pairing, field), rated.rivals)
+
+
+def _less_rivals(match: Match, usual: float) -> Match:
+    # Wrong poses of a core or an oval agree well too, and scatter more widely.
+    lead = (match.lead - usual) / min(max(usual / _USUAL_RIVAL, 1), 2)
+    # A fragment of a few pixels fits somewhere by its shape alone.
+    across = match.pairing.fixed_piece.size / match.field.finest_px
+    return replace(match, lead=lead * min(1, across / _RELIABLE_SIZE_PX) ** 2, rivals=usual)
 
 
 def _refine_pose(whole: Pairing, field: ShiftField) -> Match:

@@ -10,6 +10,7 @@ import shapely
 
 from ki67dask.registration.deform import Pairing
 from ki67dask.registration.field import ShiftField
+from ki67dask.registration.fragment_map import Side
 from ki67dask.registration.identity import GIVEN_ALLOWANCE, SAME_FROM, Match, rate_poses
 from ki67dask.registration.pieces import Piece, overlaps
 from ki67dask.registration.search import NEAR_DEGREES, search
@@ -60,17 +61,20 @@ class Option:
 
 
 def pair_up(
-    fixed: SlidePieces, own: Piece, moving: SlidePieces, other: Piece, scale: float | None
+    fixed: SlidePieces,
+    own: Piece,
+    moving: SlidePieces,
+    other: Piece,
+    scale: float | None,
+    *,
+    torn: Side | None = None,
 ) -> Pairing:
     """A piece that is much narrower than the other's fragment can only be a part torn from it."""
-    here, there = fixed.density, moving.density
-    if scale and scale * fixed.fragment_of(own).width < _NARROWER * moving.fragment_of(other).width:
-        here = replace(here, only=fixed.fragment_of(own))
-    elif (
-        scale and moving.fragment_of(other).width < _NARROWER * scale * fixed.fragment_of(own).width
-    ):
-        there = replace(there, only=moving.fragment_of(other))
-    return Pairing(here, own, there, other)
+    one, two = fixed.fragment_of(own), moving.fragment_of(other)
+    if scale and not torn and not _NARROWER < scale * one.width / two.width < 1 / _NARROWER:
+        torn = "fixed" if scale * one.width < two.width else "moving"
+    here = replace(fixed.density, only=one if torn == "fixed" else None)
+    return Pairing(here, own, replace(moving.density, only=two if torn == "moving" else None), other)
 
 
 def lying_at(guide: ShiftField, own: Piece, others: Sequence[Piece]) -> list[Piece]:
@@ -103,7 +107,7 @@ def rate_candidate(candidate: Candidate) -> list[Option]:
     for match in rate_poses(pairing, [scale], given):
         guided = bool(guide and _agrees(match.pairing, match.field, guide))
         fitting = _outline_agreement(pairing, match.field) >= _SAME_OUTLINE
-        mirrored = np.isinf(candidate.anchor.turn_to(match.field.affine[:, :2]))
+        mirrored = not candidate.anchor.mirrors_as(match.field)
         needed = match.needed - (0 if mirrored else GIVEN_ALLOWANCE)
         if guided:
             needed = SAME_FROM - GIVEN_ALLOWANCE

@@ -1,6 +1,7 @@
 """Where one piece lies on another: every angle, both mirrorings and a given scale, by FFT."""
 
 import math
+from functools import partial, reduce
 from itertools import compress
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ LONGEST_PX = 240
 WIDEST_PX = 900
 SCALE_STEP = 1.08
 NEAR_DEGREES = 30
+_SHADE = 0.2  # the weight of a torn part's dark and pale areas, beside that of its pattern
 _POSES = 4  # kept for each scale
 
 
@@ -27,33 +29,50 @@ class Pose(NamedTuple):
     score: float  # comparable across scales
 
 
-def search(pairing: Pairing, scale: float, near: ShiftField | None = None) -> list[Pose]:
-    """The best few poses at `scale` moving pixels to a fixed one, and turned about as `near`."""
+def around(scale: float, steps: int) -> list[float]:
+    return [scale * SCALE_STEP**step for step in range(-steps, steps + 1)]
+
+
+def search(pairing: Pairing, scale: float, near: ShiftField | None = None, *, confine: float = 0) -> list[Pose]:
+    """The best few poses at `scale` moving pixels to a fixed one, and turned about as `near`.
+
+    `confine` is the correlation that a torn part loses by lying wholly off the other piece.
+    """
     fixed, own = pairing.fixed, pairing.fixed_piece
     moving, other = pairing.moving, pairing.moving_piece
     if other.size >= scale * own.size:
-        return _place(fixed, own, moving, other, scale, near)
+        return _place(fixed, own, moving, other, scale, near, confine)
     back = near and ShiftField.plain(near.inverse_affine)
     return [
         Pose(ShiftField.plain(pose.field.inverse_affine), pose.score)
-        for pose in _place(moving, other, fixed, own, 1 / scale, back)
+        for pose in _place(moving, other, fixed, own, 1 / scale, back, confine)
     ]
 
 
 def _place(
-    fixed: Density, own: Piece, moving: Density, other: Piece, scale: float, near: ShiftField | None
+    fixed: Density, own: Piece, moving: Density, other: Piece, scale: float, near: ShiftField | None, confine: float
 ) -> list[Pose]:
     """Turn the smaller piece, `own`, and slide it over the other."""
-    across, band = (_INNER_PX, BROAD) if fixed.only or moving.only else (SIZE_PX, EVEN)
+    inner = bool(fixed.only or moving.only)
+    across, band = (_INNER_PX, BROAD) if inner else (SIZE_PX, EVEN)
     px = max(own.size / across, own.diagonal / LONGEST_PX, other.diagonal / scale / WIDEST_PX)
-    small, into_small = _view(fixed, own, px, band)
-    large, into_large = _view(moving, other, px * scale, band)
+    small, small_mask, into_small = _view(fixed, own, px, band)
+    large, large_mask, into_large = _view(moving, other, px * scale, band)
+    layers = [(small, large)]
+    if inner:
+        weight = np.sum(small**2) / small_mask.sum()
+        # These add up to minus the squared difference of shade, and the share that is inside.
+        here, there = fixed.shade(own, px), moving.shade(other, px * scale)
+        inside = confine * large_mask - _SHADE * there**2 / 2
+        layers += [(_SHADE * weight * here, there), (weight * small_mask, inside)]
     reach = np.hypot(*(np.concatenate(own.outlines) - own.corners.mean(0)).T).max() / px + 2
     rows, columns = (cv2.getOptimalDFTSize(int(max(n + reach / 2, 2 * reach))) for n in large.shape)
     left, top = (columns - large.shape[1]) // 2, (rows - large.shape[0]) // 2
     canvas = np.zeros((rows, columns), np.float32)
-    canvas[top : top + large.shape[0], left : left + large.shape[1]] = large
-    spectrum = cv2.dft(canvas)
+    spectra = []
+    for _, layer in layers:
+        canvas[top : top + large.shape[0], left : left + large.shape[1]] = layer
+        spectra.append(cv2.dft(canvas))
     noise = math.sqrt(np.sum(small**2) * np.sum(large**2) / (np.count_nonzero(large) + 1)) + 1e-6
 
     half_turn = math.ceil(math.pi * reach / 4.5)
@@ -70,11 +89,14 @@ def _place(
             if not any(wanted):
                 continue
             turn = np.column_stack([linear, side // 2 - linear @ centre])
-            canvas[:side, :side] = cv2.warpAffine(small, turn, (side, side))
-            turned = cv2.dft(canvas)
+            turned = []
+            for layer, _ in layers:
+                canvas[:side, :side] = cv2.warpAffine(layer, turn, (side, side))
+                turned.append(cv2.dft(canvas))
             # Convolving is correlating with the piece turned by a further 180°.
             for at, sign in compress(((step, 1), (step + half_turn, -1)), wanted):
-                product = cv2.mulSpectrums(spectrum, turned, 0, conjB=sign > 0)
+                multiply = partial(cv2.mulSpectrums, flags=0, conjB=sign > 0)
+                product = reduce(cv2.add, map(multiply, spectra, turned))
                 _, peak, _, place = cv2.minMaxLoc(cv2.idft(product, flags=cv2.DFT_REAL_OUTPUT))
                 middle = (np.array(place) + sign * (side // 2)) % (columns, rows) - (left, top)
                 scores[mirrored, at] = peak / (rows * columns * noise)
@@ -91,10 +113,10 @@ def _place(
 
 def _view(
     density: Density, piece: Piece, px: float, band: Band
-) -> tuple[Plane, NDArray[np.float64]]:
-    """The piece's pattern alone, and the (3, 3) map from the pyramid to its array's indices."""
+) -> tuple[Plane, Plane, NDArray[np.float64]]:
+    """The piece's pattern, its mask, and the (3, 3) map from the pyramid to their indices."""
     origin, box = piece.view(px)
     detail = pattern(density.sample(grid_points(origin, px, box), px), band)
     x, y = -origin / px - 0.5
     into = np.array([[1 / px, 0, x], [0, 1 / px, y], [0, 0, 1]])
-    return detail * piece.mask(origin, px, box, rim=2), into
+    return detail * piece.mask(origin, px, box, rim=2), piece.mask(origin, px, box), into

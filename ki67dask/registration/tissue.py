@@ -78,7 +78,10 @@ def find_pieces(density: Density) -> tuple[Density, list[Piece]]:
     pieces = [Piece((number,), shape) for number, shape in enumerate(shapes, 1)]
     large = (outline for outline in outlines if cv2.contourArea(outline) >= least)
     cut_outs = tuple(filter(None, (_cut_out(outline, px) for outline in large)))
-    return replace(density, usual=usual, cut_outs=cut_outs), pieces
+    density, whole = replace(density, usual=usual, cut_outs=cut_outs), joined(pieces)
+    shade = density.shade(whole, max(whole.size / 120, whole.diagonal / 1000))
+    known = shade[shade != 0] if shade.any() else np.zeros(1)
+    return replace(density, shades=(float(known.mean()), float(known.std()) + 0.01)), pieces
 
 
 def _tissue_and_fat(density: Density) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
