@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 
 from ki67dask.cluster.tasks import run_tasks
-from ki67dask.registration.field import ShiftField
 from ki67dask.registration.fit import Fit, fit_match
 from ki67dask.registration.identity import Match
 from ki67dask.registration.neighbours import (
@@ -26,6 +25,7 @@ from ki67dask.registration.tissue import SlidePieces
 _SMALLEST_PART = 0.06  # of its fragment
 _SMALLEST_ALONE = 0.1  # of the largest fragment's area; a smaller one matches only in place
 _MOST_UNGUIDED = 36  # pairings in a round
+_Trial = tuple[Piece, Piece, Fit | Match | None]  # the two pieces, and what guides the pose
 
 
 def fit_fragments(
@@ -50,7 +50,7 @@ class _Work:
     own: list[Piece]  # the tissue that is not yet registered, on each slide
     other: list[Piece]
     fits: list[Fit] = field(default_factory=list)
-    tried: set[tuple[Piece, Piece, bool]] = field(default_factory=set)
+    tried: set[_Trial] = field(default_factory=set)
 
     @property
     def passed(self) -> list[Fit]:
@@ -84,30 +84,30 @@ class _Work:
         self.other = left_over(self.other, [fit.taken("moving") for fit in passed], self.moving)
         return bool(passed)
 
-    def _new(self, pairs: Sequence[tuple[Piece, Piece, ShiftField | None]]) -> list[Candidate]:
-        new = [pair for pair in pairs if (*pair[:2], bool(pair[2])) not in self.tried]
-        self.tried |= {(a, b, guided) for a, b, guide in new for guided in (False, bool(guide))}
+    def _new(self, trials: Sequence[_Trial]) -> list[Candidate]:
+        new = [trial for trial in trials if trial not in self.tried]
+        self.tried |= {(own, other, by) for own, other, guide in new for by in (None, guide)}
         fitted = joined([fit.overlap["fixed"] for fit in self.passed]).shape
-        return [
-            replace(
-                Candidate.of(self.fixed, own, self.moving, other, self.anchor.field, guide),
-                doubted=(own.shape & fitted).area > 0.7 * own.area,
-            )
-            for own, other, guide in new
-        ]
+        candidates = []
+        for own, other, by in new:
+            guide = by and local_pose(by.field, own)
+            candidate = Candidate.of(self.fixed, own, self.moving, other, self.anchor.field, guide)
+            doubted = (own.shape & fitted).area > 0.7 * own.area
+            candidates.append(replace(candidate, doubted=doubted))
+        return candidates
 
-    def _in_place(self) -> list[tuple[Piece, Piece, ShiftField | None]]:
+    def _in_place(self) -> list[_Trial]:
         """Each piece, and what lies where its nearest registered neighbour puts it."""
-        pairs: list[tuple[Piece, Piece, ShiftField | None]] = []
+        trials: list[_Trial] = []
         for own in self.own:
-            nearest = min(
+            by = min(
                 self.passed, key=lambda fit: fit.fixed.shape.distance(own.shape), default=None
-            )
-            guide = local_pose((nearest or self.anchor).field, own)
-            pairs += [(own, other, guide) for other in lying_at(guide, own, self.other)]
-        return pairs
+            ) or self.anchor
+            under = lying_at(local_pose(by.field, own), own, self.other)
+            trials += [(own, other, by) for other in under]
+        return trials
 
-    def _anywhere(self) -> list[tuple[Piece, Piece, ShiftField | None]]:
+    def _anywhere(self) -> list[_Trial]:
         """The pairs of larger pieces that are not yet tried, those most alike in size first."""
         scale = self.anchor.field.scale
         least = _SMALLEST_ALONE * min(
@@ -117,7 +117,7 @@ class _Work:
             (own, other, None)
             for own, other in product(self.own, self.other)
             if min(scale**2 * own.area, other.area) > least
-            and (own, other, False) not in self.tried
+            and (own, other, None) not in self.tried
         ]
         pairs.sort(key=lambda pair: abs(math.log(scale * pair[0].size / pair[1].size)))
         return [*pairs[:_MOST_UNGUIDED]]

@@ -102,7 +102,7 @@ def rate_candidate(candidate: Candidate) -> list[Option]:
         given = [guide, *[field for field in near if _agrees(pairing, field, guide)][:1]]
     # A length of a core fits the outline wherever it slides to, and so does a cut edge.
     pieces = pairing.fixed_piece, pairing.moving_piece
-    least = _SLIDING_LEAD if candidate.cut or any(map(is_long, pieces)) else 0
+    least = _SLIDING_LEAD if candidate.cut or any(map(is_long, pieces)) else -np.inf
     options = []
     for match in rate_poses(pairing, [scale], given):
         guided = bool(guide and _agrees(match.pairing, match.field, guide))
@@ -133,7 +133,7 @@ def best_options(rated: Sequence[Sequence[Option]], leads: Sequence[float]) -> l
         if any(o.in_place for o in own)
     ]
     usual = float(np.median([*leads, *best] or [0]))
-    needed = float(np.clip(0.5 * usual - 1, 0, SAME_FROM - GIVEN_ALLOWANCE))
+    needed = float(np.clip(0.5 * usual - 1.5, -0.5, SAME_FROM - GIVEN_ALLOWANCE))
     return [
         max(
             (
