@@ -29,7 +29,6 @@ RULES = {
     "repeated": "already kept for another row",
 }
 _BLOCK_PX = 2048  # the most that a task takes, on either slide
-_TORN = 4  # An outline with one step this many times its usual one spans two fragments.
 _ALONG = np.linspace(0, 1, 16, endpoint=False)
 _OUTLINE = np.column_stack(  # of the unit square
     [np.r_[_ALONG, [1] * 16, 1 - _ALONG, [0] * 16], np.r_[[0] * 16, _ALONG, [1] * 16, 1 - _ALONG]]
@@ -138,11 +137,11 @@ def _measure_block(block: _Block) -> pd.DataFrame:
             transform.confidence_at(inside), block.tissue.holds(x, y), strict=True
         )
     ]
-    outlines = transform.to_moving(corners[:, None] + _OUTLINE * size) / ki67.scale
+    edges = corners[:, None] + _OUTLINE * size
+    outlines = transform.to_moving(edges) / ki67.scale
     limits = ki67.bounds.width + 0.5, ki67.bounds.height + 0.5
     on_slide = ((outlines > -0.5) & (outlines < limits)).all(axis=(1, 2))
-    steps = np.linalg.norm(outlines - np.roll(outlines, 1, axis=1), axis=2)
-    in_section = transform.covers(centres) & (steps.max(axis=1) < _TORN * np.median(steps, axis=1))
+    in_section = transform.covers(centres) & transform.in_one_piece(np.hstack([edges, inside]))
     counts, counted = np.zeros((len(patches), 3)), on_slide & in_section
     # Neighbouring fragments may lie far apart on the Ki67 slide, so each is read alone.
     places = np.unique(outlines[:, 0] // _BLOCK_PX, axis=0, return_inverse=True)[1].ravel()

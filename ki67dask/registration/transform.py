@@ -83,6 +83,10 @@ class Transform:
         """For points of `side`, an index of `fragments`; -1 where nothing is registered."""
         return self._locate(points, side)[0]
 
+    def in_one_piece(self, shapes: ArrayLike) -> NDArray[np.bool_]:
+        """For (..., points, 2) of the fixed slide, whether one fragment's map takes them all."""
+        return np.asarray(np.ptp(self._owners(np.asarray(shapes, float), "fixed"), axis=-1) == 0)
+
     def part(self, box: Box) -> Transform:
         """The same on the fragments in `box` of the fixed slide, and small enough for a task."""
         near = [one for one in self.fragments if not one.bounds("fixed").clipped(box).empty]

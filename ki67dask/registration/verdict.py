@@ -21,6 +21,7 @@ from ki67dask.registration.tissue import SlidePieces
 from ki67dask.registration.twins import Twin
 
 _BESIDE_ONE, _BESIDE_SEVERAL = 0.15, 1.0  # unmatched tissue on both slides, over what matched
+_MEAN_LEAD = 0.7  # of the registered fragments, by area
 _NAMED_FROM = 0.02  # of a slide's tissue; smaller fragments are left out of the message
 
 
@@ -41,7 +42,7 @@ class Verdict:
         """Why the pair failed; empty if it did not."""
         if empty := [self.names[side] for side in SIDES if not self.slides[side].pieces]:
             return f"No tissue was found on {empty[0]}; check that it is the right scan."
-        if not any(fit.match.accepted for fit in self.fits):
+        if not any(fit.match.accepted for fit in self.fits) or self._layout_alone():
             remedy = (
                 "and that each row marks one place" if self.landmarks else "or give --landmarks"
             )
@@ -119,6 +120,12 @@ class Verdict:
     def _unmatched(self, side: Side) -> list[Piece]:
         matching = self._used(side) | self._twins(side)
         return [p for p in self.slides[side].candidates if p.numbers[0] not in matching]
+
+    def _layout_alone(self) -> bool:
+        """Two microarrays of one design match as wholes, though their cores do not."""
+        areas = [fit.overlap["fixed"].area + 1 for fit in self.passed]
+        leads = [fit.match.lead for fit in self.passed]
+        return bool(leads and np.average(leads, None, areas) < _MEAN_LEAD)
 
     def _may_be_a_control(self) -> bool:
         """Both slides have other tissue that does not match. A control is not repeated."""

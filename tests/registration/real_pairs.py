@@ -13,6 +13,14 @@ def pairs_of(data, name):
     return [(folder / row.fixed, folder / row.moving) for row in table.itertuples()]
 
 
+def whole_pairs(data):
+    names = (("pancreas", "p40-ck7"), ("bs25", "synaptophysin"), ("node", "cytokeratin"))
+    return [
+        tuple(data / "whole" / f"{block}-{stain}.tif" for stain in ("he", marker))
+        for block, marker in names
+    ]
+
+
 def landmarks(image):
     return pd.read_csv(image.with_suffix(".csv"))[["x", "y"]].to_numpy()
 
@@ -86,3 +94,24 @@ def scatter(image, out, count, rng, fill=255):
         return np.einsum("nij,nj->ni", own[..., :2], points - 0.5) + own[..., 2] + 0.5
 
     return moved
+
+
+def punch_cores(image, centres, out, radius, rng, *, columns, lost=(), turned=()):
+    """Write discs of `image` as a microarray, each a little shifted and turned.
+
+    Those in `turned` are at any angle. Returns each core's (2, 3) map from `image`.
+    """
+    pitch, rows = 2.6 * radius, -(-len(centres) // columns)
+    size = int(pitch * (columns + 0.4)), int(pitch * (rows + 0.4))
+    canvas, affines = np.full((*size[::-1], 3), 245, np.uint8), []
+    for n, centre in enumerate(centres):
+        place = pitch * (np.array([n % columns, n // columns]) + 0.7 + rng.normal(0, 0.03, 2))
+        angle = rng.uniform(60, 300) if n in turned else rng.normal(0, 4)
+        affine = cv2.getRotationMatrix2D(centre, angle, 1)
+        affine[:, 2] += place - centre
+        affines.append(affine)
+        if n not in lost:
+            disc = cv2.circle(np.zeros(size[::-1], np.uint8), place.astype(int), radius, 1, -1) > 0
+            canvas[disc] = cv2.warpAffine(image, affine, size)[disc]
+    cv2.imwrite(str(out), canvas[..., ::-1])
+    return np.array(affines)

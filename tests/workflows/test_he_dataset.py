@@ -1,5 +1,6 @@
 import shutil
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -199,12 +200,19 @@ def test_a_slide_too_coarse_for_nuclei_gives_pixel_ratios_and_says_so(squares, t
 
 
 def test_a_patch_across_two_fragments_gets_no_label(squares, threads, monkeypatch):
-    whole = Transform.to_moving
+    register = he_pair.run_request
 
-    def torn(transform, points):  # The last half patch lies elsewhere on the Ki67 slide.
-        return whole(transform, points) - (np.asarray(points)[..., :1] > 4.5 * SIDE) * [0, 500]
+    def torn(request, folder):  # The last half patch lies elsewhere on the Ki67 slide.
+        found = register(request, folder)
+        [whole], left = found.transform.fragments, np.arange(66) < 4.5 * SIDE / 8
+        parts = (
+            replace(whole, section=whole.section & left),
+            replace(whole, section=whole.section & ~left, affine=whole.affine - [0, 0, 30]),
+        )
+        found.transform = replace(found.transform, fragments=parts)
+        return found
 
-    monkeypatch.setattr(Transform, "to_moving", torn)
+    monkeypatch.setattr(he_pair, "run_request", torn)
     header = "he,ki67,patient,he_mpp,ki67_mpp"
     dataset = by_pixels(threads, squares, "he.png,ki67.png,p,1.2,0.6", header=header)
     assert dataset.table.ki67_percent.tolist() == [0, 25, 50, 75]

@@ -55,6 +55,10 @@ def test_a_table_of_pairs_is_registered_and_one_failure_stops_no_other(
         ["he_ki67", "ok", "'=1"],
         ["glass_ki67", "failed", "<b>"],
     ]
+    table = pd.read_csv(out / "registrations.csv")
+    # A fifth of the H&E tissue is not on the Ki67 slide.
+    assert table.registered_share.tolist() == pytest.approx([0.75, 0], abs=0.1)
+    assert table.moving_registered_share.tolist() == pytest.approx([0.95, 0], abs=0.1)
     carried = ki67dask.open_transform(out / "he_ki67").to_moving([(300, 300)])
     assert np.abs(carried - pair.truth([(300, 300)])).max() < 10
     assert "./glass_ki67/report.html" in (out / "index.html").read_text()
