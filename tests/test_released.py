@@ -51,6 +51,9 @@ def test_a_transform_carries_points_and_still_knows_its_slides(client):
     table = ki67dask.open_dataset("dataset").table
     carried = ki67dask.open_transform("dataset/pairs/p").to_moving(table[["x", "y"]] + 16)
     assert np.abs(carried - table[["ki67_x", "ki67_y"]]).max(axis=None) < 1e-6
+    pd.DataFrame({"x": table.x + 16, "y": table.y + 16}).to_csv("p.csv", index=False)
+    ki67dask.carry("dataset/pairs/p", "p.csv", "q.csv", to="moving")
+    assert np.abs(pd.read_csv("q.csv")[["x", "y"]] - carried).max(axis=None) < 0.01
     warped = ki67dask.warp("registration", "ki67.jpg", "again.ome.zarr", client=client)
     assert warped.bounds == ki67dask.open_slide("he.jpg").bounds
 

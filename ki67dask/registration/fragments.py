@@ -87,14 +87,17 @@ class _Work:
     def _new(self, trials: Sequence[_Trial]) -> list[Candidate]:
         new = [trial for trial in trials if trial not in self.tried]
         self.tried |= {(own, other, by) for own, other, guide in new for by in (None, guide)}
-        fitted = joined([fit.overlap["fixed"] for fit in self.passed]).shape
         candidates = []
         for own, other, by in new:
             guide = by and local_pose(by.field, own)
             candidate = Candidate.of(self.fixed, own, self.moving, other, self.anchor.field, guide)
-            doubted = (own.shape & fitted).area > 0.7 * own.area
-            candidates.append(replace(candidate, doubted=doubted))
+            candidates.append(replace(candidate, doubted=self._doubted(own)))
         return candidates
+
+    def _doubted(self, own: Piece) -> bool:
+        """Whether a fit lays it on tissue already, though with no confidence."""
+        fitted = joined([fit.overlap["fixed"] for fit in self.passed]).shape
+        return bool((own.shape & fitted).area > 0.7 * own.area)
 
     def _in_place(self) -> list[_Trial]:
         """Each piece, and what lies where its nearest registered neighbour puts it."""
@@ -113,10 +116,11 @@ class _Work:
         least = _SMALLEST_ALONE * min(
             scale**2 * self.fixed.candidates[0].area, self.moving.candidates[0].area
         )
+        free = [own for own in self.own if own.area > least / scale**2 and not self._doubted(own)]
         pairs = [
             (own, other, None)
-            for own, other in product(self.own, self.other)
-            if min(scale**2 * own.area, other.area) > least
+            for own, other in product(free, self.other)
+            if other.area > least
             and (own, other, None) not in self.tried
         ]
         pairs.sort(key=lambda pair: abs(math.log(scale * pair[0].size / pair[1].size)))

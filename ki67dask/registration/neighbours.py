@@ -21,7 +21,8 @@ _NARROWER = 0.8
 _DRIFT = 0.8  # of a fragment's width: the most that it lies from where its neighbours put it
 _OUTLINE_WITHIN = 0.1  # of its width
 _FILLED, _FILLING_LEAD = 0.6, 0.6
-_SLIDING_LEAD = 0.8
+_SLIDING_LEAD, _TURNED_LEAD = 0.8, 1.2
+_BEATEN_BY = 1.2  # Then its place does not vouch for a pose.
 _SAME_OUTLINE = 0.6  # the share of it that must be so near the other's
 
 
@@ -30,7 +31,7 @@ class Candidate:
     pairing: Pairing
     anchor: ShiftField  # for the scale and the mirroring, which all of a section shares
     guide: ShiftField | None = None  # the pose that the neighbours give
-    cut: bool = False  # The fixed piece is only a part of its fragment.
+    core: bool = False  # The fixed piece is a needle core, or a length of one.
     doubted: bool = False  # It was fitted with a neighbour, and found not to be aligned.
 
     @classmethod
@@ -49,7 +50,7 @@ class Candidate:
             pair_up(fixed, own, moving, other, None if outlined else anchor.scale),
             anchor,
             guide,
-            own not in fixed.pieces,
+            is_long(fixed.fragment_of(own)),
         )
 
 
@@ -100,24 +101,23 @@ def rate_candidate(candidate: Candidate) -> list[Option]:
     if guide:
         near = (pose.field for pose in search(pairing, scale, guide))
         given = [guide, *[field for field in near if _agrees(pairing, field, guide)][:1]]
-    # A length of a core fits the outline wherever it slides to, and so does a cut edge.
-    pieces = pairing.fixed_piece, pairing.moving_piece
-    least = _SLIDING_LEAD if candidate.cut or any(map(is_long, pieces)) else -np.inf
-    options = []
-    for match in rate_poses(pairing, [scale], given):
+    # A length of a core fits the outline wherever it slides to.
+    least = _SLIDING_LEAD if candidate.core or is_long(pairing.moving_piece) else -np.inf
+    options, matches = [], rate_poses(pairing, [scale], given)
+    best = max((m.lead for m in matches if candidate.anchor.mirrors_as(m.field)), default=0)
+    for match in matches:
         guided = bool(guide and _agrees(match.pairing, match.field, guide))
         fitting = _outline_agreement(pairing, match.field) >= _SAME_OUTLINE
         mirrored = not candidate.anchor.mirrors_as(match.field)
         needed = match.needed - (0 if mirrored else GIVEN_ALLOWANCE)
         if guided:
             needed = SAME_FROM - GIVEN_ALLOWANCE
+        elif guide and fitting and not mirrored and _lies_near(match.pairing, match.field, guide):
+            needed = _TURNED_LEAD  # A round core may turn where it lies.
         elif not mirrored and pairing.inner and _fills(pairing, match.field):
             needed = _FILLING_LEAD
-        options.append(
-            Option(
-                replace(match, needed=needed), guided and fitting and not candidate.doubted, least
-            )
-        )
+        in_place = guided and fitting and not candidate.doubted and match.lead > best - _BEATEN_BY
+        options.append(Option(replace(match, needed=needed), in_place, least))
     return options
 
 
@@ -169,11 +169,16 @@ def _smaller_size(pairing: Pairing, field: ShiftField) -> float:
 
 
 def _agrees(pairing: Pairing, field: ShiftField, guide: ShiftField) -> bool:
+    turned = guide.turn_to(field.affine[:, :2]) >= NEAR_DEGREES + 5
+    return not turned and _lies_near(pairing, field, guide)
+
+
+def _lies_near(pairing: Pairing, field: ShiftField, guide: ShiftField) -> bool:
     own, other = pairing.fixed_piece, pairing.moving_piece
     back = field.inverse_affine @ (*other.centre, 1)
     centre = (own.centre if field.scale * own.size < other.size else back)[None, None]
-    near = np.linalg.norm(field(centre) - guide(centre)) < _DRIFT * _smaller_size(pairing, field)
-    return bool(near and guide.turn_to(field.affine[:, :2]) < NEAR_DEGREES + 5)
+    apart = np.linalg.norm(field(centre) - guide(centre))
+    return bool(apart < _DRIFT * _smaller_size(pairing, field))
 
 
 def _outline_agreement(pairing: Pairing, field: ShiftField) -> float:

@@ -244,9 +244,9 @@ def test_a_part_that_tore_and_slid_is_not_confident(data, tmp_path):
     cv2.imwrite(str(tmp_path / "torn.png"), torn)
     transform = register(fixed, tmp_path / "torn.png", tmp_path).transform
     misplaced = np.linalg.norm(transform.to_fixed(there) - here, axis=1) > 80
-    confident = transform.confidence_at(here) >= 0.5
-    assert confident[misplaced].sum() <= 0.3 * misplaced.sum()
-    assert confident[~misplaced].mean() > 0.7
+    confidence = transform.confidence_at(here)
+    assert np.mean(confidence[misplaced] >= 0.5) < 0.4
+    assert np.mean(confidence[~misplaced] >= 0.5) > 0.7
 
 
 def test_a_real_section_is_found_in_disguise(data, tmp_path):

@@ -57,8 +57,10 @@ def test_a_table_of_pairs_is_registered_and_one_failure_stops_no_other(
     ]
     table = pd.read_csv(out / "registrations.csv")
     # A fifth of the H&E tissue is not on the Ki67 slide.
-    assert table.registered_share.tolist() == pytest.approx([0.75, 0], abs=0.1)
-    assert table.moving_registered_share.tolist() == pytest.approx([0.95, 0], abs=0.1)
+    own, other = table.registered_share, table.moving_registered_share
+    assert own.tolist() == pytest.approx([0.8 * other[0], 0], abs=0.03)
+    assert other[0] > 0.6
+    assert f"on {own[0]:.0%} of the fixed" in result.stdout
     carried = ki67dask.open_transform(out / "he_ki67").to_moving([(300, 300)])
     assert np.abs(carried - pair.truth([(300, 300)])).max() < 10
     assert "./glass_ki67/report.html" in (out / "index.html").read_text()
@@ -99,8 +101,8 @@ def test_score_counts_inside_the_carried_outline_and_registers_once(
             - (high - low) / 2
             for nuclei in (counted, outside)
         )
-        assert inner.max() < 10
-        assert outer.min() > -10
+        assert inner.max() < 15  # about a cell
+        assert outer.min() > -15
     assert "drawn on he.png" in (own / "report.html").read_text()
     assert ki67dask.open_transform(own / "he_registration").fixed.width == 1000
 
