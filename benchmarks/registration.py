@@ -19,7 +19,15 @@ from ki67dask.cluster.tasks import computing_on
 from ki67dask.registration.request import Registration, Request
 from ki67dask.registration.transform import CONFIDENT, Transform
 from ki67dask.workflows.register import run_request
-from tests.registration.real_pairs import SETS, disguise, error, landmarks, pairs_of, scatter, whole_pairs
+from tests.registration.real_pairs import (
+    SETS,
+    disguise,
+    error,
+    landmarks,
+    pairs_of,
+    scatter,
+    whole_pairs,
+)
 from tests.rendering.pair import render_pair
 
 
@@ -91,7 +99,9 @@ def whole(data: Path) -> None:
             with TemporaryDirectory() as out:
                 measured_run("register", str(fixed), str(moving), "--out", out)
                 share = share_on_both(ki67dask.open_transform(out), fixed, moving)
-            print(f"{fixed.stem}: {share:.1%} of the tissue on both slides is confident", flush=True)
+            print(
+                f"{fixed.stem}: {share:.1%} of the tissue on both slides is confident", flush=True
+            )
 
 
 def share_on_both(transform: Transform, fixed: Path, moving: Path) -> float:
@@ -108,7 +118,9 @@ def _tissue(path: Path) -> tuple[np.ndarray, float]:
     """By a plain threshold, which owes nothing to the method; and the size of its pixels."""
     slide = ki67dask.open_slide(path)
     darkest = slide.to_xarray(mpp=8).to_numpy().min(axis=0)
-    return cv2.blur(darkest, (3, 3)) < np.median(darkest) - 15, slide.bounds.width / darkest.shape[1]
+    return cv2.blur(darkest, (3, 3)) < np.median(darkest) - 15, slide.bounds.width / darkest.shape[
+        1
+    ]
 
 
 def unrelated(data: Path) -> None:

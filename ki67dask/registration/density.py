@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -60,7 +60,9 @@ class Density:
 
     def overview(self) -> Plane:
         """Optical density of the whole slide, at `overview_level`."""
-        return self.read(level_bounds(self.pyramid.bounds)[self.overview_level], self.overview_level)
+        return self.read(
+            level_bounds(self.pyramid.bounds)[self.overview_level], self.overview_level
+        )
 
     def sample(self, points: NDArray[np.floating], px: float) -> Plane:
         """Stain at (rows, columns, 2) points that lie `px` apart; tissue is about 1 above glass.
@@ -96,7 +98,10 @@ class Density:
         return np.asarray((rgb * (255 / np.array(self.white))).clip(0, 255), np.uint8)
 
     def read(self, box: Box, level: int) -> Plane:
-        plane, source = np.empty(box.shape, np.float32), Density(self.pyramid, self.white, token=self.token)
+        plane, source = (
+            np.empty(box.shape, np.float32),
+            Density(self.pyramid, self.white, token=self.token),
+        )
         for cell in box.coarser(_TILE_PX).tiles(1):
             tile = cell.finer(_TILE_PX)
             part = box.clipped(tile)

@@ -89,7 +89,7 @@ class _Work:
         self.tried |= {(own, other, by) for own, other, guide in new for by in (None, guide)}
         candidates = []
         for own, other, by in new:
-            guide = by and local_pose(by.field, own)
+            guide = local_pose(by.field, own) if by else None
             candidate = Candidate.of(self.fixed, own, self.moving, other, self.anchor.field, guide)
             candidates.append(replace(candidate, doubted=self._doubted(own)))
         return candidates
@@ -103,9 +103,10 @@ class _Work:
         """Each piece, and what lies where its nearest registered neighbour puts it."""
         trials: list[_Trial] = []
         for own in self.own:
-            by = min(
-                self.passed, key=lambda fit: fit.fixed.shape.distance(own.shape), default=None
-            ) or self.anchor
+            by = (
+                min(self.passed, key=lambda fit: fit.fixed.shape.distance(own.shape), default=None)
+                or self.anchor
+            )
             under = lying_at(local_pose(by.field, own), own, self.other)
             trials += [(own, other, by) for other in under]
         return trials
@@ -120,8 +121,7 @@ class _Work:
         pairs = [
             (own, other, None)
             for own, other in product(free, self.other)
-            if other.area > least
-            and (own, other, None) not in self.tried
+            if other.area > least and (own, other, None) not in self.tried
         ]
         pairs.sort(key=lambda pair: abs(math.log(scale * pair[0].size / pair[1].size)))
         return [*pairs[:_MOST_UNGUIDED]]

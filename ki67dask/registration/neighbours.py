@@ -75,7 +75,9 @@ def pair_up(
     if scale and not torn and not _NARROWER < scale * one.width / two.width < 1 / _NARROWER:
         torn = "fixed" if scale * one.width < two.width else "moving"
     here = replace(fixed.density, only=one if torn == "fixed" else None)
-    return Pairing(here, own, replace(moving.density, only=two if torn == "moving" else None), other)
+    return Pairing(
+        here, own, replace(moving.density, only=two if torn == "moving" else None), other
+    )
 
 
 def lying_at(guide: ShiftField, own: Piece, others: Sequence[Piece]) -> list[Piece]:

@@ -33,7 +33,9 @@ def around(scale: float, steps: int) -> list[float]:
     return [scale * SCALE_STEP**step for step in range(-steps, steps + 1)]
 
 
-def search(pairing: Pairing, scale: float, near: ShiftField | None = None, *, confine: float = 0) -> list[Pose]:
+def search(
+    pairing: Pairing, scale: float, near: ShiftField | None = None, *, confine: float = 0
+) -> list[Pose]:
     """The best few poses at `scale` moving pixels to a fixed one, and turned about as `near`.
 
     `confine` is the correlation that a torn part loses by lying wholly off the other piece.
@@ -50,7 +52,13 @@ def search(pairing: Pairing, scale: float, near: ShiftField | None = None, *, co
 
 
 def _place(
-    fixed: Density, own: Piece, moving: Density, other: Piece, scale: float, near: ShiftField | None, confine: float
+    fixed: Density,
+    own: Piece,
+    moving: Density,
+    other: Piece,
+    scale: float,
+    near: ShiftField | None,
+    confine: float,
 ) -> list[Pose]:
     """Turn the smaller piece, `own`, and slide it over the other."""
     inner = bool(fixed.only or moving.only)

@@ -110,8 +110,9 @@ def _place_in(
 ) -> list[Match]:
     """The part's poses, now headed by its best one in `gap`."""
     pairing, poses = part
-    side = "moving_piece" if pairing.fixed.only else "fixed_piece"
-    found = search(replace(pairing, **{side: gap}), scale, confine=0.7) if gap.area else []
+    own, other = (pairing.fixed_piece, gap) if pairing.fixed.only else (gap, pairing.moving_piece)
+    within = replace(pairing, fixed_piece=own, moving_piece=other)
+    found = search(within, scale, confine=0.7) if gap.area else []
     for field in (pose.field for pose in found if first.field.mirrors_as(pose.field)):
         best = next((match for match in poses if _is_near(match, field)), None)
         best = best or rate_another(poses[0], pairing, field)

@@ -49,13 +49,13 @@ def test_a_table_of_pairs_is_registered_and_one_failure_stops_no_other(
     rows = "H&E slide;Ki-67 file;H&E mpp;Note", "he.png;ki67.tif;1,05;=1", "glass.png;ki67.tif;;<b>"
     (folder / "pairs.csv").write_text("\n".join(rows))
     command = ["register", str(folder / "pairs.csv"), "--out", str(out := folder / "out")]
-    assert CliRunner().invoke(app, command).exit_code == 1
+    result = CliRunner().invoke(app, command)
+    assert result.exit_code == 1
     table = pd.read_csv(out / "registrations.csv")
     assert table[["pair", "status", "Note"]].to_numpy().tolist() == [
         ["he_ki67", "ok", "'=1"],
         ["glass_ki67", "failed", "<b>"],
     ]
-    table = pd.read_csv(out / "registrations.csv")
     # A fifth of the H&E tissue is not on the Ki67 slide.
     own, other = table.registered_share, table.moving_registered_share
     assert own.tolist() == pytest.approx([0.8 * other[0], 0], abs=0.03)
