@@ -25,9 +25,9 @@ from ki67dask.registration.tissue import SlidePieces
 _MOST_PARTS = 12
 _TORN_BELOW = 0.85  # the largest piece's size, over that of the other slide's
 _SMALLEST = 0.03  # of the section's area
-_PART_LEAD = 0.7
+_PART_LEAD = 0.7  # that a part needs, unless all of them fill the section
 _FIRSTS = 3  # poses to start from
-_CLEAR_LEAD = 1.3
+_CLEAR_LEAD = 1.3  # With no such pose left, the parts are sought again in the gap.
 _BEST_FOUND = 0.8  # added to the lead of the search's best pose, which is usually the true one
 _OVERHANG = 0.03  # of the section's width
 _MOST_OUTSIDE = 0.2  # of a part: on another, or off the section
