@@ -10,6 +10,7 @@ import shapely
 
 from ki67dask.registration.deform import Pairing
 from ki67dask.registration.field import ShiftField
+from ki67dask.registration.fragment_map import Side
 from ki67dask.registration.identity import GIVEN_ALLOWANCE, SAME_FROM, Match, rate_poses
 from ki67dask.registration.pieces import Piece, overlaps
 from ki67dask.registration.search import NEAR_DEGREES, search
@@ -20,7 +21,8 @@ _NARROWER = 0.8
 _DRIFT = 0.8  # of a fragment's width: the most that it lies from where its neighbours put it
 _OUTLINE_WITHIN = 0.1  # of its width
 _FILLED, _FILLING_LEAD = 0.6, 0.6
-_SLIDING_LEAD = 0.8
+_SLIDING_LEAD, _TURNED_LEAD = 0.8, 1.2
+_BEATEN_BY = 1.2  # Then its place does not vouch for a pose.
 _SAME_OUTLINE = 0.6  # the share of it that must be so near the other's
 
 
@@ -29,7 +31,7 @@ class Candidate:
     pairing: Pairing
     anchor: ShiftField  # for the scale and the mirroring, which all of a section shares
     guide: ShiftField | None = None  # the pose that the neighbours give
-    cut: bool = False  # The fixed piece is only a part of its fragment.
+    core: bool = False  # The fixed piece is a needle core, or a length of one.
     doubted: bool = False  # It was fitted with a neighbour, and found not to be aligned.
 
     @classmethod
@@ -48,7 +50,7 @@ class Candidate:
             pair_up(fixed, own, moving, other, None if outlined else anchor.scale),
             anchor,
             guide,
-            own not in fixed.pieces,
+            is_long(fixed.fragment_of(own)),
         )
 
 
@@ -60,17 +62,22 @@ class Option:
 
 
 def pair_up(
-    fixed: SlidePieces, own: Piece, moving: SlidePieces, other: Piece, scale: float | None
+    fixed: SlidePieces,
+    own: Piece,
+    moving: SlidePieces,
+    other: Piece,
+    scale: float | None,
+    *,
+    torn: Side | None = None,
 ) -> Pairing:
     """A piece that is much narrower than the other's fragment can only be a part torn from it."""
-    here, there = fixed.density, moving.density
-    if scale and scale * fixed.fragment_of(own).width < _NARROWER * moving.fragment_of(other).width:
-        here = replace(here, only=fixed.fragment_of(own))
-    elif (
-        scale and moving.fragment_of(other).width < _NARROWER * scale * fixed.fragment_of(own).width
-    ):
-        there = replace(there, only=moving.fragment_of(other))
-    return Pairing(here, own, there, other)
+    one, two = fixed.fragment_of(own), moving.fragment_of(other)
+    if scale and not torn and not _NARROWER < scale * one.width / two.width < 1 / _NARROWER:
+        torn = "fixed" if scale * one.width < two.width else "moving"
+    here = replace(fixed.density, only=one if torn == "fixed" else None)
+    return Pairing(
+        here, own, replace(moving.density, only=two if torn == "moving" else None), other
+    )
 
 
 def lying_at(guide: ShiftField, own: Piece, others: Sequence[Piece]) -> list[Piece]:
@@ -96,24 +103,23 @@ def rate_candidate(candidate: Candidate) -> list[Option]:
     if guide:
         near = (pose.field for pose in search(pairing, scale, guide))
         given = [guide, *[field for field in near if _agrees(pairing, field, guide)][:1]]
-    # A length of a core fits the outline wherever it slides to, and so does a cut edge.
-    pieces = pairing.fixed_piece, pairing.moving_piece
-    least = _SLIDING_LEAD if candidate.cut or any(map(is_long, pieces)) else 0
-    options = []
-    for match in rate_poses(pairing, [scale], given):
+    # A length of a core fits the outline wherever it slides to.
+    least = _SLIDING_LEAD if candidate.core or is_long(pairing.moving_piece) else -np.inf
+    options, matches = [], rate_poses(pairing, [scale], given)
+    best = max((m.lead for m in matches if candidate.anchor.mirrors_as(m.field)), default=0)
+    for match in matches:
         guided = bool(guide and _agrees(match.pairing, match.field, guide))
         fitting = _outline_agreement(pairing, match.field) >= _SAME_OUTLINE
-        mirrored = np.isinf(candidate.anchor.turn_to(match.field.affine[:, :2]))
+        mirrored = not candidate.anchor.mirrors_as(match.field)
         needed = match.needed - (0 if mirrored else GIVEN_ALLOWANCE)
         if guided:
             needed = SAME_FROM - GIVEN_ALLOWANCE
+        elif guide and fitting and not mirrored and _lies_near(match.pairing, match.field, guide):
+            needed = _TURNED_LEAD  # A round core may turn where it lies.
         elif not mirrored and pairing.inner and _fills(pairing, match.field):
             needed = _FILLING_LEAD
-        options.append(
-            Option(
-                replace(match, needed=needed), guided and fitting and not candidate.doubted, least
-            )
-        )
+        in_place = guided and fitting and not candidate.doubted and match.lead > best - _BEATEN_BY
+        options.append(Option(replace(match, needed=needed), in_place, least))
     return options
 
 
@@ -129,7 +135,7 @@ def best_options(rated: Sequence[Sequence[Option]], leads: Sequence[float]) -> l
         if any(o.in_place for o in own)
     ]
     usual = float(np.median([*leads, *best] or [0]))
-    needed = float(np.clip(0.5 * usual - 1, 0, SAME_FROM - GIVEN_ALLOWANCE))
+    needed = float(np.clip(0.5 * usual - 1.5, -0.5, SAME_FROM - GIVEN_ALLOWANCE))
     return [
         max(
             (
@@ -165,11 +171,16 @@ def _smaller_size(pairing: Pairing, field: ShiftField) -> float:
 
 
 def _agrees(pairing: Pairing, field: ShiftField, guide: ShiftField) -> bool:
+    turned = guide.turn_to(field.affine[:, :2]) >= NEAR_DEGREES + 5
+    return not turned and _lies_near(pairing, field, guide)
+
+
+def _lies_near(pairing: Pairing, field: ShiftField, guide: ShiftField) -> bool:
     own, other = pairing.fixed_piece, pairing.moving_piece
     back = field.inverse_affine @ (*other.centre, 1)
     centre = (own.centre if field.scale * own.size < other.size else back)[None, None]
-    near = np.linalg.norm(field(centre) - guide(centre)) < _DRIFT * _smaller_size(pairing, field)
-    return bool(near and guide.turn_to(field.affine[:, :2]) < NEAR_DEGREES + 5)
+    apart = np.linalg.norm(field(centre) - guide(centre))
+    return bool(apart < _DRIFT * _smaller_size(pairing, field))
 
 
 def _outline_agreement(pairing: Pairing, field: ShiftField) -> float:
