@@ -14,6 +14,7 @@ _SCORING = (
     "dask_ml.wrappers",
 )
 WORKERS_NEED = {"score": _SCORING, "demo": _SCORING, "evaluate": _SCORING, "convert": _READING}
+WORKERS_NEED["register"] = (*_READING, "ki67dask.registration.request")
 _NO_LOCAL_WORKERS = {"--help", "--dry-run", "--scheduler", "--cluster"}
 
 
