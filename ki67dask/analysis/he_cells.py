@@ -17,8 +17,7 @@ from ki67dask.slides.region import Region
 from ki67dask.slides.section import Section
 from ki67dask.stains.absorbance import StainClass
 from ki67dask.stains.colours import BINS, colour_of
-from ki67dask.stains.lazy import class_array, colours_of, compute_patches
-from ki67dask.stains.palette import Palette
+from ki67dask.stains.lazy import colours_of, count_classes
 from ki67dask.stains.patches import PatchGrid
 
 if TYPE_CHECKING:
@@ -35,8 +34,7 @@ def find_cells(section: Section, patch_px: int, region: Region | None = None) ->
     table[bins[is_nuclear(colours, counts, section.glass)]] = StainClass.NEGATIVE
     # Else the air between a lung's thin walls would pass for their cytoplasm.
     table[bins[optical_density(colours, section.glass).max(axis=1) < _CLEAR]] = StainClass.GLASS
-    classes = class_array(section, Palette((), table))
-    return compute_patches(classes, section.pixels, [patch_px], region)[patch_px]
+    return count_classes(section, table, patch_px, region)
 
 
 def call_patches(

@@ -6,14 +6,22 @@ import sys
 from ki67dask.cluster.head_start import head_start
 
 _READING = ("ki67dask.slides.conversion", "ki67dask.slides.readers.tiff")
-_SCORING = (
-    *_READING,
-    "ki67dask.workflows.score",
-    "ki67dask.inference.predictor",
-    "ki67dask.nuclei.counting_network",
-    "dask_ml.wrappers",
-)
-WORKERS_NEED = {"score": _SCORING, "demo": _SCORING, "evaluate": _SCORING, "convert": _READING}
+_COUNTING = (*_READING, "ki67dask.inference.predictor", "ki67dask.nuclei.counting_network")
+_SCORING = (*_COUNTING, "ki67dask.workflows.score", "dask_ml.wrappers")
+WORKERS_NEED = {
+    "score": _SCORING,
+    "demo": _SCORING,
+    "evaluate": _SCORING,
+    "convert": _READING,
+    "regions": (*_COUNTING, "ki67dask.workflows.regions"),
+    "he dataset": (*_SCORING, "ki67dask.workflows.he_dataset"),
+    "he predict": (
+        *_READING,
+        "ki67dask.workflows.he_predict",
+        "ki67dask.inference.predictor",
+        "ki67dask.he.calling_network",
+    ),
+}
 _NO_LOCAL_WORKERS = {"--help", "--dry-run", "--scheduler", "--cluster"}
 
 
@@ -21,7 +29,7 @@ def needed_by_workers(words: list[str]) -> tuple[str, ...]:
     """Known before the command is parsed, so that `head_start` loses no time."""
     if not words or _NO_LOCAL_WORKERS & {word.partition("=")[0] for word in words}:
         return ()
-    return WORKERS_NEED.get(words[0], ())
+    return WORKERS_NEED.get(" ".join(words[: 2 if words[0] == "he" else 1]), ())
 
 
 def run() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,6 +18,8 @@ from ki67dask.slides.section import PixelSource, Section
 
 if TYPE_CHECKING:
     from ki67dask.inference.device import Precision
+
+_PIXELS_A_BATCH = 2**19  # in 8 bits. The last layers' weights take as long to fetch as to use.
 
 
 def patch_logits(
@@ -53,10 +56,14 @@ def _classify(
     precision: Precision,
     gpu: bool,
 ) -> tuple[NDArray[np.float16], str]:
+    from ki67dask.he.calling_network import CallingModel
     from ki67dask.inference.device import local_device
     from ki67dask.inference.predictor import cached_predictor
 
     side, (rows, columns) = model.card.patch_px, chosen.shape
     patches = pixels.read(cells.finer(side)).reshape(rows, side, columns, side, 3).swapaxes(1, 2)
-    predictor = cached_predictor(model, local_device(gpu=gpu, precision=precision))
+    device = local_device(gpu=gpu, precision=precision, eight_bit=True)
+    if device.eight_bit:
+        device = replace(device, batch_size=max(1, _PIXELS_A_BATCH // side**2))
+    predictor = cached_predictor(CallingModel(model, device.eight_bit), device)
     return predictor(patches[chosen], input_table()), str(predictor.device)

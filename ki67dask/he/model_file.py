@@ -49,7 +49,7 @@ class Classifier:
         """The network, ready to give each patch's log odds of being high."""
         from safetensors.torch import load
 
-        from ki67dask.he.resnet import ResNet18, fold_norms
+        from ki67dask.he.resnet import ResNet18
 
         content, network = self.path.read_bytes(), ResNet18(1)
         if hashlib.sha256(content).hexdigest() != self.sha256:
@@ -58,7 +58,7 @@ class Classifier:
             network.load_state_dict(load(content))
         except RuntimeError as error:
             raise _not_a_classifier(self.path) from error
-        return fold_norms(network)
+        return network.eval()
 
 
 def open_classifier(path: AnyPath) -> Classifier:

@@ -6,6 +6,7 @@ each batch normalisation, so a network needs no calibration.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -15,6 +16,23 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 _DEVIATIONS = 10  # above a channel's mean, at which it saturates
 _LANES = 16  # output channels that the CPU computes at once
+
+
+@dataclass(frozen=True)
+class Coding:
+    """What bytes mean: (byte - zero) * step. `steps` and `means` have a value for each channel."""
+
+    steps: Tensor
+    means: Tensor
+    zero: int = 0
+
+    @classmethod
+    def after_relu(cls, mean: Tensor, deviation: Tensor) -> "Coding":
+        """For channels that are normally distributed before it."""
+        spread = deviation.abs().clamp(min=1e-6)
+        normal, z = torch.distributions.Normal(0, 1), mean / spread
+        means = mean * normal.cdf(z) + spread * normal.log_prob(z).exp()
+        return cls((mean + _DEVIATIONS * spread).clamp(min=1e-6) / 255, means)
 
 
 def to_eight_bits(network: nn.Module, *, step: float, zero: int, side_px: int) -> nn.Module:
@@ -50,42 +68,67 @@ class _Convolution(nn.Module):
     def __init__(self, float_layer: nn.Conv2d, norm: nn.BatchNorm2d | None, zero: int) -> None:
         super().__init__()
         self._float = fuse_conv_bn_eval(float_layer, norm) if norm else float_layer
-        self._steps = self._means = torch.ones(float_layer.out_channels)
-        if norm:
-            spread = norm.weight.abs().clamp(min=1e-6)
-            self._steps = (norm.bias + _DEVIATIONS * spread).clamp(min=1e-6) / 255
-            normal, z = torch.distributions.Normal(0, 1), norm.bias / spread
-            self._means = norm.bias * normal.cdf(z) + spread * normal.log_prob(z).exp()
-        self._zero, self._activated = zero, bool(norm)
-        self._arguments: tuple[Any, ...] = ()
-        # With few channels, two neighbouring pixels are computed as one, to fill the lanes.
-        self._paired = 2 * len(self._steps) <= _LANES and float_layer.stride == (1, 1)
+        self._output = Coding.after_relu(norm.bias, norm.weight) if norm else None
+        self._zero, self._bytes = zero, list[ByteConvolution]()
 
     def forward(self, features: Tensor) -> Tensor:
-        if not self._arguments:
-            self._prepare(*features[:, :, 0, 0])
-            facts = torch.stack([self._steps, self._means])
-            return facts[:, :, None, None].expand_as(self._float(features))
+        if self._bytes:
+            return self._bytes[0](features)
+        (steps, means), output = features[:, :, 0, 0], self._output
+        inputs = Coding(steps, means, self._zero)
+        self._bytes.append(ByteConvolution(self._float, inputs, output, carry=False))
+        shaped: Tensor = self._float(features)
+        if not output:
+            return shaped
+        return torch.stack([output.steps, output.means])[:, :, None, None].expand_as(shaped)
+
+
+class ByteConvolution:
+    """A convolution from bytes to bytes, or with no `output`, to float32.
+
+    Bytes stop at 0, which for a coding whose zero is 0 is a ReLU. With `carry`, a weight's rounding
+    error goes to the next in its kernel. Neighbouring pixels are alike, so most errors then cancel.
+    """
+
+    def __init__(
+        self, layer: nn.Conv2d, inputs: Coding, output: Coding | None, *, carry: bool = True
+    ) -> None:
+        assert layer.bias is not None
+        steps, stride = output.steps if output else torch.ones(len(layer.bias)), layer.stride
+        weight = layer.weight * inputs.steps[:, None, None] / steps[:, None, None, None]
+        bias = layer.bias / steps + (output.zero if output else 0)
+        # With few channels, two neighbouring pixels are computed as one, to fill the lanes.
+        self._paired = 2 * len(steps) <= _LANES and stride == (1, 1)
+        if self._paired:
+            weight = torch.cat([nn.functional.pad(weight, sides) for sides in ((0, 1), (1, 0))])
+            bias, stride = bias.repeat(2), (1, 2)
+        scales = (weight.abs().amax(dim=(1, 2, 3)) / _largest_weight()).clamp(min=1e-12)
+        exact = weight / scales[:, None, None, None]
+        codes = (_carried(exact) if carry else exact.round()).to(torch.int8)
+        lost = weight - codes * scales[:, None, None, None]  # Its mean effect is put back.
+        bias = bias + lost.sum(dim=(2, 3)) @ (inputs.means / inputs.steps)
+        kind = None if output else torch.float32
+        self._arguments = _arguments(codes, scales, bias, inputs.zero, stride, layer.padding, kind)
+
+    def __call__(self, features: Tensor) -> Tensor:
         output: Tensor = torch.ops.onednn.qconv_pointwise(features, *self._arguments)
         if not self._paired:
             return output
         count, _, height, width = output.shape
         return output.permute(0, 2, 3, 1).view(count, height, 2 * width, -1).permute(0, 3, 1, 2)
 
-    def _prepare(self, input_steps: Tensor, input_means: Tensor) -> None:
-        layer, stride = self._float, list(self._float.stride)
-        assert layer.bias is not None
-        weight = layer.weight * input_steps[:, None, None] / self._steps[:, None, None, None]
-        bias = layer.bias / self._steps
-        if self._paired:
-            weight = torch.cat([nn.functional.pad(weight, sides) for sides in ((0, 1), (1, 0))])
-            bias, stride = bias.repeat(2), [1, 2]
-        scales = (weight.abs().amax(dim=(1, 2, 3)) / _largest_weight()).clamp(min=1e-12)
-        codes = (weight / scales[:, None, None, None]).round().to(torch.int8)
-        lost = weight - codes * scales[:, None, None, None]  # Its mean effect is put back.
-        bias = bias + lost.sum(dim=(2, 3)) @ (input_means / input_steps)
-        output = None if self._activated else torch.float32
-        self._arguments = _arguments(codes, scales, bias, self._zero, stride, layer.padding, output)
+    def added_to(self, total: Tensor, features: Tensor, *, scale: float, zero: int) -> Tensor:
+        """The output plus (`total` - zero) * scale of its steps. It overwrites `total`."""
+        before, after = self._arguments[:5], self._arguments[5:-3]
+        output: Tensor = torch.ops.onednn.qconv2d_pointwise.binary(
+            features, *before, total, *after, scale, zero, "sum", None, "none", [], ""
+        )
+        return output
+
+
+def _carried(weights: Tensor) -> Tensor:
+    totals = nn.functional.pad(weights.flatten(2), (1, 0)).cumsum(dim=2).round()
+    return totals.diff(dim=2).clamp(-_largest_weight(), _largest_weight()).view(weights.shape)
 
 
 def _arguments(
@@ -97,7 +140,7 @@ def _arguments(
     padding: Sequence[Any],
     output: torch.dtype | None,
 ) -> tuple[Any, ...]:
-    """For `qconv_pointwise`, after its input. An `output` of bytes stops at 0, as a ReLU does."""
+    """For `qconv_pointwise`, after its input. With no type for the `output`, it is bytes."""
     geometry = list(stride), list(padding), [1, 1], 1
     packed = torch.ops.onednn.qconv_prepack(codes, scales, 1.0, zero, *geometry)
     weights = packed, scales, torch.zeros(len(scales), dtype=torch.long), bias

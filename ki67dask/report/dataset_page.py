@@ -1,8 +1,8 @@
 """A data set's report, and its contact sheet of H&E patches beside their place on Ki67."""
 
 from collections.abc import Mapping
+from functools import partial
 
-import cv2
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from ki67dask.analysis.file_names import REPORT
 from ki67dask.geometry import ceil_div
 from ki67dask.he.dataset import CLASSES, SPLITS, Dataset
 from ki67dask.report.html import render
-from ki67dask.report.pictures import encode
+from ki67dask.report.pictures import encode, write_text
 from ki67dask.storage.files import replace_bytes, replace_text
 
 CONTACT_SHEET = "contact_sheet.png"
@@ -66,10 +66,7 @@ def _contact_sheet(rows: pd.DataFrame, shown: ExamplePictures) -> NDArray[np.uin
     width, height = 2 * (TILE_PX + 1 + _MARGIN_PX), TILE_PX + _CAPTION_PX + _MARGIN_PX
     down = ceil_div(len(rows), _ACROSS)
     sheet = np.full((_CAPTION_PX + down * height + _MARGIN_PX, _ACROSS * width, 3), 255, np.uint8)
-
-    def write(text: str, x: int, y: int) -> None:
-        cv2.putText(sheet, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, 0.48, (0, 0, 0), 1, cv2.LINE_AA)
-
+    write = partial(write_text, sheet)
     write("Left: H&E. Right: the same place on Ki67. Labels are model-derived.", _MARGIN_PX, 18)
     for place, row in enumerate(rows.itertuples()):
         x = place % _ACROSS * width + _MARGIN_PX

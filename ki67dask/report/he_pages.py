@@ -3,19 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
-from scipy.special import expit
-
-from ki67dask.he.calls import Calls
 from ki67dask.he.model_file import Card, Classifier
-from ki67dask.report.charts import figure_png
 from ki67dask.report.html import render
 from ki67dask.report.pictures import data_url
 from ki67dask.report.svg import BLUE, ORANGE
-from ki67dask.slides.section import Section
 from ki67dask.storage.files import encodable
 
 FEW_PATIENTS = 10
@@ -62,6 +53,11 @@ def prediction_cautions(card: Card) -> list[str]:
 
 
 def training_page(name: str, result: Mapping[str, Any]) -> str:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    from ki67dask.report.charts import figure_png
+
     figure, history = Figure((6.4, 3.2), layout="constrained"), result["history"]
     axes, epochs = figure.subplots(), [entry["epoch"] for entry in history]
     for split, colour in (("training", BLUE), ("validation", ORANGE)):
@@ -78,35 +74,6 @@ def training_page(name: str, result: Mapping[str, Any]) -> str:
         cautions=training_cautions(result),
         curves=data_url(figure_png(figure), "png"),
     )
-
-
-def heat_map(section: Section, calls: Calls) -> bytes:
-    """A PNG of the slide, and beside it the patches' scores over its grey image."""
-    raster, bounds = section.pixels, section.pixels.bounds
-    # Glass that was left out gets its colour back.
-    rgb = np.minimum(section.overview.rgb, np.uint8(max(section.glass)))
-    mm = raster.mean_mpp / 1000
-    rows, columns = np.multiply(calls.logits.shape, calls.size_px[0] / raster.scale[0] * mm)
-    height = float(np.clip(4.4 * bounds.height / bounds.width, 2, 7)) + 0.9
-    figure = Figure((11, height), layout="constrained")
-    plain, heat = figure.subplots(1, 2, sharex=True, sharey=True)
-    extent = (0, bounds.width * mm, bounds.height * mm, 0)
-    plain.imshow(rgb, extent=extent)
-    heat.imshow(rgb.mean(axis=2), "gray", vmin=-100, vmax=245, extent=extent)
-    image = heat.imshow(
-        expit(calls.logits),
-        # Not white in the middle, which would look like a patch with no call.
-        LinearSegmentedColormap.from_list("calls", [BLUE, "#f0e442", ORANGE]),
-        vmin=0,
-        vmax=1,
-        extent=(0, columns, rows, 0),
-        interpolation="nearest",
-    )
-    plain.set(title="H&E", xlabel="mm", xlim=extent[:2], ylim=extent[2:])
-    heat.set(title="Patch calls; grey has none", xlabel="mm")
-    bar = figure.colorbar(image, ax=heat, label="the classifier's call, not a Ki67 index")
-    bar.set_ticks([0, 0.5, 1], labels=["low", "unsure", "high"])
-    return figure_png(figure)
 
 
 def prediction_page(

@@ -59,6 +59,13 @@ def encode(rgb: NDArray[Any], kind: str, *options: int) -> bytes:
     return cv2.imencode(f".{kind}", rgb[..., ::-1], options)[1].tobytes()
 
 
+def write_text(rgb: NDArray[np.uint8], text: str, x: int, y: int, *, anchor: float = 0) -> None:
+    """In black. `anchor` is the share of the text's width that lies to the left of `x`."""
+    font = cv2.FONT_HERSHEY_SIMPLEX, 0.48
+    x -= round(anchor * cv2.getTextSize(text, *font, 1)[0][0])
+    cv2.putText(rgb, text, (x, y), *font, (0, 0, 0), 1, cv2.LINE_AA)
+
+
 def image_url(rgb: NDArray[Any], *, quality: int = 88) -> str:
     return data_url(encode(rgb, "jpeg", cv2.IMWRITE_JPEG_QUALITY, quality), "jpeg")
 

@@ -171,7 +171,7 @@ def count_in_blocks(
 def _count_patches(
     wide: NDArray[np.uint8], box: Box, radius_px: int, sides: Sequence[int], area: bytes | None
 ) -> Counts:
-    top, left = (radius_px if start else 0 for start in (box.y0, box.x0))
+    top, left = (min(radius_px, start) for start in (box.y0, box.x0))
     own = np.s_[top : top + box.height, left : left + box.width]
     classes, cells = np.ascontiguousarray(wide[own]), cellular(wide, radius_px=radius_px)[own]
     if area:
@@ -200,6 +200,41 @@ def compute_patches(
         for side, grid in grids.items():
             grid.add(box, counts[side])
     return grids
+
+
+def count_classes(
+    section: Section, table: NDArray[np.uint8], patch_px: int, region: Region | None = None
+) -> PatchGrid:
+    """`compute_patches` with no class map: each task classes its own block, and a halo."""
+    pixels, tissue = section.pixels, section.artefacts.clean
+    radius, region = cell_radius_px(pixels.mean_mpp), region and region.in_pixels_of(pixels.scale)
+    boxes = [box for box in section.tissue_blocks() if not region or region.touches(box)]
+    (shared,), area = (
+        delay(np.asarray, [(table,)]),
+        region and delay(bytes, [(region.area.wkb,)])[0],
+    )
+    calls = [
+        (pixels, tissue.extent(box), tissue.part(box.grown(radius)), shared, radius, patch_px, area)
+        for box in boxes
+    ]
+    grid = PatchGrid.empty(pixels.bounds, patch_px)
+    for box, counts in compute("Classing pixels", delay(_count_classes, calls)):
+        grid.add(box, counts)
+    return grid
+
+
+def _count_classes(
+    pixels: PixelSource,
+    box: Box,
+    tissue: Tissue,
+    table: NDArray[np.uint8],
+    radius_px: int,
+    side: int,
+    area: bytes | None,
+) -> tuple[Box, NDArray[np.int64]]:
+    wide = box.grown(radius_px).clipped(pixels.bounds)
+    classes = classes_of(pixels.read(wide), table) * tissue.pixels(wide)
+    return box, _count_patches(classes, box, radius_px, [side], area)[side]
 
 
 def patch_ratios(classes: xarray.DataArray, *, patch_px: int = 224) -> xarray.Dataset:

@@ -25,7 +25,8 @@ from ki67dask.errors import Unscorable, UsageError
 from ki67dask.he.calls import PredictionRow
 from ki67dask.he.model_file import Classifier, open_classifier
 from ki67dask.inference.routing import DeviceChoice
-from ki67dask.report.he_pages import heat_map, prediction_page
+from ki67dask.report.he_heat_map import heat_map
+from ki67dask.report.he_pages import prediction_page
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.region import Region, read_region
 from ki67dask.storage.files import replace_bytes, replace_text
