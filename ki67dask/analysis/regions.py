@@ -2,17 +2,20 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ki67dask.analysis.detect import compute_nuclei
 from ki67dask.analysis.prepare import make_section, shows_nuclei
 from ki67dask.analysis.settings import Settings
 from ki67dask.errors import Unscorable
 from ki67dask.nuclei.model_file import open_model
 from ki67dask.regions.counting import WindowCounts, count_windows, fit_slide
-from ki67dask.regions.segmentation import NucleiMethod, Segmenter
-from ki67dask.regions.typed import TypedWindows
-from ki67dask.regions.windows import SMALLEST_WINDOW_PX, Grid
+from ki67dask.regions.segmentation import Mask, NucleiMethod, Segmenter
+from ki67dask.regions.typed import LEAST_TYPED_DENSITY, TypedWindows, tissue_near
+from ki67dask.regions.windows import SMALLEST_WINDOW_PX, Grid, nuclear_density
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.resampling import ANALYSIS_MPP
+from ki67dask.slides.section import Section
 from ki67dask.slides.working import Overview
 from ki67dask.storage.locations import Location
 
@@ -41,8 +44,21 @@ def measure_windows(
     segmenter, typed = fit_slide(section, nuclei), None
     counted = count_windows(section, segmenter, grid)
     if shows_nuclei(slide):
-        found = compute_nuclei(section, open_model(), Settings(device="cpu"))
-        typed = TypedWindows.of(found.nuclei, grid, slide.require_mpp())
+        density = nuclear_density(counted.counts, grid)
         # The network is made for nuclear markers. Under others, it only points out immune cells.
-        typed = typed if segmenter.nuclear_dab else replace(typed, tumour=None)
+        wanted = np.isfinite(density) if segmenter.nuclear_dab else density >= LEAST_TYPED_DENSITY
+        typed = _type_windows(section, grid, wanted)
+        typed = typed if segmenter.nuclear_dab else typed and replace(typed, tumour=None)
     return MeasuredWindows(section.overview, segmenter, counted, typed)
+
+
+def _type_windows(section: Section, grid: Grid, wanted: Mask) -> TypedWindows | None:
+    """The network sees only the tissue that bears on the `wanted` windows."""
+    mpp, tissue = section.slide.require_mpp(), section.all_tissue
+    tissue = tissue_near(wanted, tissue, grid, section.pixels.scale, mpp)
+    if not tissue.mask.any():
+        return None
+    found = compute_nuclei(
+        replace(section, all_tissue=tissue), open_model(), Settings(device="cpu")
+    )
+    return TypedWindows.of(found.nuclei, grid, mpp)

@@ -30,7 +30,7 @@ class Hues:
         haematoxylin, dab = _unmix(red, blue, self.blue_of_haematoxylin)
         amounts = np.arange(256) / 100
         leaked = (amounts * np.interp(amounts, _LEVELS, self.leak)).astype(np.float32)
-        return haematoxylin - cv2.LUT(cv2.convertScaleAbs(dab.clip(0), alpha=100), leaked), dab
+        return haematoxylin - cv2.LUT(_levels(dab, 100), leaked).reshape(dab.shape), dab
 
 
 def fit_hues(red: Plane, blue: Plane) -> Hues:
@@ -76,14 +76,19 @@ def densities(rgb: NDArray[np.uint8], white: Rgb) -> list[Plane]:
 
 def blue_levels(haematoxylin: Plane) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
     """In `LEVELS_PER_OD`: above the glass, and above the palest place nearby."""
-    levels = cv2.convertScaleAbs(haematoxylin.clip(0), alpha=LEVELS_PER_OD)
+    levels = _levels(haematoxylin, LEVELS_PER_OD)
     square = np.ones((BACKGROUND_PX, BACKGROUND_PX), np.uint8)
-    return np.asarray(levels), np.asarray(cv2.morphologyEx(levels, cv2.MORPH_TOPHAT, square))
+    return levels, np.asarray(cv2.morphologyEx(levels, cv2.MORPH_TOPHAT, square))
+
+
+def _levels(density: Plane, per_od: float) -> NDArray[np.uint8]:
+    """Rounded, and cut off at 0 and 255."""
+    return np.asarray(cv2.addWeighted(density, per_od, density, 0, 0, dtype=cv2.CV_8U), np.uint8)
 
 
 def _unmix(red: Plane, blue: Plane, blue_of_haematoxylin: float) -> tuple[Plane, Plane]:
     whole = 1 - blue_of_haematoxylin * _USUAL_RED
-    return (
-        np.asarray((red - _USUAL_RED * blue) / (whole * HAEMATOXYLIN[0]), np.float32),
-        np.asarray((blue - blue_of_haematoxylin * red) / (whole * DAB[2]), np.float32),
-    )
+    of_red, of_blue = 1 / (whole * HAEMATOXYLIN[0]), 1 / (whole * DAB[2])
+    haematoxylin = cv2.addWeighted(red, of_red, blue, -_USUAL_RED * of_red, 0)
+    dab = cv2.addWeighted(blue, of_blue, red, -blue_of_haematoxylin * of_blue, 0)
+    return haematoxylin.reshape(red.shape), dab.reshape(red.shape)

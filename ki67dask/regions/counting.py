@@ -57,14 +57,15 @@ def _count_block(
     image: PixelSource, segmenter: Segmenter, grid: Grid, level: int, item: tuple[Box, Tissue]
 ) -> list[tuple[Box, Box, NDArray[np.int64], NDArray[np.uint8]]]:
     (block, tissue), results = item, []
-    around = block.grown(HALO_PX).clipped(image.bounds)
+    chunks = list(filter(tissue.touches, block.tiles(CHUNK_PX)))
+    around = Box.around(chunks).grown(HALO_PX).clipped(image.bounds)
     pixels = image.read(around)
-    for chunk in filter(tissue.touches, block.tiles(CHUNK_PX)):
+    for chunk in chunks:
         wide = chunk.grown(HALO_PX).clipped(image.bounds)
         found = segmenter.segment(pixels[wide.within(around)])
-        layers = [layer[chunk.within(wide)] for layer in layers_of(found, tissue.pixels(wide))]
+        layers = layers_of(found, tissue.pixels(wide), wide, chunk)
         windows, x, y = grid.cuts(chunk, image.scale)
-        sums = np.stack([window_sums(layer, x, y) for layer in layers])
+        sums = window_sums(layers, x, y)
         # Nuclei and the brown mask are stained too, and never overlap.
         classes = layers[Layer.STAINED].astype(np.uint8) + layers[Layer.BROWN]
         classes[layers[Layer.NUCLEI]] = 3

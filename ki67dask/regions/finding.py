@@ -45,7 +45,7 @@ def find_regions(
 ) -> Regions:
     """With `typed`, the density leaves immune cells out, or is that of its tumour nuclei."""
     blank, immune = blank_windows(counts, grid), typed.immune if typed else np.zeros(grid.shape)
-    density = np.where(inside & ~blank, nuclear_density(counts), np.nan)
+    density = np.where(inside, nuclear_density(counts, grid), np.nan)
     lymphoid = (immune > LYMPHOID_FROM) & (density > LEAST_LYMPHOID_DENSITY)
     kept = density * (1 - immune)
     distinct = (1 - immune) * counts[Layer.DISTINCT] / np.maximum(counts[Layer.TISSUE], 1)

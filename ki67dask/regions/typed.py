@@ -1,17 +1,21 @@
 """Each window's immune and tumour shares, from the types of its nuclei."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 
 from ki67dask.cell_types import CellType
+from ki67dask.regions.segmentation import Mask, dilated
 from ki67dask.regions.windows import Grid
+from ki67dask.slides.cells import CELL_PX
+from ki67dask.slides.tissue import Tissue
 
 # Immune cells in a mm²: none are taken off the density below the first, and all above the second.
 # Sparse ones add little to it, and may be small normal cells.
 CROWDED_MM2 = (2500.0, 5000.0)
+LEAST_TYPED_DENSITY = 0.03  # So many would cover more than this, even at 4 µm across.
 _NEIGHBOURS_UM = 20.0  # A window may hold only a few nuclei, so its neighbours are averaged in.
 
 
@@ -37,3 +41,18 @@ class TypedWindows:
         )
         crowding = np.interp(1e6 * count, CROWDED_MM2, (0, 1))
         return cls(crowding * immune / nuclear.clip(1e-9), tumour)
+
+
+def tissue_near(
+    windows: Mask, tissue: Tissue, grid: Grid, scale: tuple[float, float], mpp: tuple[float, float]
+) -> Tissue:
+    """The part of `tissue` whose nuclei count in `windows`. Its pixels are `scale` of the source's."""
+    columns, rows = (
+        ((cells + 0.5) * CELL_PX * zoom // grid.window_px).astype(int).clip(0, count - 1)
+        for cells, zoom, count in zip(
+            (tissue.grid.columns, tissue.grid.rows), scale, grid.shape[::-1], strict=True
+        )
+    )
+    reach = int(2 * _NEIGHBOURS_UM / (grid.window_px * min(mpp)))
+    near = dilated(np.ascontiguousarray(dilated(windows, reach)[np.ix_(rows, columns)]), 1)
+    return replace(tissue, mask=tissue.mask & near)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import pairwise
 from typing import Any
 
 import cv2
@@ -16,6 +17,7 @@ CLOSING_PX = 49  # a narrower gap is part of the tissue, as a sinusoid or an alv
 MARGINS_PX = (3, 2, 1)  # round nuclei and gaps, whose blur dilutes the cytoplasm's stain
 _PARTS_PER_OD = 1000
 _BLANK_PX = 96
+_NEAR_PX = 12  # the reach of all but the closing of the tissue
 
 
 class Layer(IntEnum):
@@ -93,34 +95,48 @@ class Grid:
         return Box(x0, y0, x1, y1), x, y
 
 
-def layers_of(found: Segmented, coarse_tissue: Mask) -> list[NDArray[Any]]:
-    """Each `Layer`, pixel by pixel."""
+def layers_of(found: Segmented, coarse_tissue: Mask, wide: Box, box: Box) -> list[NDArray[Any]]:
+    """Each `Layer`, pixel by pixel, in `box`. The arrays are of `wide`, which adds a halo."""
     # The coarse mask recognises shaded glass, but can miss tissue that is pale and even.
     stained = ~found.gaps & (coarse_tissue | found.coloured)
-    nuclei, square = found.nuclei & stained, np.ones((CLOSING_PX, CLOSING_PX), np.uint8)
     # Remove specks of noise, or the closing would turn the glass between them into tissue.
     solid = cv2.morphologyEx(stained.view(np.uint8), cv2.MORPH_OPEN, np.ones((2, 2), np.uint8))
-    tissue = (cv2.morphologyEx(solid, cv2.MORPH_CLOSE, square) > 0) | stained
-    stains = [np.rint(stain * _PARTS_PER_OD) for stain in (found.dab, found.haematoxylin)]
+    closed = cv2.morphologyEx(solid, cv2.MORPH_CLOSE, np.ones((CLOSING_PX, CLOSING_PX), np.uint8))
+
+    near = box.grown(_NEAR_PX).clipped(wide)
+    found = Segmented(*(plane[near.within(wide)] for plane in vars(found).values()))
+    stained = stained[near.within(wide)]
+    nuclei, tissue = found.nuclei & stained, (closed[near.within(wide)] > 0) | stained
+    stains = [
+        np.rint(stain * _PARTS_PER_OD).astype(np.int16) for stain in (found.dab, found.haematoxylin)
+    ]
     # A gap that is too narrow to let the full light through is still far paler than its edges.
-    surroundings = cv2.morphologyEx(found.dab, cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8))
-    other = nuclei | ~stained | (found.dab < 0.7 * surroundings - 0.03)
-    cytoplasm = [~dilated(other, margin) for margin in MARGINS_PX]
+    surroundings = cv2.morphologyEx(stains[0], cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8))
+    pale = found.dab < surroundings * np.float32(0.7 / _PARTS_PER_OD) - 0.03
+    cytoplasm = [~dilated(nuclei | ~stained | pale, margin) for margin in MARGINS_PX]
     rim = dilated(nuclei, 5) & ~dilated(nuclei, 3) & tissue
     clear, brown = rim & found.gaps, found.brown & stained
     # A small, faint nucleus gives its surroundings no colour.
     coloured = found.coloured | found.distinct & (found.dab < 0.25 * found.haematoxylin)
-    return [
+    layers = [
         *(np.ones_like(tissue), tissue, stained, nuclei, brown, found.distinct & stained),
         *(brown * cv2.dilate(stains[0], np.ones((3, 3), np.uint8)), coloured, rim),
         *(part for mask in (clear, *cytoplasm) for part in (mask, *(s * mask for s in stains))),
     ]
+    return [layer[box.within(near)] for layer in layers]
 
 
-def window_sums(layer: NDArray[Any], x: NDArray[np.intp], y: NDArray[np.intp]) -> NDArray[np.int64]:
-    """Sums of whole numbers between the cuts. They add up the same in any order."""
-    table = cv2.integral(layer.view(np.uint8) if layer.dtype == bool else layer, sdepth=cv2.CV_64F)
-    return np.diff(np.diff(table[np.ix_(y, x)], axis=0), axis=1).astype(np.int64)
+def window_sums(
+    layers: list[NDArray[Any]], x: NDArray[np.intp], y: NDArray[np.intp]
+) -> NDArray[np.int64]:
+    """Sums between the cuts. They are exact for a chunk of 16-bit layers, so any order will do."""
+    columns = np.zeros((len(layers), len(y) - 1, x[-1] + 1), np.float32)
+    for bands, layer in zip(columns, layers, strict=True):
+        numbers = layer.view(np.uint8) if layer.dtype == bool else layer
+        for band, (top, bottom) in zip(bands, pairwise(y.tolist()), strict=True):
+            if bottom > top:
+                band[1:] = cv2.reduce(numbers[top:bottom], 0, cv2.REDUCE_SUM, dtype=cv2.CV_32F)[0]
+    return np.diff(columns.astype(np.int64).cumsum(axis=2)[..., x])
 
 
 def blank_windows(counts: NDArray[np.int64], grid: Grid) -> Mask:
@@ -141,10 +157,10 @@ def blank_windows(counts: NDArray[np.int64], grid: Grid) -> Mask:
     return np.asarray(wide(empty) | grey | beside & (coloured < 0.1 * counts[Layer.STAINED]))
 
 
-def nuclear_density(counts: NDArray[np.int64]) -> NDArray[np.float64]:
+def nuclear_density(counts: NDArray[np.int64], grid: Grid) -> NDArray[np.float64]:
     """The nuclear share of each window's tissue; NaN for glass."""
     whole, tissue, stained, nuclei = counts[: Layer.NUCLEI + 1]
-    on_tissue = (2 * tissue >= whole) & (stained > 0.01 * whole)
+    on_tissue = (2 * tissue >= whole) & (stained > 0.01 * whole) & ~blank_windows(counts, grid)
     return np.where(on_tissue, nuclei / np.maximum(tissue, 1), np.nan)
 
 

@@ -29,7 +29,7 @@ def whole_image(rgb, window_px=32, method="absorbance"):
     tissue, grid = find_tissue(survey_chunk(rgb, box)), Grid(box, window_px)
     segmented = fit_segmenter([rgb], tissue.white, method).segment(rgb)
     _, x, y = grid.cuts(box, (1, 1))
-    counts = [window_sums(layer, x, y) for layer in layers_of(segmented, tissue.pixels(box))]
+    counts = window_sums(layers_of(segmented, tissue.pixels(box), box, box), x, y)
     return find_regions(np.stack(counts), grid, np.ones(grid.shape, bool))
 
 
