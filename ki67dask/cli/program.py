@@ -1,9 +1,12 @@
 """The `ki67dask` process: what makes it quick to start and to end."""
 
 import gc
+import os
 import sys
+from itertools import takewhile
 
 from ki67dask.cluster.head_start import head_start
+from ki67dask.slides.formats import SLIDE_SUFFIXES
 
 _READING = ("ki67dask.slides.conversion", "ki67dask.slides.readers.tiff")
 _COUNTING = (*_READING, "ki67dask.inference.predictor", "ki67dask.nuclei.counting_network")
@@ -22,6 +25,8 @@ WORKERS_NEED = {
         "ki67dask.he.calling_network",
     ),
 }
+# On a small image, these are done in the program's own process before a worker could start.
+_QUICK_ALONE, _SMALL_BYTES = ("regions", "he predict"), 4 * 10**6
 _NO_LOCAL_WORKERS = {"--help", "--dry-run", "--scheduler", "--cluster"}
 
 
@@ -29,7 +34,21 @@ def needed_by_workers(words: list[str]) -> tuple[str, ...]:
     """Known before the command is parsed, so that `head_start` loses no time."""
     if not words or _NO_LOCAL_WORKERS & {word.partition("=")[0] for word in words}:
         return ()
-    return WORKERS_NEED.get(" ".join(words[: 2 if words[0] == "he" else 1]), ())
+    length = 2 if words[0] == "he" else 1
+    if (command := " ".join(words[:length])) in _QUICK_ALONE and _is_one_small_image(
+        words[length:]
+    ):
+        return ()
+    return WORKERS_NEED.get(command, ())
+
+
+def _is_one_small_image(words: list[str]) -> bool:
+    inputs = list(takewhile(lambda word: not word.startswith("-"), words))
+    if len(inputs) != 1 or not os.path.isfile(path := inputs[0]):
+        return False
+    return (
+        os.path.splitext(path)[1].lower() in SLIDE_SUFFIXES and os.path.getsize(path) < _SMALL_BYTES
+    )
 
 
 def run() -> None:

@@ -46,7 +46,7 @@ class TypedWindows:
 def tissue_near(
     windows: Mask, tissue: Tissue, grid: Grid, scale: tuple[float, float], mpp: tuple[float, float]
 ) -> Tissue:
-    """The part of `tissue` whose nuclei count in `windows`. Its pixels are `scale` of the source's."""
+    """The tissue whose nuclei count in `windows`. Its pixels are `scale` times the source's."""
     columns, rows = (
         ((cells + 0.5) * CELL_PX * zoom // grid.window_px).astype(int).clip(0, count - 1)
         for cells, zoom, count in zip(

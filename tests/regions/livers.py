@@ -30,7 +30,7 @@ def whole_image(rgb, window_px=32, method="absorbance"):
     segmented = fit_segmenter([rgb], tissue.white, method).segment(rgb)
     _, x, y = grid.cuts(box, (1, 1))
     counts = window_sums(layers_of(segmented, tissue.pixels(box), box, box), x, y)
-    return find_regions(np.stack(counts), grid, np.ones(grid.shape, bool))
+    return find_regions(counts, grid, np.ones(grid.shape, bool))
 
 
 def save_areas(path, **areas):
