@@ -5,6 +5,9 @@ python -m pipelines.train_bundled_model DATA ki67dask/nuclei/models/uvnet-typed.
 DATA is the folder of real test data. The network learns from rendered tissue, and then twice
 labels the real slides and learns from those too. With --start, an earlier model takes the place of
 all but the last round. It needs about 20 GB of temporary files.
+
+The bundled weights had 46,000 steps of this script, from a --start that had had 39,000 on earlier
+forms of its scenes, so a new run does not give the same ones.
 """
 
 import argparse

@@ -4,6 +4,9 @@ python pipelines/uvnet_paper.py manifest.csv points.csv --minutes 5
 
 Each network is trained from scratch for the same time on the same patients, and then tested on
 others, with the paper's Otsu, median filter and watershed, and with our peak finding.
+
+The paper gives no depth, nor the size of a stage's second kernel; we read Shape(4, 16, 1) and 3 ×
+3. Its recipe is Adam at 0.001, on four 256 px patches a batch.
 """
 
 import argparse

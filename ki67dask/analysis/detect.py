@@ -84,6 +84,7 @@ def detect_nuclei(
         third column says which are positive (1) and negative (0); with none, their DAB does. A
         DataFrame with `x`, `y` and perhaps `label` and `confidence` will also do. Tiles overlap,
         and a nucleus that two of them see is kept once. All count as tumour.
+        Threads may call it together; on a GPU worker, they take turns.
     device, precision : As in `Settings`.
 
     Returns

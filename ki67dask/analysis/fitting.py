@@ -1,4 +1,9 @@
-"""The training loop on marked fields: split by patient, validate, and keep the best weights."""
+"""The training loop on marked fields: split by patient, validate, and keep the best weights.
+
+Targets are Gaussians on the marks, and the loss is Huber's. The starting model gives the stain
+where a mark has none, and the sizes and shapes. If a fifth or more of a field's marks are not
+tumour, all of its nuclei are taken to be marked.
+"""
 
 import copy
 import time

@@ -1,4 +1,8 @@
-"""Build Dask graphs from small tasks, and arrays in which only some chunks need any work."""
+"""Build Dask graphs from small tasks, and arrays in which only some chunks need any work.
+
+`map_blocks` over a whole slide would give bare glass a task for each chunk. A resource goes in a
+task's key, which a scheduler plugin applies, because a Dask DataFrame drops `dask.annotate`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Join a cluster that is already running, and leave it running."""
+"""Join a cluster that is already running, and leave it running.
+
+`Client(timeout=)` waits for ever on a port that is open and silent, and on a scheduler file that is
+absent. So we wait for the file, and greet the scheduler, before making a client.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Fit ResNet18's last stage to labelled patches, on the features of its frozen stages."""
+"""Fit ResNet18's last stage to labelled patches, on the features of its frozen stages.
+
+The stem and the first three stages are frozen, with their batch statistics. The last stage and a
+new head learn by Adam, on patches in random flips and quarter turns. The paper runs 500 epochs; we
+stop early. The test split is read once, at the end.
+"""
 
 import math
 import time

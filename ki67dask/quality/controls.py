@@ -1,4 +1,10 @@
-"""An on-slide control: tissue that lies apart from the rest, with a far higher index."""
+"""An on-slide control: tissue that lies apart from the rest, with a far higher index.
+
+It is judged by place and index alone. Its gap must be half as wide again as any other between
+pieces, or else `FAR_UM` wide while it is unlike the others in size or shape. So a hot fragment
+close to the rest is counted. With no count of nuclei, each piece's pixel ratio stands for its
+index.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""Whether DAB has the shape of nuclei: not threads, not sheets, and not rings round blue nuclei."""
+"""Whether DAB has the shape of nuclei: not threads, not sheets, and not rings round blue nuclei.
+
+This stands in where no typed network runs: for the pixel ratio alone, coarse pixels and plain
+models. A sheet is accepted if it is full of positive nuclei, so with no count it is refused.
+"""
 
 from dataclasses import dataclass
 from typing import Any

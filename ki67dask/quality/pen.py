@@ -2,6 +2,10 @@
 
 Stain leaves gaps between nuclei, and ink does not. So ink is looked for in the background
 (`ground`): the lightest colour within 16 µm.
+
+Green, red, purple and yellow are told by hue. Blue and black must also darken nuclei and gaps
+alike, and be broad or lie flat in an even stroke, as a fold or dense tissue does not. Brown must
+lie flat in an even stroke or dot. A stroke under two survey cells wide is missed.
 """
 
 import math

@@ -1,4 +1,9 @@
-"""Carbon and formalin pigment. Strong DAB can be as black, but thins to brown at its edge."""
+"""Carbon and formalin pigment. Strong DAB can be as black, but thins to brown at its edge.
+
+Pigment is black with no such edge, in heaps of separate grains. Lone grains and lumps are pigment
+only if the slide's DAB is plainly brown, or little else is dark. In doubt, black is left to be
+counted. Brown pigment is known only to a typed network.
+"""
 
 import cv2
 import numpy as np

@@ -1,4 +1,8 @@
-"""The marker's level in each region, their difference with its interval, and the verdict."""
+"""The marker's level in each region, their difference with its interval, and the verdict.
+
+A level is measured against the slide's brightest colour, so with no glass in the field only the
+difference has meaning.
+"""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -1,4 +1,8 @@
-"""Each window's immune and tumour shares, from the types of its nuclei."""
+"""Each window's immune and tumour shares, from the types of its nuclei.
+
+Crowded immune cells are taken off the density. A dense window that is mostly of those is lymphoid,
+and in neither region. If the marker is nuclear, the density is that of the tumour nuclei alone.
+"""
 
 from dataclasses import dataclass
 

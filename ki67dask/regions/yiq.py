@@ -1,4 +1,10 @@
-"""The nuclei and the brown mask of Chen et al. (2014), with thresholds for the whole slide."""
+"""The nuclei and the brown mask of Chen et al. (2014), with thresholds for the whole slide.
+
+The paper says to "enhance" YIQ's I channel with Otsu's threshold. We read that as setting I to 255
+above the threshold, which is at least 0, and to 0 elsewhere. That takes the place of B, and the
+grey image is split by Otsu's threshold again. Dark pixels are nuclei; the others above the first
+threshold are the brown mask.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,7 @@
-"""How well two raters' percentages agree."""
+"""How well two raters' percentages agree.
+
+SciPy has no ICC, so ICC(2,1) of Shrout and Fleiss is computed here.
+"""
 
 from collections.abc import Sequence
 from typing import Any

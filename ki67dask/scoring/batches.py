@@ -2,6 +2,9 @@
 
 Values are compared as logarithms, by medians. A difference must be both large enough to matter, and
 large against the spread of slides within batches.
+
+A batch is compared with the batch of the median slide, at 3 standard errors. A slide is compared
+with its own batch, at 3.5 standard deviations.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""Read scores.csv and a pathologist's table, and join them by slide name."""
+"""Read scores.csv and a pathologist's table, and join them by slide name.
+
+What could be misread is an error: a range, a date, two rows for a slide, a decimal comma that has
+split a cell, and numbers that look like fractions. A last row such as `Total` is no slide.
+"""
 
 import re
 from collections import defaultdict

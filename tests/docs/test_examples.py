@@ -1,4 +1,8 @@
-"""The manual's examples work: each page's in order, starting from the inputs alone."""
+"""The manual's examples work: each page's in order, starting from the inputs alone.
+
+A path in a command's comment must exist afterwards, and a `toml` block is saved under the name on
+its first line. A command that cannot run here must be listed below.
+"""
 
 import doctest
 import inspect
@@ -15,7 +19,7 @@ import ki67dask
 from ki67dask.cli.main import main
 from ki67dask.cluster.recipe import read_recipe
 from tests.docs.inputs import write_inputs
-from tests.docs.pages import PAGES, ROOT, blocks, commands, page_commands, subcommand
+from tests.docs.pages import PAGES, blocks, commands, page_commands, subcommand
 from tests.he.classifiers import (
     dotted_patches,
     save_brightness_classifier,
@@ -27,20 +31,12 @@ from tests.slides.writers import svs
 # Commands are named by their first words. These are parsed by the real command line, and not run.
 ONLY_PARSED = (
     "ki67dask demo",  # slow, and tests/cli runs it
-    "ki67dask score study.xlsx --cluster",
     "ki67dask score slides --out results --cluster",
     "ki67dask score slides --out results --scheduler",
     "ki67dask score s3://",
-    "ki67dask convert slide.ndpi s3://",
 )
 # These are not ours, or are slow. test_references.py checks the files and options that they name.
-NOT_RUN = (
-    *("make ", "pip install ", "python3 -m venv ", "source ", "export AWS_", "micromamba create "),
-    "PATH=$PATH:$PWD/build/seaweedfs/bin .venv/bin/pytest ",
-    "sudo env PATH=$PWD/.venv/bin:$PATH deploy/trials/",
-    "python pipelines/learn_from_he.py ",  # tests/pipelines runs it
-    *("python benchmarks/", "python -m benchmarks."),
-)
+NOT_RUN = ("make ", "pip install ", "python3 -m venv ", "source ", "export AWS_")
 # These are run with more options, which make the job smaller.
 SHORTENED = {
     "ki67dask he dataset": ["--patch-px", "64"],
@@ -87,7 +83,7 @@ def run(words, comment):
         command, rest = subcommand(words[1:])
         recipe = command.make_context(command.name, rest).params.get("cluster")
         if recipe:
-            read_recipe(Path(recipe) if Path(recipe).exists() else ROOT / recipe)
+            read_recipe(Path(recipe))
         return
     more = [word for start, added in SHORTENED.items() if begins(words, start) for word in added]
     sys.argv[:] = words + more
@@ -115,13 +111,14 @@ def save_toml(page):
 
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.stem)
 def test_a_pages_examples_run(page, folder):
-    if page.name == "he.md":
-        prepare_he(folder)
     save_toml(page)
     variables = {}
     for language, text in blocks(page):
         if language == "sh":
             for words, comment in commands(text):
+                if begins(words, "ki67dask he train"):
+                    shutil.rmtree(folder / "dataset")
+                    prepare_he(folder)
                 run(words, comment)
         elif language == "python":
             exec(compile(text, page.name, "exec"), variables)

@@ -5,6 +5,8 @@ import tomllib
 from dataclasses import fields
 from urllib.parse import unquote
 
+import pytest
+
 import ki67dask
 from ki67dask.scoring.row import COLUMNS
 from tests.docs.pages import (
@@ -21,7 +23,7 @@ from tests.docs.pages import (
 OPTION = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*")
 SCRIPT = re.compile(r"\b(benchmarks|pipelines)[./](\w+)")
 OTHER_PROGRAMS = ("pip ", "micromamba ")
-OTHER_OPTIONS = {"--nthreads", "--resources", "--preload", "--qos"}  # of `dask` and `sbatch`
+OTHER_OPTIONS = {"--nthreads", "--resources", "--preload"}  # of `dask`
 
 
 def code(page):
@@ -92,17 +94,29 @@ def test_files_targets_and_extras_exist(page):
         assert set(extras.split(",")) <= set(project["optional-dependencies"])
 
 
-def test_every_option_is_in_the_manual():
-    named = {name for page in PAGES for text in code(page) for name in OPTION.findall(text)}
-    assert options_of(PROGRAM) - named == {"--browser"}  # the default, beside --no-browser
+def options_without_help(command):
+    below = map(options_without_help, getattr(command, "commands", {}).values())
+    own = {option.opts[0] for option in command.params if not option.help}
+    return {name for name in own.union(*below) if name.startswith("--")}
 
 
-def test_every_public_name_and_setting_is_on_the_api_page():
+def test_every_option_has_help():
+    assert not options_without_help(PROGRAM)
+
+
+def test_every_public_name_is_on_the_api_page():
     named = {span.partition("(")[0] for span in spans(ROOT / "docs" / "api.md")}
-    settings = [
-        field.name for kind in (ki67dask.Settings, ki67dask.Remote) for field in fields(kind)
-    ]
-    assert {*ki67dask.__all__, *settings} <= named
+    assert set(ki67dask.__all__) <= named
+
+
+@pytest.mark.parametrize("kind", [ki67dask.Settings, ki67dask.Remote])
+def test_every_setting_is_in_its_docstring(kind):
+    described = ", ".join(re.findall(r"(?m)^ *([\w, ]+) : ", kind.__doc__)).split(", ")
+    assert {field.name for field in fields(kind)} <= set(described)
+
+
+def test_the_manual_is_short():
+    assert sum(len(page.read_text("utf-8").split()) for page in PAGES[1:]) <= 14_000
 
 
 def test_every_column_of_the_scores_is_described():
