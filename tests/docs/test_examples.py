@@ -36,7 +36,10 @@ ONLY_PARSED = (
     "ki67dask score s3://",
 )
 # These are not ours, or are slow. test_references.py checks the files and options that they name.
-NOT_RUN = ("make ", "pip install ", "python3 -m venv ", "source ", "export AWS_")
+NOT_RUN = (
+    *("make ", "pip install ", "python3 -m venv ", "source ", "export AWS_"),
+    *("python benchmarks/", "python -m benchmarks."),
+)
 # These are run with more options, which make the job smaller.
 SHORTENED = {
     "ki67dask he dataset": ["--patch-px", "64"],
