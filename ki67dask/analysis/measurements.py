@@ -95,7 +95,7 @@ def save_measurements(measured: Measurements, folder: Location) -> None:
     )
     maps: dict[str, Any] = {
         "header": np.frombuffer(header.model_dump_json().encode(), np.uint8),
-        "overview": cv2.imencode(".jpg", measured.overview.rgb[..., ::-1])[1],
+        "overview": cv2.imencode(".jpg", cv2.cvtColor(measured.overview.rgb, cv2.COLOR_RGB2BGR))[1],
         "rows": found.clean.grid.rows,
         "columns": found.clean.grid.columns,
         "clean": found.clean.mask,

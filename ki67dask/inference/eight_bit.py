@@ -76,7 +76,7 @@ class _Convolution(nn.Module):
             return self._bytes[0](features)
         (steps, means), output = features[:, :, 0, 0], self._output
         inputs = Coding(steps, means, self._zero)
-        self._bytes.append(ByteConvolution(self._float, inputs, output, carry=False))
+        self._bytes.append(ByteConvolution(self._float, inputs, output))
         shaped: Tensor = self._float(features)
         if not output:
             return shaped
@@ -86,13 +86,10 @@ class _Convolution(nn.Module):
 class ByteConvolution:
     """A convolution from bytes to bytes, or with no `output`, to float32.
 
-    Bytes stop at 0, which for a coding whose zero is 0 is a ReLU. With `carry`, a weight's rounding
-    error goes to the next in its kernel. Neighbouring pixels are alike, so most errors then cancel.
+    Bytes stop at 0, which for a coding whose zero is 0 is a ReLU.
     """
 
-    def __init__(
-        self, layer: nn.Conv2d, inputs: Coding, output: Coding | None, *, carry: bool = True
-    ) -> None:
+    def __init__(self, layer: nn.Conv2d, inputs: Coding, output: Coding | None) -> None:
         assert layer.bias is not None
         steps, stride = output.steps if output else torch.ones(len(layer.bias)), layer.stride
         weight = layer.weight * inputs.steps[:, None, None] / steps[:, None, None, None]
@@ -103,8 +100,7 @@ class ByteConvolution:
             weight = torch.cat([nn.functional.pad(weight, sides) for sides in ((0, 1), (1, 0))])
             bias, stride = bias.repeat(2), (1, 2)
         scales = (weight.abs().amax(dim=(1, 2, 3)) / _largest_weight()).clamp(min=1e-12)
-        exact = weight / scales[:, None, None, None]
-        codes = (_carried(exact) if carry else exact.round()).to(torch.int8)
+        codes = _rounded(weight / scales[:, None, None, None])
         lost = weight - codes * scales[:, None, None, None]  # Its mean effect is put back.
         bias = bias + lost.sum(dim=(2, 3)) @ (inputs.means / inputs.steps)
         kind = None if output else torch.float32
@@ -126,9 +122,13 @@ class ByteConvolution:
         return output
 
 
-def _carried(weights: Tensor) -> Tensor:
-    totals = nn.functional.pad(weights.flatten(2), (1, 0)).cumsum(dim=2).round()
-    return totals.diff(dim=2).clamp(-_largest_weight(), _largest_weight()).view(weights.shape)
+def _rounded(weight: Tensor) -> Tensor:
+    """Each kernel keeps its sum as nearly as it can, since neighbouring pixels are alike."""
+    taps = weight.flatten(2)
+    low = taps.floor()
+    ranks = (low - taps).argsort(dim=2, stable=True).argsort(dim=2)
+    codes = low + (ranks < (taps - low).sum(dim=2, keepdim=True).round())
+    return codes.clamp(-_largest_weight(), _largest_weight()).view(weight.shape).to(torch.int8)
 
 
 def _arguments(

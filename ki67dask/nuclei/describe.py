@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from ki67dask.cell_types import CellType
 from ki67dask.nuclei import details
-from ki67dask.nuclei.heat import PEAK, halved, peaks_at_half_size
+from ki67dask.nuclei.heat import PEAK, peaks_of, total_and_lead
 from ki67dask.nuclei.sorting import add_neighbours
 from ki67dask.optics import Stains, optical_density
 
@@ -63,15 +63,19 @@ def describe_nuclei(
 ) -> NDArray[np.void]:
     """The `NUCLEUS` records of a (y, x, 3) image, in its pixels, from the network's `output`."""
     planes = details.unpack(output[2]) if len(output) > 2 else output[2:]
-    found = read_output(halved(output[:2]), planes, threshold=threshold)
+    found = read_output(*total_and_lead(output[:2]), planes, threshold=threshold)
     return measure_peaks(rgb, found, stains, mpp=mpp)
 
 
 def read_output(
-    heat: NDArray[np.float32], planes: NDArray[np.float32], *, threshold: float
+    total: NDArray[np.float32],
+    lead: NDArray[np.float32],
+    planes: NDArray[np.float32],
+    *,
+    threshold: float,
 ) -> TileOutput:
-    """`heat` is at half size. A plain network has no `planes` of details."""
-    peaks = peaks_at_half_size(heat, threshold=threshold)
+    """From the parts of `details.split_squares`. A plain network has no `planes` of details."""
+    peaks = peaks_of(total, lead, threshold=threshold)
     if not len(planes):
         return TileOutput(peaks)
     predicted = details.details_at(planes, peaks["x"], peaks["y"]) if len(peaks) else None

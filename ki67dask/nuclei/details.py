@@ -35,27 +35,39 @@ def unpack(plane: Any) -> Any:
 def squares_of(output: "Tensor") -> "Tensor":
     """A network's (n, planes, y, x) output, as (n, values, y / 4, x / 4) with all that counts.
 
-    The values are the two heat maps at half size, and then any details.
+    The values are the sum of the two heat maps, their difference at half size, and any details.
     """
     import torch
+    from torch.nn.functional import avg_pool2d, pixel_unshuffle
 
-    heat = torch.nn.functional.pixel_unshuffle(torch.nn.functional.avg_pool2d(output[:, :2], 2), 2)
-    return heat if output.shape[1] == 2 else torch.cat([heat, unpack(output[:, 2])], dim=1)
+    negative, positive = output[:, :1], output[:, 1:2]
+    total = pixel_unshuffle(negative + positive, STEP_PX)
+    lead = pixel_unshuffle(avg_pool2d(positive - negative, 2), STEP_PX // 2)
+    return torch.cat([total, lead, *([unpack(output[:, 2])] if output.shape[1] > 2 else [])], dim=1)
 
 
-def split_squares(squares: Any) -> tuple[Any, Any]:
-    """An array or tensor of those, as (..., 2, y / 2, x / 2) heat maps and the details."""
-    *lead, _, rows, columns = squares.shape
-    heat = squares[..., :8, :, :].reshape(*lead, 2, 2, 2, rows, columns)
-    heat = heat.swapaxes(-4, -2).swapaxes(-3, -2).swapaxes(-2, -1)
-    return heat.reshape(*lead, 2, 2 * rows, 2 * columns), squares[..., 8:, :, :]
+def split_squares(squares: "Tensor") -> tuple["Tensor", "Tensor", "Tensor"]:
+    """Those three parts: (n, y, x), (n, y / 2, x / 2), and (n, `COUNT` or 0, y / 4, x / 4)."""
+    (count, _, rows, columns), whole = squares.shape, STEP_PX**2
+
+    def shuffled(values: "Tensor", side: int) -> "Tensor":
+        """PyTorch's own is slow with channels last."""
+        spread: Tensor = values.unflatten(1, (side, side)).permute(0, 3, 1, 4, 2)
+        return spread.reshape(count, side * rows, side * columns)
+
+    total, lead, rest = squares.float().tensor_split((whole, whole + whole // 4), dim=1)
+    return shuffled(total, STEP_PX), shuffled(lead, STEP_PX // 2), rest.contiguous()
 
 
 def details_at(
-    details: NDArray[np.float32], x: NDArray[np.floating], y: NDArray[np.floating]
+    details: NDArray[np.float32],
+    x: NDArray[np.floating],
+    y: NDArray[np.floating],
+    *,
+    step_px: int = STEP_PX,
 ) -> NDArray[np.float32]:
     """(n, COUNT) values at points in pixels, interpolated between the squares' middles."""
-    places = (np.column_stack([x, y])[None] / STEP_PX - 0.5).astype(np.float32)
+    places = (np.column_stack([x, y])[None] / step_px - 0.5).astype(np.float32)
     return np.concatenate(
         [
             cv2.remap(plane, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)

@@ -81,8 +81,8 @@ class NetworkDetector:
             from ki67dask.nuclei.device_peaks import read_on_device
 
             return read_on_device(batch, threshold=self.model.threshold)
-        squares = np.ascontiguousarray(batch.float().numpy())
-        return [read_output(*split_squares(one), threshold=self.model.threshold) for one in squares]
+        parts = zip(*(part.numpy() for part in split_squares(batch)), strict=True)
+        return [read_output(*own, threshold=self.model.threshold) for own in parts]
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ def data_url(content: bytes, kind: str) -> str:
 
 
 def encode(rgb: NDArray[Any], kind: str, *options: int) -> bytes:
-    return cv2.imencode(f".{kind}", rgb[..., ::-1], options)[1].tobytes()
+    return cv2.imencode(f".{kind}", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), options)[1].tobytes()
 
 
 def write_text(rgb: NDArray[np.uint8], text: str, x: int, y: int, *, anchor: float = 0) -> None:
@@ -106,14 +106,16 @@ def open_source(slide: Slide) -> Iterator[Source]:
 
 
 def _resized(rgb: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
-    smaller = size[0] < rgb.shape[1]
-    return cv2.resize(rgb, size, interpolation=cv2.INTER_AREA if smaller else cv2.INTER_LINEAR)
+    """Averaging by a fraction is slow, so it halves while it can, and interpolates the rest."""
+    while rgb.shape[1] >= 2 * size[0] and rgb.shape[0] >= 2 * size[1]:
+        rgb = cv2.resize(rgb, None, None, 0.5, 0.5, cv2.INTER_AREA)
+    return cv2.resize(rgb, size)
 
 
 def _overview(measured: Measurements, side_px: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """The slide with its longer side at `side_px`, and its zoom from the source's pixels."""
     # Glass that was left out gets its colour back.
-    rgb = np.minimum(measured.overview.rgb, np.array(measured.facts.glass, np.uint8))
+    rgb = cv2.min(measured.overview.rgb, np.floor([*measured.facts.glass, 0]))
     zoom = side_px / max(rgb.shape[:2])
     view = _resized(rgb, (max(1, round(rgb.shape[1] * zoom)), max(1, round(len(rgb) * zoom))))
     return view, zoom / 2**measured.overview.level / np.array(measured.raster.scale)

@@ -78,10 +78,10 @@ class Resampling:
             yield cv2.merge([small] * 3) if white and small.ndim == 2 else np.atleast_3d(small)
 
     def _shrunk(self, source: NDArray[Any], chunk: Box) -> NDArray[Any]:
-        """Averaging by a fraction is slow, so a small factor's fraction is interpolated."""
-        across, down = (round(side / CHUNK_PX) for side in self.source_px)
-        size = across * chunk.width, down * chunk.height
-        if size != source.shape[1::-1] and 1 <= min(across, down) <= max(across, down) <= 2:
+        """Averaging by a fraction is slow, so a factor just over 1 or 2 is interpolated to that."""
+        whole = min(self.source_px) // CHUNK_PX
+        size = whole * chunk.width, whole * chunk.height
+        if whole <= 2 and whole * CHUNK_PX < max(self.source_px) <= 1.25 * whole * CHUNK_PX:
             source = cv2.resize(source, size, interpolation=cv2.INTER_LINEAR)
         return cv2.resize(source, chunk.shape[::-1], interpolation=cv2.INTER_AREA)
 

@@ -96,7 +96,7 @@ def test_a_termination_unwinds_the_command_as_ctrl_c_does(command, monkeypatch):
 
 
 def test_options_come_from_a_file_unless_they_are_typed(command, monkeypatch, tmp_path):
-    def spy(inputs, out, *, mpp, roi, group_by, settings):
+    def spy(inputs, out, *, mpp, roi, group_by, tma, placing, settings):
         assert group_by == ["site"]
         seen.update(out=out, mpp=mpp, settings=settings)
         sys.exit(0)

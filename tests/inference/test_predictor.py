@@ -14,7 +14,7 @@ from ki67dask.nuclei import details
 from ki67dask.nuclei.counting_network import CountingModel
 from ki67dask.nuclei.describe import read_output
 from ki67dask.nuclei.device_peaks import read_on_device
-from ki67dask.nuclei.heat import halved
+from ki67dask.nuclei.heat import total_and_lead
 from ki67dask.nuclei.levels import Restaining, network_input
 from ki67dask.nuclei.model_file import open_model
 from ki67dask.optics import Stains
@@ -46,18 +46,23 @@ def counted_squares(tiles, dtype):
     return Predictor(network, Device("cpu", dtype, 2))(codes, TABLE).astype(np.float32)
 
 
+def parts_of(squares):
+    return [part[0].numpy() for part in details.split_squares(torch.from_numpy(squares[None]))]
+
+
 def test_the_counting_network_gives_the_squares_of_the_whole_one(tiles):
     images = torch.from_numpy(np.stack([network_input(tile, HOW) for tile in tiles]))
     whole = open_model().network()(images.permute(0, 3, 1, 2)).detach().numpy()
-    heat, planes = details.split_squares(counted_squares(tiles, torch.float32))
-    np.testing.assert_allclose(heat, [halved(one[:2]) for one in whole], atol=2e-3)
-    np.testing.assert_allclose(planes, details.unpack(whole[:, 2]), atol=2e-3, rtol=1e-3)
+    for one, squares in zip(whole, counted_squares(tiles, torch.float32), strict=True):
+        wanted = *total_and_lead(one[:2]), details.unpack(one[2])
+        for ours, theirs in zip(parts_of(squares), wanted, strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=2e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, pytest.param(torch.uint8, marks=EIGHT_BIT)])
 def test_fewer_bits_give_the_same_nuclei(scene, dtype):
     exact, fast = (
-        read_output(*details.split_squares(squares), threshold=open_model().threshold).peaks
+        read_output(*parts_of(squares), threshold=open_model().threshold).peaks
         for one in (torch.float32, dtype)
         for squares in counted_squares([scene.rgb[:768, :1088]], one)
     )
@@ -81,7 +86,7 @@ def test_eight_bits_do_not_overflow_without_vnni(tiles, tmp_path):
     limited = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
     subprocess.run([sys.executable, "-c", script, tmp_path / "tiles.npy"], env=limited, check=True)
     errors = np.load(tmp_path / "tiles.npy") - counted_squares(tiles, torch.float32)
-    assert np.abs(errors[:, :8]).max() < 0.06
+    assert np.abs(errors[:, :20]).max() < 0.06
 
 
 class Cramped(torch.nn.Module):
@@ -118,15 +123,15 @@ def test_cudnn_without_an_engine_may_be_out_of_memory(tiles):
 def test_peaks_found_in_pytorch_are_those_found_in_opencv(scene):
     outputs = counted_squares([scene.rgb[:576, x : x + 576] for x in (0, 500)], torch.float32)
     outputs, threshold = np.concatenate([outputs, 0 * outputs[:1]]), open_model().threshold
-    for values in (16, 8):
+    for values in (28, 20):
         found = read_on_device(torch.from_numpy(outputs[:, :values]), threshold=threshold)
         assert not len(found[2].peaks)
         for ours, output in zip(found[:2], outputs, strict=False):
-            wanted = read_output(*details.split_squares(output[:values]), threshold=threshold)
+            wanted = read_output(*parts_of(output[:values]), threshold=threshold)
             assert len(wanted.peaks) > 300
             for name in wanted.peaks.dtype.names:
                 np.testing.assert_allclose(ours.peaks[name], wanted.peaks[name], atol=1e-3)
-            if values == 16:
+            if values == 28:
                 np.testing.assert_allclose(ours.details, wanted.details, atol=1e-3)
                 assert (ours.areas == wanted.areas).all()
 

@@ -202,7 +202,8 @@ def test_a_model_of_release_0_2_finds_the_nuclei_that_it_did(client, tmp_path):
     settings = Settings(model=old / "model.safetensors", precision="float32")
     ki67dask.score(old / "manifest.csv", tmp_path / "out", settings=settings, client=client)
     then, now = tables(old / "results/rendered")[0], tables(tmp_path / "out/rendered")[0]
-    pd.testing.assert_frame_equal(now[["x", "y", "label"]], then[["x", "y", "label"]])
+    now_found, found = (sorted(one[["x", "y", "label"]].to_numpy().tolist()) for one in (now, then))
+    assert now_found == found
     assert set(now.cell_type) == {"tumour"}
     assert now.area_um2.isna().all()
 

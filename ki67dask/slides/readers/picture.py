@@ -20,7 +20,7 @@ from PIL import (
 from ki67dask.geometry import Box
 from ki67dask.slides.header import Header, Pixels, Reader
 from ki67dask.slides.pixel_size import MICROMETRES, StatedSize
-from ki67dask.slides.readers.samples import check_jpeg, over_white
+from ki67dask.slides.readers.samples import decode_jpeg, over_white
 from ki67dask.storage.listing import first_bytes
 from ki67dask.storage.locations import Location
 
@@ -70,7 +70,9 @@ class PictureReader(Reader):
         # All of it is needed, so a remote one is fetched in one request.
         with path.open("rb") if isinstance(path, Path) else BytesIO(path.read_bytes()) as file:
             if self._kind.format == "JPEG":
-                check_jpeg(file.read())
+                colours = "RGB" if self.header.channels == 3 else "GRAY"
+                if (pixels := decode_jpeg(file.read(), None, colorspace=colours)) is not None:
+                    return pixels
                 file.seek(0)
             return self._decode(file)
 
