@@ -115,7 +115,8 @@ def _resized(rgb: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
 def _overview(measured: Measurements, side_px: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """The slide with its longer side at `side_px`, and its zoom from the source's pixels."""
     # Glass that was left out gets its colour back.
-    rgb = cv2.min(measured.overview.rgb, np.floor([*measured.facts.glass, 0]))
+    glass = np.full(measured.overview.rgb.shape[1:], measured.facts.glass, np.uint8)
+    rgb = np.minimum(measured.overview.rgb, glass)
     zoom = side_px / max(rgb.shape[:2])
     view = _resized(rgb, (max(1, round(rgb.shape[1] * zoom)), max(1, round(len(rgb) * zoom))))
     return view, zoom / 2**measured.overview.level / np.array(measured.raster.scale)
@@ -260,4 +261,6 @@ def crops(source: Source, counted: NDArray[np.void], nuclei: NDArray[np.void]) -
         others = to_table(inside[inside["reason"] > 0], with_reason=True).to_pylist()
         return Crop(box, image_url(source.read(box)), own, others)
 
+    if boxes:
+        source.reader.prefetch(boxes)
     return [crop(box) for box in sorted(boxes, key=lambda box: (box.y0, box.x0))]

@@ -1,10 +1,8 @@
 """Which slide an outline was drawn on, and where on it another program's coordinates lie."""
 
 import hashlib
-import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import shapely
 
@@ -13,7 +11,9 @@ from ki67dask.slides.annotation_xml import ASAP, IMAGESCOPE, NDP_VIEW
 from ki67dask.slides.features import Feature, properties_of
 from ki67dask.slides.opener import Slide
 from ki67dask.storage.files import encodable
+from ki67dask.storage.listing import file_version
 from ki67dask.storage.locations import Location
+from ki67dask.storage.ranges import sampled_bytes
 
 # In a feature's metadata, which QuPath keeps when it imports and exports.
 _FILE, _HASHES = "ki67dask_slide", "ki67dask_slide_hash"
@@ -36,14 +36,8 @@ def _sampled_hash(slide: Slide) -> str | None:
     """Of a slide in one file. Unlike its content hash, it is the same on a disk and in a bucket."""
     if slide.header.reader not in ("tiffslide", "pillow"):
         return None
-    options: dict[str, Any] = {} if isinstance(slide.path, Path) else {"cache_type": "none"}
-    with slide.path.open("rb", **options) as file:
-        size = file.seek(0, os.SEEK_END)
-        digest = hashlib.sha256(str(size).encode())
-        for eighth in range(8):
-            file.seek(size * eighth // 8)
-            digest.update(file.read(4096))
-    return digest.hexdigest()
+    size, _ = file_version(slide.path)
+    return hashlib.sha256(str(size).encode() + sampled_bytes(slide.path, size)).hexdigest()
 
 
 def hashes_of(slide: Slide) -> frozenset[str]:

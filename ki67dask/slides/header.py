@@ -1,6 +1,6 @@
 """The interface of the readers, the header that they return, and the limits on a slide."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -69,8 +69,8 @@ class Reader:
         """The pixels of a box inside the level that was opened: by default, the finest."""
         raise NotImplementedError
 
-    def prefetch(self, box: Box) -> None:
-        """Be told that all of a box will be read, so that a bucket can be asked for it at once."""
+    def prefetch(self, boxes: Sequence[Box]) -> None:
+        """Be told that these will be read, so that a bucket can be asked for them at once."""
 
     def close(self) -> None:
         """Release files and memory."""

@@ -23,6 +23,7 @@ from ki67dask.slides.pixel_size import SAME_WITHIN, check_given_mpp
 from ki67dask.slides.reader_choice import as_slide_error, open_reader
 from ki67dask.storage.listing import FileVersion, file_version
 from ki67dask.storage.locations import AnyPath, Location, locate
+from ki67dask.storage.ranges import sampled_bytes
 
 if TYPE_CHECKING:
     import xarray
@@ -138,10 +139,11 @@ class Slide:
         return resampling.to_xarray(self.reading, self.header, self.mpp, block)
 
     @contextmanager
-    def reading(self) -> Iterator["_CheckedReader"]:
+    def reading(self, *, check: bool = True) -> Iterator["_CheckedReader"]:
         """Open the slide for one task. A large tiled one stays open for the thread's next task.
 
-        At the end, it raises if the file is no longer the one that `open_slide` saw.
+        At the end, it raises if the file is no longer the one that `open_slide` saw. Without
+        `check`, the caller sees to that, which saves each task a request to a bucket.
         """
         key, reader = _kept.__dict__.pop("slide", (None, None))
         if reader and key != (self.path, self.fingerprint):
@@ -151,7 +153,8 @@ class Slide:
         keep = False
         try:
             yield reader
-            self.check_unchanged()
+            if check:
+                self.check_unchanged()
             keep = max(self.header.segment) <= PARTITION_PX < min(self.bounds.shape) // 2
         finally:
             if keep:
@@ -236,12 +239,15 @@ class _CheckedReader:
             self._slide.check_unchanged()
         return pixels
 
+    def prefetch(self, boxes: Sequence[Box]) -> None:
+        with self._explaining(Box.around(boxes)):
+            self._reader.prefetch(boxes)
+
     def read_parts(self, whole: Box, parts: Sequence[Box]) -> Iterator[Pixels]:
         """The `parts` of a box, row by row. If rows share no tile, one at a time is in memory."""
         apart = not any(part.y0 % self.header.segment[1] for part in parts)
         rows = groupby(parts, lambda p: replace(whole, y0=p.y0, y1=p.y1) if apart else whole)
-        with self._explaining(whole):
-            self._reader.prefetch(whole)
+        self.prefetch([whole])
         for row, own in rows:
             pixels = self.read(row)
             yield from (pixels[part.within(row)] for part in own)
@@ -299,10 +305,7 @@ def _digests(header: Header, versions: dict[Location, FileVersion]) -> tuple[str
     # Sample the bytes too: files from an archive share a time, and uncompressed ones a size.
     for path in list(versions)[:: max(1, len(versions) // 8)]:
         if isinstance(path, Path):
-            with path.open("rb") as file:
-                for eighth in range(8):
-                    file.seek(versions[path][0] * eighth // 8)
-                    digest.update(file.read(4096))
+            digest.update(sampled_bytes(path, versions[path][0]))
     content_hash = digest.hexdigest()
     digest.update(repr(list(versions.values())).encode())
     return content_hash, digest.hexdigest()

@@ -161,7 +161,7 @@ def _read_slide(
     array = ome_zarr.open_level(store, 0, sparse=False) if store else None
     box = Box(0, 0, 0, 0) if huge else image.resampling.to_working(Box.around(sources))
     whole, parts, pictures = Survey(CellGrid.of(box)), [], {}
-    with image.slide.reading() as reader:
+    with image.slide.reading(check=False) as reader:
         for source in sources:
             chunks = list(image.resampling.to_working(source).tiles(CHUNK_PX))
             for chunk, rgb, black in image.read_chunks(reader, chunks):

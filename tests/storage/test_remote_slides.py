@@ -158,3 +158,13 @@ def test_a_region_that_names_a_slide_is_taken_on_its_copy_in_a_bucket(upload, tm
     drawn["properties"]["metadata"] = tag_for(open_slide(path))
     region = read_region(save_geojson(tmp_path / "a.json", drawn))
     assert region.on(open_slide(upload(path))).area.area == 81
+
+
+def test_a_blocks_tiles_come_in_a_request_for_each_row(scene, upload, reads, tmp_path):
+    rgb = np.tile(scene.rgb, (1, 8, 1))[:512]
+    tifffile.imwrite(tmp_path / "a.tif", rgb, tile=(128, 128))
+    with ki67dask.open_slide(upload(tmp_path / "a.tif")).reading() as reader:
+        reads.clear()
+        pixels = reader.read(ki67dask.Box(1024, 0, 3072, 512))
+    assert (pixels == rgb[:, 1024:3072]).all()
+    assert reads == [2048 * 128 * 3] * 4

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -9,7 +10,9 @@ from ki67dask.analysis.measurements import load_measurements
 from ki67dask.analysis.summarise import summarise
 from ki67dask.errors import UsageError
 from ki67dask.tma.layout import ArrayMap, CoreChoices
-from tests.rendering.array import save_array
+from tests.rendering.array import paint_array, plan_array, save_array
+from tests.scenes import render
+from tests.slides.writers import svs
 
 SHARES = [[None, None, 0.05, 0.05], [0.3, "stroma", 0.3, 0.8], [0.05, 0.3, 0.05, None]]
 MAP = ",1,2,3,4\nA,,,P1,P1\nB,P2,P2,<b>P3,Tonsil\nC,P1,P2,P4,P4\n"
@@ -153,3 +156,15 @@ def test_one_image_under_two_maps_counts_for_neither(scored, tmp_path):
 def test_a_placing_needs_a_map(scored, tmp_path):
     with pytest.raises(UsageError, match="--tma"):
         ki67dask.plan(scored[0] / "array.svs", tmp_path, placing="upright")
+
+
+def test_a_pale_core_among_dark_ones_has_its_own_pixel_ratio(score, tmp_path):
+    cores = plan_array(np.ones((2, 3), bool), np.random.default_rng(0), radius=115)
+    dark = render((480, 480), gap_cover=0, tumour_cover=1, positive_share=0.3).rgb
+    pale = np.uint8(243 * (dark / 243) ** 0.45)
+    svs(tmp_path / "array.svs", paint_array(cores, [pale] + [dark] * 5))
+    svs(tmp_path / "alone.svs", paint_array(cores[:1], [pale]))
+    alone = score(tmp_path / "alone.svs").pixel_percent
+    score(tmp_path / "array.svs")
+    (table,) = tmp_path.rglob("cores.csv")
+    assert pd.read_csv(table).pixel_percent[0] == pytest.approx(alone, abs=2)

@@ -5,7 +5,7 @@ black for an absent tile, and cannot say which tile was damaged.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -185,14 +185,14 @@ class TiffReader(Reader):
                 index = (plane * rows + row) * columns + column
                 yield page, index, (page.dataoffsets[index], page.databytecounts[index])
 
-    def prefetch(self, box: Box) -> None:
+    def prefetch(self, boxes: Sequence[Box]) -> None:
         if not isinstance(self._path, Path):
-            places = {(column, row) for column, row, _ in segments(box, self._segment)}
+            places = {at[:2] for box in boxes for at in segments(box, self._segment)}
             wanted = {own for at in places - {*self._large} for *_, own in self._planes(*at)}
             self._fetched |= read_ranges(self._path, wanted - {*self._fetched})
 
     def read(self, box: Box) -> Pixels:
-        self.prefetch(box)
+        self.prefetch([box])
         pixels = np.empty((*box.shape, self.header.channels), self.header.dtype)
         for column, row, segment in segments(box, self._segment):
             part = segment.clipped(box)
