@@ -7,13 +7,15 @@ import numpy as np
 from playwright.sync_api import expect
 
 SETTLED = """async () => {
-  const { stage: { viewer }, frame } = await import("./stage.js");
-  const { world } = viewer;
-  const layers = () => Array.from({ length: world.getItemCount() }, (_, n) => world.getItemAt(n));
+  const { panes, frame } = await import("./stage.js");
+  const viewers = () => panes.filter(({ box }) => !box.hidden).map(({ viewer }) => viewer);
+  const layers = () => viewers().flatMap(({ world }) => (
+    Array.from({ length: world.getItemCount() }, (_, n) => world.getItemAt(n))
+  ));
   const ready = () => layers().length && layers().every((layer) => layer.getFullyLoaded());
   for (let calm = 0, end = Date.now() + 60000; calm < 8; ) {
     await new Promise(requestAnimationFrame);
-    calm = ready() && !viewer.isAnimating() ? calm + 1 : 0;
+    calm = ready() && !viewers().some((one) => one.isAnimating()) ? calm + 1 : 0;
     if (Date.now() > end) throw new Error("The picture did not load.");
   }
   return frame();

@@ -7,6 +7,7 @@ import shapely
 from playwright.sync_api import expect
 
 import ki67dask
+from ki67dask.registration.transform import read_transform
 from tests.he.classifiers import save_brightness_classifier
 from tests.rendering.pair import render_pair
 from tests.viewer.driving import SETTLED, drag, edits_made, jump, on_screen, opened, picture
@@ -39,12 +40,12 @@ def around(page, place, pane):
 def test_the_other_pane_follows_and_shows_the_same_tissue(page, pair):
     folder, truth = pair
     he = ki67dask.open_slide(folder / "he.tif").read()
+    transform = read_transform(folder / "pair" / "transform.safetensors")
     middle = truth([800, 700])
     page.keyboard.press("h")
     page.get_by_label("Zoom in").click()
     page.get_by_label("Zoom in").click()
     frame = page.evaluate(SETTLED)
-    page.wait_for_timeout(1000)  # for the other pane's tiles
     steps = np.linspace(-150, 150, 15) / frame["zoom"]
     places = middle + np.dstack(np.meshgrid(steps, steps)).reshape(-1, 2)
     screen = picture(page)[..., 1]
@@ -55,7 +56,7 @@ def test_the_other_pane_follows_and_shows_the_same_tissue(page, pair):
     side = int(9 / frame["zoom"])
     true = [
         he[y - side : y + side, x - side : x + side, 1].mean()
-        for x, y in truth.to_he(places).astype(int)
+        for x, y in transform.to_fixed(places).astype(int)
     ]
     assert np.corrcoef(shown, true)[0, 1] > 0.8
 
