@@ -34,7 +34,7 @@ def train(
         tuple[int, int, int] | None,
         Option(metavar="DEPTH WIDTH STEM", help="With --from-scratch. The paper's is 4 16 1."),
     ] = None,
-    seed: Annotated[int, Option(metavar="N")] = 0,
+    seed: Annotated[int, Option(metavar="N", help="Random seed for the split and batches.")] = 0,
     mpp: options.Mpp = None,
     slides: options.MovedSlides = None,
     device: options.Device = "auto",
