@@ -3,13 +3,16 @@
 import math
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 
 from ki67dask.registration.deform import Pairing, measure_nodes
 from ki67dask.registration.density import EVEN, PIXELS_ALIKE, Plane, blurred
 from ki67dask.registration.field import ShiftField
 from ki67dask.registration.matching import NODE_PX, REACH_PX, node_means, smooth_nodes
+from ki67dask.registration.pieces import disc
 
+_BROAD_WEIGHT = 0.5
 _WINDOW_NODES = 2.2
 _CHANCE_CORRELATION = 0.05  # of unrelated tissue after fitting; twice this at the finest scale
 # Windows of coarse detail are wide, so their evidence is capped: it must not hide a local error.
@@ -69,4 +72,13 @@ def confidence_map(pairing: Pairing, field: ShiftField, coarsest_px: float) -> P
     for px in np.geomspace(coarsest_px, field.px, octaves + 1).tolist():
         similarity = measure_similarity(pairing, field, px)
         log_odds += similarity.field.at(similarity.log_odds, nodes)
+    # Distant sections share only broad shapes. Their wide windows would reach across a tear, so
+    # each place takes the worst evidence near it.
+    broad = measure_similarity(pairing, field, 2 * coarsest_px)
+    odds = np.where(
+        broad.field.mask(pairing.fixed_piece), broad.log_odds, np.float32(_MAX_LOG_ODDS)
+    )
+    log_odds += _BROAD_WEIGHT * broad.field.at(
+        np.asarray(cv2.erode(odds, disc(2)), np.float32), nodes
+    )
     return np.asarray(0.5 + 0.5 * np.tanh(log_odds / 2), np.float32)

@@ -72,6 +72,7 @@ class _Work:
     def fit(self, matches: Sequence[Match]) -> bool:
         size = self.fixed.whole.size
         matches = [replace(m, pairing=replace(m.pairing, tissue_size=size)) for m in matches]
+        matches.sort(key=lambda match: -match.pairing.fixed_piece.area)  # for the workers' balance
         # One fragment shares out its blocks instead.
         fits = (
             run_tasks("Fitting fragments", fit_match, matches)
@@ -87,11 +88,13 @@ class _Work:
     def _new(self, trials: Sequence[_Trial]) -> list[Candidate]:
         new = [trial for trial in trials if trial not in self.tried]
         self.tried |= {(own, other, by) for own, other, guide in new for by in (None, guide)}
-        candidates = []
+        candidates, torn = [], self.anchor.pairing.inner
         for own, other, by in new:
             guide = local_pose(by.field, own) if by else None
             candidate = Candidate.of(self.fixed, own, self.moving, other, self.anchor.field, guide)
-            candidates.append(replace(candidate, doubted=self._doubted(own)))
+            candidates.append(
+                replace(candidate, doubted=self._doubted(own), torn=torn, proven=True)
+            )
         return candidates
 
     def _doubted(self, own: Piece) -> bool:
@@ -102,7 +105,10 @@ class _Work:
     def _in_place(self) -> list[_Trial]:
         """Each piece, and what lies where its nearest registered neighbour puts it."""
         trials: list[_Trial] = []
+        least = _SMALLEST_ALONE * self.fixed.candidates[0].area
         for own in self.own:
+            if own.area < least and self._doubted(own):  # Neither contents nor place could vouch.
+                continue
             by = (
                 min(self.passed, key=lambda fit: fit.fixed.shape.distance(own.shape), default=None)
                 or self.anchor

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -33,6 +34,8 @@ class Candidate:
     guide: ShiftField | None = None  # the pose that the neighbours give
     core: bool = False  # The fixed piece is a needle core, or a length of one.
     doubted: bool = False  # It was fitted with a neighbour, and found not to be aligned.
+    torn: bool = False  # One slide has the section whole, and the other has it in parts.
+    proven: bool = False  # The slides are known to be of one block.
 
     @classmethod
     def of(
@@ -99,10 +102,7 @@ def local_pose(field: ShiftField, piece: Piece) -> ShiftField:
 
 def rate_candidate(candidate: Candidate) -> list[Option]:
     pairing, guide, scale = candidate.pairing, candidate.guide, candidate.anchor.scale
-    given = []
-    if guide:
-        near = (pose.field for pose in search(pairing, scale, guide))
-        given = [guide, *[field for field in near if _agrees(pairing, field, guide)][:1]]
+    given = _poses_near(candidate, guide) if guide else []
     # A length of a core fits the outline wherever it slides to.
     least = _SLIDING_LEAD if candidate.core or is_long(pairing.moving_piece) else -np.inf
     options, matches = [], rate_poses(pairing, [scale], given)
@@ -111,16 +111,32 @@ def rate_candidate(candidate: Candidate) -> list[Option]:
         guided = bool(guide and _agrees(match.pairing, match.field, guide))
         fitting = _outline_agreement(pairing, match.field) >= _SAME_OUTLINE
         mirrored = not candidate.anchor.mirrors_as(match.field)
-        needed = match.needed - (0 if mirrored else GIVEN_ALLOWANCE)
+        # A scrap fits somewhere on another scrap, so only a torn section's parts are favoured.
+        favoured = not mirrored and (candidate.torn or candidate.core or not pairing.inner)
+        needed = match.needed - (GIVEN_ALLOWANCE if favoured else 0)
         if guided:
             needed = SAME_FROM - GIVEN_ALLOWANCE
         elif guide and fitting and not mirrored and _lies_near(match.pairing, match.field, guide):
             needed = _TURNED_LEAD  # A round core may turn where it lies.
-        elif not mirrored and pairing.inner and _fills(pairing, match.field):
+        elif not mirrored and candidate.torn and pairing.inner and _fills(pairing, match.field):
             needed = _FILLING_LEAD
         in_place = guided and fitting and not candidate.doubted and match.lead > best - _BEATEN_BY
         options.append(Option(replace(match, needed=needed), in_place, least))
     return options
+
+
+def _poses_near(candidate: Candidate, guide: ShiftField) -> list[ShiftField]:
+    """A fragment grows or shrinks through the block, and its broad shading outlasts its detail."""
+    pairing, scale = candidate.pairing, candidate.anchor.scale
+    searches = [search(pairing, scale, guide)]
+    if candidate.proven and not pairing.inner:
+        by_size = pairing.moving_piece.size / pairing.fixed_piece.size
+        halfway = math.sqrt(scale * np.clip(by_size, _NARROWER * scale, scale / _NARROWER))
+        searches.append(search(pairing, halfway, guide, broad=True))
+    poses = [guide]
+    for found in searches:
+        poses += [pose.field for pose in found if _agrees(pairing, pose.field, guide)][:1]
+    return poses
 
 
 def best_options(rated: Sequence[Sequence[Option]], leads: Sequence[float]) -> list[Match]:

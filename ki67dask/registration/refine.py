@@ -14,6 +14,7 @@ from ki67dask.registration.splitting import is_long
 MOST_NODES = 640**2
 _COARSE_PX, _FINE_PX = 140, 680  # across the section
 _SHARED_FROM = 0.12  # of coarse detail's correlation; below this, detail is of different cells
+_FITTED_NOISE = 0.06  # the correlation that the steps before give to unrelated detail
 
 
 def pixel_range(pairing: Pairing, start: ShiftField) -> tuple[float, float]:
@@ -46,7 +47,7 @@ def refine(pairing: Pairing, bent: ShiftField) -> ShiftField:
         field = field.through(optical_flow(pairing, bent, field.nodes))
     for step, px in enumerate([first, *np.geomspace(first / 1.2, finest, octaves + 1).tolist()]):
         usual = measure_similarity(pairing, field, px).usual
-        if step > 1 and usual <= _SHARED_FROM * coarse:
+        if step > 1 and usual <= max(_SHARED_FROM * coarse, _FITTED_NOISE):
             break
         # After coarse detail that agreed closely, poor detail is averaged over a wider area.
         stiffness = float(np.clip(coarse**2 / max(usual, 1e-3), 1, 4))

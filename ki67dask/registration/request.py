@@ -128,7 +128,7 @@ def align(
 
 def _find_tissue(slide: Slide, chosen: int | None, path: Location) -> SlidePieces:
     mpp, side = slide.mpp or (1, 1), math.sqrt(math.prod(slide.bounds.shape))
-    wanted = 1.05 * FINEST_MPP / min(mpp) if slide.mpp else 2 * side / _UNKNOWN_SCALE_PX
+    wanted = round(FINEST_MPP / min(mpp)) if slide.mpp else 2 * side / _UNKNOWN_SCALE_PX
     factor = max(1, int(min(wanted, side / _SMALL_PX, 16)))
     resampling = Resampling.for_pixel_size(mpp, factor * min(mpp))
     read = survey_slide(WorkingImage.of(slide, resampling), path)

@@ -34,20 +34,27 @@ def around(scale: float, steps: int) -> list[float]:
 
 
 def search(
-    pairing: Pairing, scale: float, near: ShiftField | None = None, *, confine: float = 0
+    pairing: Pairing,
+    scale: float,
+    near: ShiftField | None = None,
+    *,
+    confine: float = 0,
+    broad: bool = False,
 ) -> list[Pose]:
     """The best few poses at `scale` moving pixels to a fixed one, and turned about as `near`.
 
     `confine` is the correlation that a torn part loses by lying wholly off the other piece.
+    `broad` goes by dark and pale areas, as is always done for such a part.
     """
     fixed, own = pairing.fixed, pairing.fixed_piece
     moving, other = pairing.moving, pairing.moving_piece
+    broad = broad or pairing.inner
     if other.size >= scale * own.size:
-        return _place(fixed, own, moving, other, scale, near, confine)
+        return _place(fixed, own, moving, other, scale, near, confine, broad)
     back = near and ShiftField.plain(near.inverse_affine)
     return [
         Pose(ShiftField.plain(pose.field.inverse_affine), pose.score)
-        for pose in _place(moving, other, fixed, own, 1 / scale, back, confine)
+        for pose in _place(moving, other, fixed, own, 1 / scale, back, confine, broad)
     ]
 
 
@@ -59,15 +66,15 @@ def _place(
     scale: float,
     near: ShiftField | None,
     confine: float,
+    broad: bool,
 ) -> list[Pose]:
     """Turn the smaller piece, `own`, and slide it over the other."""
-    inner = bool(fixed.only or moving.only)
-    across, band = (_INNER_PX, BROAD) if inner else (SIZE_PX, EVEN)
+    across, band = (_INNER_PX, BROAD) if broad else (SIZE_PX, EVEN)
     px = max(own.size / across, own.diagonal / LONGEST_PX, other.diagonal / scale / WIDEST_PX)
     small, small_mask, into_small = _view(fixed, own, px, band)
     large, large_mask, into_large = _view(moving, other, px * scale, band)
     layers = [(small, large)]
-    if inner:
+    if broad:
         weight = np.sum(small**2) / small_mask.sum()
         # These add up to minus the squared difference of shade, and the share that is inside.
         here, there = fixed.shade(own, px), moving.shade(other, px * scale)

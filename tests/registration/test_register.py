@@ -245,7 +245,7 @@ def test_a_part_that_tore_and_slid_is_not_confident(data, tmp_path):
     transform = register(fixed, tmp_path / "torn.png", tmp_path).transform
     misplaced = np.linalg.norm(transform.to_fixed(there) - here, axis=1) > 80
     confidence = transform.confidence_at(here)
-    assert np.mean(confidence[misplaced] >= 0.5) < 0.4
+    assert np.mean(confidence[misplaced] >= 0.5) <= 0.3
     assert np.mean(confidence[~misplaced] >= 0.5) > 0.7
 
 

@@ -101,8 +101,8 @@ def test_score_counts_inside_the_carried_outline_and_registers_once(
             - (high - low) / 2
             for nuclei in (counted, outside)
         )
-        assert inner.max() < 15  # about a cell
-        assert outer.min() > -15
+        assert inner.max() < 12  # The sections hold other cells, so they match to about a cell.
+        assert outer.min() > -12
     assert "drawn on he.png" in (own / "report.html").read_text()
     assert ki67dask.open_transform(own / "he_registration").fixed.width == 1000
 
