@@ -79,7 +79,7 @@ def _lay_together(
         seams = _seams(laid, normals, within)
         steps = _steps(laid, normals, seams, within, wanted)
         angles, centres = angles + steps[:, 0], centres + steps[:, 1:] @ (1, 1j)
-        wanted = _rows(posed) @ _affine(posed, laid).T @ (1, 1j)
+        wanted = np.asarray(_rows(posed) @ _affine(posed, laid).T @ (1, 1j), complex)
     return laid, seams
 
 
