@@ -14,7 +14,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-_DEVIATIONS = 10  # above a channel's mean, at which it saturates
+# A channel saturates this far above its mean. With more, steps are too coarse for pale nuclei, and
+# with fewer, dark ones are cut off.
+_DEVIATIONS = 9.25
 _LANES = 16  # output channels that the CPU computes at once
 
 
