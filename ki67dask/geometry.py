@@ -24,6 +24,12 @@ def scattered_rank(x: NDArray[np.floating], y: NDArray[np.floating]) -> NDArray[
     return np.asarray(np.sin(x * 12.9898 + y * 78.233) * 43758.5453 % 1, np.float64)
 
 
+def extremes(points: NDArray[np.floating]) -> NDArray[np.floating]:
+    """The least and the greatest (x, y) of (..., 2) points. One axis at a time is far quicker."""
+    x, y = np.moveaxis(points, -1, 0)
+    return np.array([(x.min(), y.min()), (x.max(), y.max())])
+
+
 def reaching(mask: NDArray[np.bool_], seeds: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """The connected areas of `mask` that hold a seed."""
     import cv2

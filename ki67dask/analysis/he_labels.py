@@ -8,7 +8,7 @@ import shapely
 from numpy.typing import NDArray
 
 from ki67dask.cluster.tasks import run_tasks
-from ki67dask.geometry import Box
+from ki67dask.geometry import Box, extremes
 from ki67dask.registration.transform import CONFIDENT, Transform
 from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.slides.pyramid import Pyramid
@@ -190,5 +190,5 @@ def _centres_inside(outline: NDArray[np.float64], shape: tuple[int, int]) -> NDA
 
 def box_round(points: NDArray[np.float64]) -> Box:
     """The pixels that (..., 2) points fall in."""
-    pixels = np.floor(points).reshape(-1, 2).astype(int)
-    return Box(*pixels.min(axis=0).tolist(), *(pixels.max(axis=0) + 1).tolist())
+    low, high = np.floor(extremes(points)).astype(int)
+    return Box(*low.tolist(), *(high + 1).tolist())

@@ -12,9 +12,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ki67dask.geometry import Box
+from ki67dask.geometry import Box, extremes
 from ki67dask.optics import Rgb, optical_density
-from ki67dask.registration.pieces import Piece, disc
+from ki67dask.registration.pieces import Piece, disc, indices_of
 from ki67dask.registration.pieces import Plane as Plane
 from ki67dask.registration.pieces import interpolated as interpolated
 from ki67dask.slides.pyramid import Pyramid
@@ -23,6 +23,7 @@ from ki67dask.slides.raster import level_bounds
 Rectangle = tuple[float, float, float, float, float]  # x and y of the centre, sides, degrees
 OVERVIEW_PX = 2048
 _TILE_PX = 1024
+_WIDE_PX = 4
 PATTERN_REACH_PX = 30
 PIXELS_ALIKE = 10  # about this many neighbouring pixels of a pattern count as one
 # Haematoxylin, which both sections have, absorbs red. Eosin and DAB absorb little of it.
@@ -95,7 +96,12 @@ class Density:
         if box.empty:
             return np.full((*points.shape[:2], 3), 255, np.uint8)
         rgb = _resampled(self.pyramid.read(box, level), where, px / 2**level, (255,) * 3)
-        return np.asarray((rgb * (255 / np.array(self.white))).clip(0, 255), np.uint8)
+        return np.asarray(cv2.transform(rgb, np.diag(255 / np.array(self.white))), np.uint8)
+
+    def of_colours(self, rgb: NDArray[Any]) -> Plane:
+        """The optical density of each channel of an 8-bit image."""
+        table = optical_density(np.arange(256)[:, None, None], self.white).astype(np.float32)
+        return np.asarray(cv2.LUT(rgb, table), np.float32)
 
     def read(self, box: Box, level: int) -> Plane:
         plane, source = (
@@ -112,19 +118,16 @@ class Density:
         """The level to read, the part of it, and where the points are in that part."""
         levels = level_bounds(self.pyramid.bounds)
         level = min(max(math.floor(math.log2(px)), 0), len(levels) - 1)
-        where = np.asarray(points / 2**level - 0.5, np.float32)
-        x, y = cv2.split(where)
-        box = Box(int(x.min()), int(y.min()), int(x.max()), int(y.max()))
+        box = Box(*(extremes(points) / 2**level - 0.5).astype(int).ravel().tolist())
         box = box.grown(3 + math.ceil(2 * px / 2**level)).clipped(levels[level])
-        return level, box, np.asarray(cv2.merge([x - box.x0, y - box.y0]), np.float32)
+        return level, box, indices_of(points, (box.x0 * 2**level, box.y0 * 2**level), 2**level)
 
 
 @lru_cache(maxsize=40)
 def _tile(density: Density, tile: Box, level: int) -> Plane:
     """Each place is sampled hundreds of times, and reading it costs more than matching it."""
-    table = optical_density(np.arange(256)[:, None, None], density.white).astype(np.float32)
     box = tile.clipped(level_bounds(density.pyramid.bounds)[level])
-    channels = cv2.LUT(density.pyramid.read(box, level), table)
+    channels = density.of_colours(density.pyramid.read(box, level))
     return np.asarray(np.maximum(cv2.transform(channels, _CHANNEL_WEIGHTS), 0), np.float32)
 
 
@@ -152,17 +155,28 @@ def blurred(plane: NDArray[np.floating], sigma: float) -> Plane:
     return np.asarray(cv2.GaussianBlur(np.asarray(plane, np.float32), (0, 0), sigma), np.float32)
 
 
+def _blurred_quickly(plane: Plane, sigma: float) -> Plane:
+    """A wide blur loses nothing at half size."""
+    if sigma < _WIDE_PX or min(plane.shape) < 2:
+        return blurred(plane, sigma)
+    size = plane.shape[::-1]
+    half = cv2.resize(plane, (size[0] // 2, size[1] // 2))
+    # Halving and doubling add a variance of 1 themselves.
+    return np.asarray(cv2.resize(blurred(half, math.sqrt(sigma**2 - 1) / 2), size), np.float32)
+
+
 def pattern(stain: Plane, band: Band, within: Plane | None = None) -> Plane:
     """Detail of a few pixels at even contrast, which two stains share far more than colour.
 
     It is 0 where `stain` is NaN or `within` is 0, and shows no edge there.
     """
     known = np.isfinite(stain) if within is None else np.isfinite(stain) & (within > 0)
-    weight, stain = known.astype(np.float32), np.where(known, stain, np.float32(0))
+    weight, whole = known.astype(np.float32), known.all()
+    stain = stain if whole else np.where(known, stain, np.float32(0))
 
     def mean(values: Plane, sigma: float) -> Plane:
-        smooth = blurred(values, sigma)
-        return smooth if known.all() else smooth / (blurred(weight, sigma) + 1e-6)
+        smooth = _blurred_quickly(values, sigma)
+        return smooth if whole else smooth / (_blurred_quickly(weight, sigma) + 1e-6)
 
     detail = (mean(stain, band.fine_px) - mean(stain, band.coarse_px)) * weight
     return np.asarray(detail / np.sqrt(mean(detail**2, 5) + band.faint**2), np.float32)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ki67dask.geometry import Box
 from ki67dask.registration.density import Plane, blurred, grid_points, interpolated
 from ki67dask.registration.matching import NODE_PX
-from ki67dask.registration.pieces import Piece, repaired
+from ki67dask.registration.pieces import Piece, indices_of, repaired
 
 # A field whose gradient is below 1 cannot fold, which would map two points to one place.
 STEEPEST = 0.85
@@ -57,7 +57,7 @@ class ShiftField:
 
     def at(self, values: Plane, points: NDArray[np.floating]) -> Plane:
         """`values`, one for each node, at (rows, columns, 2) points."""
-        where = (points - self.origin) / self.step - 0.5
+        where = indices_of(points, self.origin, self.step)
         return interpolated(values, where, borderMode=cv2.BORDER_REPLICATE)
 
     def __call__(self, points: NDArray[np.floating]) -> NDArray[np.float64]:

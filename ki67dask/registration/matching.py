@@ -1,6 +1,7 @@
 """How well two patterns agree at each small shift, node by node, and the shifts that follow."""
 
 from collections.abc import Callable
+from itertools import product
 
 import cv2
 import numpy as np
@@ -25,10 +26,12 @@ def agreement(fixed: Plane, moving: Plane) -> Plane:
     `moving` is `REACH_PX` larger than `fixed` on every side.
     """
     (height, width), side = fixed.shape, range(len(_OFFSETS))
-    means = [
-        [node_means(fixed * moving[y : y + height, x : x + width]) for x in side] for y in side
-    ]
-    return np.ascontiguousarray(np.transpose(means, (2, 3, 0, 1)))
+    rows, means = height // NODE_PX, np.full(NODE_PX, 1 / NODE_PX**2, np.float32)
+    bands, volume = fixed.reshape(rows, NODE_PX, width), []
+    for y, x in product(side, side):
+        shifted = moving[y : y + height, x : x + width].reshape(bands.shape)
+        volume.append(np.einsum("rnw,rnw->rw", bands, shifted).reshape(-1, NODE_PX) @ means)
+    return np.ascontiguousarray(np.transpose(volume)).reshape(rows, -1, len(side), len(side))
 
 
 def smooth_nodes(values: Plane, sigma: float) -> Plane:

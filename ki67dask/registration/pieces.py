@@ -11,9 +11,9 @@ from typing import Any
 import cv2
 import numpy as np
 import shapely
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from ki67dask.geometry import Box
+from ki67dask.geometry import Box, extremes
 
 Plane = NDArray[np.float32]
 
@@ -72,9 +72,9 @@ class Piece:
 
     def holds(self, points: NDArray[np.floating], px: float, rim: int = 0) -> Plane:
         """1 for each of (rows, columns, 2) points, about `px` apart, that is in the piece."""
-        origin = points.min(axis=(0, 1)) - px
-        box = Box(0, 0, *(np.ptp(points, axis=(0, 1)) / px + 3).astype(int).tolist())
-        share = interpolated(self.mask(origin, px, box, rim), (points - origin) / px - 0.5)
+        low, high = extremes(points)
+        origin, box = low - px, Box(0, 0, *((high - low) / px + 3).astype(int).tolist())
+        share = interpolated(self.mask(origin, px, box, rim), indices_of(points, origin, px))
         return (share >= 0.5).astype(np.float32)
 
 
@@ -111,6 +111,13 @@ def interpolated(image: NDArray[Any], where: NDArray[np.floating], **border: Any
     """Linearly, at (rows, columns, 2) array indices."""
     x, y = cv2.split(np.asarray(where, np.float32))
     return np.asarray(cv2.remap(image, x, y, cv2.INTER_LINEAR, **border))
+
+
+def indices_of(points: NDArray[np.floating], origin: ArrayLike, px: float) -> Plane:
+    """Where (rows, columns, 2) points lie in a view, as in `grid_points`."""
+    # NumPy takes ten times as long, since the last axis is so short.
+    change = np.column_stack([np.eye(2) / px, np.divide(origin, -px) - 0.5])
+    return np.asarray(cv2.transform(points, change), np.float32)
 
 
 def disc(radius: int) -> NDArray[np.uint8]:

@@ -10,8 +10,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from ki67dask.optics import optical_density
-from ki67dask.registration.density import Density, Rectangle, blurred
+from ki67dask.registration.density import Density, Plane, Rectangle, blurred
 from ki67dask.registration.pieces import Piece, disc, joined, repaired, traced
 from ki67dask.registration.splitting import split_at_necks
 from ki67dask.slides.raster import level_bounds
@@ -48,7 +47,7 @@ class SlidePieces:
 def find_pieces(density: Density) -> tuple[Density, list[Piece]]:
     """The density scaled to its tissue, and the fragments, numbered along the slide's long side."""
     plane, px = density.overview(), 2**density.overview_level
-    tissue, fat = _tissue_and_fat(density)
+    tissue, fat = _tissue_and_fat(density, plane, smooth := blurred(plane, 1))
     # Lung and fat are mostly gaps. Hairs and the cover slip's edge are thin.
     areas = cv2.connectedComponentsWithStats(tissue)[2][1:, cv2.CC_STAT_AREA]
     gap = max(2, round(0.008 * math.sqrt(min(areas.sum(), 6 * areas.max(initial=0)))))
@@ -61,7 +60,7 @@ def find_pieces(density: Density) -> tuple[Density, list[Piece]]:
     ]
     if not outlines:
         return density, []
-    usual = float(np.quantile(blurred(plane, 1)[tissue > 0], 0.7))
+    usual = float(np.quantile(smooth[tissue > 0], 0.7))
     solid = cv2.morphologyEx((plane > STAINED * usual).view(np.uint8), cv2.MORPH_CLOSE, disc(2))
     stained = traced(cv2.morphologyEx(solid, cv2.MORPH_OPEN, disc(2)), np.zeros(2), px)
     shapes = [
@@ -84,14 +83,15 @@ def find_pieces(density: Density) -> tuple[Density, list[Piece]]:
     return replace(density, shades=(float(known.mean()), float(known.std()) + 0.01)), pieces
 
 
-def _tissue_and_fat(density: Density) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    plane, level = density.overview(), density.overview_level
-    smooth = blurred(plane, 1)
+def _tissue_and_fat(
+    density: Density, plane: Plane, smooth: Plane
+) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    level = density.overview_level
     texture = np.sqrt(blurred((smooth - blurred(plane, 3)) ** 2, 1.5))
     textured = (texture > TEXTURED) & (smooth > TEXTURED)
     dark = np.clip(0.6 * np.median(smooth[textured]), FAINT, DARK) if textured.any() else DARK
     rgb = density.pyramid.read(level_bounds(density.pyramid.bounds)[level], level)
-    red, green, blue = np.moveaxis(optical_density(cv2.blur(rgb, (3, 3)), density.white), -1, 0)
+    red, green, blue = cv2.split(density.of_colours(cv2.blur(rgb, (3, 3))))
     tissue = textured | (smooth > dark) | (green - np.maximum(red, blue / 2) > PINK)
     # With no eosin, fat shows only as faint specks over a wide area. Noise on glass is even.
     window = (max(plane.shape) // 40 | 1,) * 2

@@ -22,12 +22,13 @@ def overlay(fixed: Picture, warped: Picture) -> Picture:
 
 def _darkness(rgb: Picture) -> NDArray[Any]:
     """From 0 on glass to 1, so that a pale stain weighs as much as a strong one."""
-    grey = rgb.mean(axis=2, dtype=np.float32)
-    scanned = grey[grey < 255]  # Pure white is where the warp had nothing to show.
-    dark = np.maximum((np.percentile(scanned, 97) if scanned.size else 255) - grey, 0)
-    stained = dark[dark > 8]
+    grey = cv2.transform(rgb, np.full((1, 3), 1 / 3))
+    sample = grey[::3, ::3]
+    scanned = sample[sample < 255]  # Pure white is where the warp had nothing to show.
+    dark = np.maximum((np.percentile(scanned, 97) if scanned.size else 255) - np.arange(256), 0)
+    stained = dark[sample][dark[sample] > 8]
     usual = np.median(stained) if stained.size else 255
-    return np.asarray(1 - 0.55 ** (dark / usual))
+    return np.asarray(cv2.LUT(grey, (1 - 0.55 ** (dark / usual)).astype(np.float32)))
 
 
 def checkerboard(fixed: Picture, warped: Picture) -> Picture:

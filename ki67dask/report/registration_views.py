@@ -1,5 +1,6 @@
 """The pictures of a pair that its report starts from."""
 
+import cv2
 import numpy as np
 from scipy.ndimage import find_objects
 
@@ -11,6 +12,7 @@ from ki67dask.report.registration_pictures import Picture
 
 _SLIDE_PX, _SECTION_PX, _DETAIL_PX = 900, 1200, 360
 _DETAILS = 3
+_KNOT_PX = 3
 
 
 def views_of(fixed: Density, moving: Density, transform: Transform | None) -> Views:
@@ -23,14 +25,22 @@ def views_of(fixed: Density, moving: Density, transform: Transform | None) -> Vi
     def both(box: Box, side_px: int) -> tuple[Picture, Picture]:
         px = max(box.shape) / side_px
         size = Box(0, 0, max(1, round(box.width / px)), max(1, round(box.height / px)))
-        points, apart = grid_points(np.array([box.x0, box.y0]), px, size), px / here.max()
-        owners, warped = transform.fragment_at(points), np.full((*size.shape, 3), 255, np.uint8)
+        origin, apart = np.array([box.x0, box.y0]), px / here.max()
+        # The transform is smooth, so it is worked out on a coarser grid.
+        knots = grid_points(origin, _KNOT_PX * px, size.coarser(_KNOT_PX).grown(1))
+        owners = transform.fragment_at(knots)
+        warped = np.full((*np.multiply(owners.shape, _KNOT_PX), 3), 255, np.uint8)
         for index, at in enumerate(find_objects(owners + 1)):
             if at:
-                places = transform.fragments[index].to_moving(points[at]) / there
-                own = owners[at][..., None] == index
-                np.copyto(warped[at], moving.picture(places, apart * zoom), where=own)
-        return fixed.picture(points / here, apart), warped
+                cells = Box(at[1].start, at[0].start, at[1].stop, at[0].stop)
+                cells = cells.grown(1).clipped(Box.of_shape(owners.shape))
+                places = transform.fragments[index].to_moving(knots[cells.slices]) / there
+                places = cv2.resize(places, None, None, _KNOT_PX, _KNOT_PX).astype(float)
+                own = (owners[cells.slices] == index).repeat(_KNOT_PX, 0).repeat(_KNOT_PX, 1)
+                picture = moving.picture(places, apart * zoom)
+                np.copyto(warped[cells.finer(_KNOT_PX).slices], picture, where=own[..., None])
+        points = cv2.transform(grid_points(origin, px, size), np.diag(1 / here)).astype(float)
+        return fixed.picture(points, apart), warped[_KNOT_PX:, _KNOT_PX:][size.slices].copy()
 
     def nodes(name: str) -> np.ndarray:
         places = [
