@@ -1,9 +1,10 @@
 """The `ki67dask` process: what makes it quick to start and to end."""
 
 import gc
-import os
 import sys
+from contextlib import suppress
 from itertools import takewhile
+from pathlib import Path
 
 from ki67dask.cluster.head_start import head_start
 from ki67dask.slides.formats import SLIDE_SUFFIXES
@@ -44,11 +45,11 @@ def needed_by_workers(words: list[str]) -> tuple[str, ...]:
 
 def _is_one_small_image(words: list[str]) -> bool:
     inputs = list(takewhile(lambda word: not word.startswith("-"), words))
-    if len(inputs) != 1 or not os.path.isfile(path := inputs[0]):
+    if len(inputs) != 1 or (path := Path(inputs[0])).suffix.lower() not in SLIDE_SUFFIXES:
         return False
-    return (
-        os.path.splitext(path)[1].lower() in SLIDE_SUFFIXES and os.path.getsize(path) < _SMALL_BYTES
-    )
+    with suppress(OSError):  # The command will tell what is wrong.
+        return path.is_file() and path.stat().st_size < _SMALL_BYTES
+    return False
 
 
 def run() -> None:

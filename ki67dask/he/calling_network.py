@@ -89,12 +89,13 @@ class _ByteBlock:
 
 def _stage_coding(stage: nn.Sequential, stem: nn.BatchNorm2d) -> Coding:
     """One for all that a stage's shortcuts carry: a sum of normalised outputs, cut off at 0."""
-    first = next(stage.children()).downsample
-    shortcut = first[1] if isinstance(first, nn.Sequential) else stem
-    norms = [shortcut, *(block.bn2 for block in stage)]
-    means, deviations = (
-        torch.stack([norm.get_parameter(name) for norm in norms]) for name in ("bias", "weight")
-    )
+    norms = [
+        norm
+        for name, norm in stage.named_modules()
+        if isinstance(norm, nn.BatchNorm2d) and not name.endswith("bn1")
+    ]
+    norms += [stem] if len(norms) == len(stage) else []  # Its first shortcut has no projection.
+    means, deviations = torch.stack([torch.stack([n.bias, n.weight]) for n in norms], dim=1)
     return Coding.after_relu(means.clamp(min=0).sum(dim=0), deviations.norm(dim=0))
 
 

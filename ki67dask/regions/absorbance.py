@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ki67dask.optics import DAB, HAEMATOXYLIN, Rgb, optical_density
 
@@ -30,7 +30,7 @@ class Hues:
         haematoxylin, dab = _unmix(red, blue, self.blue_of_haematoxylin)
         amounts = np.arange(256) / 100
         leaked = (amounts * np.interp(amounts, _LEVELS, self.leak)).astype(np.float32)
-        return haematoxylin - cv2.LUT(_levels(dab, 100), leaked).reshape(dab.shape), dab
+        return haematoxylin - _like(dab, cv2.LUT(_levels(dab, 100), leaked)), dab
 
 
 def fit_hues(red: Plane, blue: Plane) -> Hues:
@@ -91,4 +91,9 @@ def _unmix(red: Plane, blue: Plane, blue_of_haematoxylin: float) -> tuple[Plane,
     of_red, of_blue = 1 / (whole * HAEMATOXYLIN[0]), 1 / (whole * DAB[2])
     haematoxylin = cv2.addWeighted(red, of_red, blue, -_USUAL_RED * of_red, 0)
     dab = cv2.addWeighted(blue, of_blue, red, -blue_of_haematoxylin * of_blue, 0)
-    return haematoxylin.reshape(red.shape), dab.reshape(red.shape)
+    return _like(red, haematoxylin), _like(red, dab)
+
+
+def _like(plane: Plane, result: ArrayLike) -> Plane:
+    """OpenCV 4 gives a column for a sample with one axis."""
+    return np.asarray(result, np.float32).reshape(plane.shape)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, maximum_filter
 
 from ki67dask.cell_types import CellType
 from ki67dask.regions.segmentation import Mask, dilated
@@ -58,5 +58,5 @@ def tissue_near(
         )
     )
     reach = int(2 * _NEIGHBOURS_UM / (grid.window_px * min(mpp)))
-    near = dilated(np.ascontiguousarray(dilated(windows, reach)[np.ix_(rows, columns)]), 1)
-    return replace(tissue, mask=tissue.mask & near)
+    centred = dilated(windows, reach)[np.ix_(rows, columns)]
+    return replace(tissue, mask=tissue.mask & maximum_filter(centred, 3))

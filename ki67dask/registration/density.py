@@ -23,7 +23,6 @@ from ki67dask.slides.raster import level_bounds
 Rectangle = tuple[float, float, float, float, float]  # x and y of the centre, sides, degrees
 OVERVIEW_PX = 2048
 _TILE_PX = 1024
-_WIDE_PX = 4
 PATTERN_REACH_PX = 30
 PIXELS_ALIKE = 10  # about this many neighbouring pixels of a pattern count as one
 # Haematoxylin, which both sections have, absorbs red. Eosin and DAB absorb little of it.
@@ -155,16 +154,6 @@ def blurred(plane: NDArray[np.floating], sigma: float) -> Plane:
     return np.asarray(cv2.GaussianBlur(np.asarray(plane, np.float32), (0, 0), sigma), np.float32)
 
 
-def _blurred_quickly(plane: Plane, sigma: float) -> Plane:
-    """A wide blur loses nothing at half size."""
-    if sigma < _WIDE_PX or min(plane.shape) < 2:
-        return blurred(plane, sigma)
-    size = plane.shape[::-1]
-    half = cv2.resize(plane, (size[0] // 2, size[1] // 2))
-    # Halving and doubling add a variance of 1 themselves.
-    return np.asarray(cv2.resize(blurred(half, math.sqrt(sigma**2 - 1) / 2), size), np.float32)
-
-
 def pattern(stain: Plane, band: Band, within: Plane | None = None) -> Plane:
     """Detail of a few pixels at even contrast, which two stains share far more than colour.
 
@@ -175,8 +164,8 @@ def pattern(stain: Plane, band: Band, within: Plane | None = None) -> Plane:
     stain = stain if whole else np.where(known, stain, np.float32(0))
 
     def mean(values: Plane, sigma: float) -> Plane:
-        smooth = _blurred_quickly(values, sigma)
-        return smooth if whole else smooth / (_blurred_quickly(weight, sigma) + 1e-6)
+        smooth = blurred(values, sigma)
+        return smooth if whole else smooth / (blurred(weight, sigma) + 1e-6)
 
     detail = (mean(stain, band.fine_px) - mean(stain, band.coarse_px)) * weight
     return np.asarray(detail / np.sqrt(mean(detail**2, 5) + band.faint**2), np.float32)

@@ -2,7 +2,7 @@
 
 import cv2
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy.special import expit
 
 from ki67dask.he.calls import Calls
@@ -52,5 +52,5 @@ def heat_map(section: Section, calls: Calls) -> bytes:
     return encode(sheet, "png")
 
 
-def _colours(scores: ArrayLike) -> NDArray[np.float64]:
+def _colours(scores: NDArray[np.floating]) -> NDArray[np.float64]:
     return np.stack([np.interp(scores, (0, 0.5, 1), levels) for levels in _RAMP.T], axis=-1)

@@ -22,7 +22,7 @@ def overlay(fixed: Picture, warped: Picture) -> Picture:
 
 def _darkness(rgb: Picture) -> NDArray[Any]:
     """From 0 on glass to 1, so that a pale stain weighs as much as a strong one."""
-    grey = cv2.transform(rgb, np.full((1, 3), 1 / 3))
+    grey = np.asarray(cv2.transform(rgb, np.full((1, 3), 1 / 3)), np.uint8)
     sample = grey[::3, ::3]
     scanned = sample[sample < 255]  # Pure white is where the warp had nothing to show.
     dark = np.maximum((np.percentile(scanned, 97) if scanned.size else 255) - np.arange(256), 0)

@@ -24,6 +24,8 @@ from ki67dask.analysis.he_labels import RULES
 from ki67dask.analysis.he_patches import PairSlides, side_by_side, store_patches
 from ki67dask.analysis.request import ScoreRequest
 from ki67dask.analysis.settings import Settings
+from ki67dask.cluster.local import is_worth_starting
+from ki67dask.cluster.tasks import computing_on
 from ki67dask.cohort.inputs import SlideEntry
 from ki67dask.cohort.loop import run_cohort
 from ki67dask.cohort.method import Job, Method
@@ -131,7 +133,8 @@ def he_dataset(
         sources = sources_of(ordered := [measured[pair] for pair in listed])
         dataset = assemble(ordered, wanted if sources else replace(wanted, mpp=ANALYSIS_MPP), seed)
         pixels = sum(math.prod(one.he.bounds.shape) for one in sources.values())
-        with cluster.computing(pixels=pixels):
+        alone = cluster.is_default and not (cluster.has_started or is_worth_starting(pixels))
+        with computing_on(None, watcher.progress) if alone else cluster.computing(pixels=pixels):
             _write(dataset, sources)
     return dataset
 

@@ -41,3 +41,11 @@ def test_the_modules_exist_and_are_loaded_only_for_local_workers():
     assert needed_by_workers(["score", "a.svs", "--out", "b"])
     for line in ("", "--help", "score --help", "score a --scheduler=tcp://b", "info a.svs"):
         assert not needed_by_workers(line.split())
+
+
+def test_one_small_image_waits_for_no_worker_but_a_table_or_a_slide_does(tmp_path):
+    for name, size in (("small.jpg", 10**5), ("slides.csv", 10), ("slide.svs", 10**7)):
+        (tmp_path / name).write_bytes(bytes(size))
+        for command in ("regions", "he predict"):
+            words = [*command.split(), str(tmp_path / name), "--out", "out"]
+            assert bool(needed_by_workers(words)) == (name != "small.jpg")

@@ -4,16 +4,38 @@ import pytest
 from scipy.ndimage import gaussian_filter
 from sklearn.cluster import KMeans
 
+from ki67dask.geometry import Box
 from ki67dask.regions.evaluation import score_against_marks
 from ki67dask.regions.expression import MarkerDifference, compare_marker
 from ki67dask.regions.split import find_tumour, two_means
+from ki67dask.regions.typed import tissue_near
+from ki67dask.regions.windows import Grid, window_sums
 from ki67dask.regions.yiq import fit_yiq
+from ki67dask.slides.cells import CellGrid
+from ki67dask.slides.tissue import Tissue
 from tests.regions.livers import UNIFORM, liver, whole_image
 from tests.scenes import render
 
 
 def split(density):
     return find_tumour(density, np.ones(density.shape, bool), density)
+
+
+def test_the_sums_of_a_chunk_are_exact_at_the_limits_of_sixteen_bits():
+    layer = np.random.default_rng(0).integers(32_000, 2**15, (512, 512), np.int16)
+    sums = window_sums([layer, layer > 32_400], np.array([0, 100, 512]), np.array([0, 512, 512]))
+    assert sums[0].tolist() == [[layer[:, :100].sum(), layer[:, 100:].sum()], [0, 0]]
+    assert sums[1].sum() == (layer > 32_400).sum()
+
+
+def test_the_network_is_shown_all_of_a_wanted_window_and_little_else():
+    cells = CellGrid.of(Box(0, 0, 640, 480))  # at half the source's size
+    tissue, wanted = Tissue(np.ones(cells.shape, bool), cells, (255,) * 3), np.zeros((4, 6), bool)
+    wanted[1, 3] = True
+    near = tissue_near(wanted, tissue, Grid(Box(0, 0, 1280, 960), 250), (2, 2), (0.25, 0.25))
+    window, shown = Box(375, 125, 500, 250), near.pixels(cells.box)
+    assert shown[window.slices].all()
+    assert shown[window.grown(32).slices].sum() == shown.sum()
 
 
 def test_the_clusters_are_those_of_k_means_from_the_extremes():
