@@ -13,6 +13,7 @@ from ki67dask.inference.eight_bit import ByteConvolution, Coding
 
 # A projected shortcut may be negative, so its bytes have their zero in the middle and double steps.
 _SIGNED_ZERO, _SIGNED_SCALE = 128, 2.0
+_DEVIATIONS = 7  # On H&E, more would lose more in rounding than it saves in rare peaks.
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class ByteResNet(nn.Module):
 
 class _ByteBlock:
     def __init__(self, block: Block, inputs: Coding, output: Coding) -> None:
-        inner = Coding.after_relu(block.bn1.bias, block.bn1.weight)
+        inner = Coding.after_relu(block.bn1.bias, block.bn1.weight, _DEVIATIONS)
         last, self._projection = fuse_conv_bn_eval(block.conv2, block.bn2), None
         if isinstance(block.downsample, nn.Sequential):
             conv, norm = block.downsample
@@ -96,7 +97,7 @@ def _stage_coding(stage: nn.Sequential, stem: nn.BatchNorm2d) -> Coding:
     ]
     norms += [stem] if len(norms) == len(stage) else []  # Its first shortcut has no projection.
     means, deviations = torch.stack([torch.stack([n.bias, n.weight]) for n in norms], dim=1)
-    return Coding.after_relu(means.clamp(min=0).sum(dim=0), deviations.norm(dim=0))
+    return Coding.after_relu(means.clamp(min=0).sum(dim=0), deviations.norm(dim=0), _DEVIATIONS)
 
 
 def _pooled(features: Tensor, axis: int) -> Tensor:

@@ -27,12 +27,12 @@ class Coding:
     zero: int = 0
 
     @classmethod
-    def after_relu(cls, mean: Tensor, deviation: Tensor) -> "Coding":
-        """For channels that are normally distributed before it."""
+    def after_relu(cls, mean: Tensor, deviation: Tensor, reach: float = _DEVIATIONS) -> "Coding":
+        """For channels that are normally distributed before it. `reach` is in deviations."""
         spread = deviation.abs().clamp(min=1e-6)
         normal, z = torch.distributions.Normal(0, 1), mean / spread
         means = mean * normal.cdf(z) + spread * normal.log_prob(z).exp()
-        return cls((mean + _DEVIATIONS * spread).clamp(min=1e-6) / 255, means)
+        return cls((mean + reach * spread).clamp(min=1e-6) / 255, means)
 
 
 def to_eight_bits(network: nn.Module, *, step: float, zero: int, side_px: int) -> nn.Module:
