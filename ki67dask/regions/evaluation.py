@@ -11,9 +11,8 @@ _MOST_TRAINING_WINDOWS = 2000  # An SVM's time grows with their square.
 
 def f_score(found: Mask, marked: Mask) -> float | None:
     """Of the tumour class; None if no window is tumour in either."""
-    from sklearn.metrics import f1_score
-
-    return round(float(f1_score(marked, found)), 4) if (found | marked).any() else None
+    total = found.sum() + marked.sum()
+    return round(float(2 * (found & marked).sum() / total), 4) if total else None
 
 
 def accuracy(found: Mask, marked: Mask) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -75,7 +76,9 @@ def _data(row: dict[str, Any], review: Review) -> dict[str, Any]:
 def _pictures(review: Review) -> list[str]:
     original = review.overview.copy()
     # Glass that was left out gets its colour back.
-    original[original.min(axis=2) == 255] = np.minimum(review.white, 255)
+    original[cv2.inRange(original, np.full(3, 255), np.full(3, 255)) > 0] = np.minimum(
+        review.white, 255
+    )
     pictures = original, review.segmented.copy()
     if review.region:
         for picture in pictures:
