@@ -125,9 +125,10 @@ class ByteConvolution:
 def _rounded(weight: Tensor) -> Tensor:
     """Each kernel keeps its sum as nearly as it can, since neighbouring pixels are alike."""
     taps = weight.flatten(2)
-    low = taps.floor()
-    ranks = (low - taps).argsort(dim=2, stable=True).argsort(dim=2)
-    codes = low + (ranks < (taps - low).sum(dim=2, keepdim=True).round())
+    codes = taps.floor()
+    rest = taps - codes
+    raised = torch.arange(taps.shape[2]) < rest.sum(dim=2, keepdim=True).round()
+    codes.scatter_add_(2, rest.argsort(dim=2, descending=True, stable=True), raised.float())
     return codes.clamp(-_largest_weight(), _largest_weight()).view(weight.shape).to(torch.int8)
 
 
