@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-_DEVIATIONS = 10  # above a channel's mean, at which it saturates
+_DEVIATIONS = 11  # above a channel's mean, at which it saturates
 _LANES = 16  # output channels that the CPU computes at once
 
 
