@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import chdir
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -71,8 +72,8 @@ def rows_for(data: Path, folder: Path) -> list[Row]:
 def _made_once(path: Path, make: Callable[[Path], object]) -> Path:
     if not path.exists():
         with TemporaryDirectory(dir=path.parent) as scratch:
-            make(partial := Path(scratch, path.name))
-            partial.rename(path)
+            make(made := Path(scratch, path.name))
+            made.rename(path)
     return path
 
 
@@ -134,9 +135,9 @@ def main() -> None:
     rows = [row for row in rows_for(DATA.absolute(), folder) if row.group in options.only]
     runs = defaultdict[Row, list[tuple[float, float]]](list)
     for _ in range(options.runs):
+        released = cache(partial(seconds_in, release, folder))  # Two rows may share its job.
         for row in rows:
-            theirs = seconds_in(release, folder, row.words())
-            ours = seconds_in(TREE, folder, row.words(), *row.ours)
+            theirs, ours = released(row.words()), seconds_in(TREE, folder, row.words(), *row.ours)
             runs[row].append((theirs, ours))
             print(f"{row.name}: {theirs:.2f} s, now {ours:.2f} s", file=sys.stderr)
     print(f"{'Median (range)':34}{'release, s':20}{'this tree, s':20}{'times as fast':20}target")

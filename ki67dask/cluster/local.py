@@ -26,6 +26,8 @@ DASHBOARD_PORT = 8787
 DASHBOARD = "ki67dask.cluster.dashboard"  # for a scheduler to preload
 # Ctrl-C reaches every process of a terminal. The client closes its workers, without tracebacks.
 _DEAF_TO_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
+# Importing makes many objects and no garbage, and none of them needs collecting at exit.
+_LESS_COLLECTING = "import atexit, gc\ngc.set_threshold(50_000)\natexit.register(gc.freeze)\n"
 start_method = ContextVar("start_method", default="spawn")  # `head_start` changes it
 
 
@@ -97,7 +99,7 @@ def local_cluster(
                 "memory_limit": 0,
                 "resources": {GPU: 1} if gpu else None,
                 "env": {"CUDA_VISIBLE_DEVICES": gpu or ""},
-                "preload": [_DEAF_TO_CTRL_C],
+                "preload": [_DEAF_TO_CTRL_C + _LESS_COLLECTING],
                 "local_directory": scratch,
                 "silence_logs": logging.CRITICAL,
             }
