@@ -32,7 +32,10 @@ from tests.he.classifiers import random_network
 RELEASE = "dc2b959"  # 0.2.0
 TREE = Path(__file__).absolute().parents[1]
 PAIRS, PAIR_PX = 6, 3136
-SCRIPT = "import sys, ki67dask; ki67dask.score(sys.argv[1], sys.argv[2], mpp=0.5)"
+SCRIPT = """import sys, ki67dask
+rows = ki67dask.score(sys.argv[1], sys.argv[2], mpp=0.5)
+assert rows.status[0] == "scored", rows.message[0]
+"""
 
 
 @dataclass(frozen=True)
