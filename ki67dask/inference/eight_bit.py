@@ -7,7 +7,6 @@ each batch normalisation, so a network needs no calibration.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import torch
@@ -101,8 +100,13 @@ class ByteConvolution:
         if self._paired:
             weight = torch.cat([nn.functional.pad(weight, sides) for sides in ((0, 1), (1, 0))])
             bias, stride = bias.repeat(2), (1, 2)
-        scales = (weight.abs().amax(dim=(1, 2, 3)) / _largest_weight()).clamp(min=1e-12)
-        codes = _rounded(weight / scales[:, None, None, None])
+        # A CPU without VNNI sums pairs of products in 16 bits. After a ReLU, bytes are too seldom
+        # large for that to overflow, but pixels are not.
+        largest = 64 if layer.in_channels == 3 else 127
+        scales = (weight.abs().amax(dim=(1, 2, 3)) / largest).clamp(min=1e-12)
+        codes = (
+            _rounded(weight / scales[:, None, None, None]).clamp(-largest, largest).to(torch.int8)
+        )
         lost = weight - codes * scales[:, None, None, None]  # Its mean effect is put back.
         bias = bias + lost.sum(dim=(2, 3)) @ (inputs.means / inputs.steps)
         kind = None if output else torch.float32
@@ -131,7 +135,7 @@ def _rounded(weight: Tensor) -> Tensor:
     rest = taps - codes
     raised = torch.arange(taps.shape[2]) < rest.sum(dim=2, keepdim=True).round()
     codes.scatter_add_(2, rest.argsort(dim=2, descending=True, stable=True), raised.float())
-    return codes.clamp(-_largest_weight(), _largest_weight()).view(weight.shape).to(torch.int8)
+    return codes.view(weight.shape)
 
 
 def _arguments(
@@ -148,12 +152,3 @@ def _arguments(
     packed = torch.ops.onednn.qconv_prepack(codes, scales, 1.0, zero, *geometry)
     weights = packed, scales, torch.zeros(len(scales), dtype=torch.long), bias
     return 1.0, zero, *weights, *geometry, 1.0, 0, output, "none", [], ""
-
-
-@cache
-def _largest_weight() -> int:
-    """Without VNNI instructions, pairs of products are summed in 16 bits, and can overflow."""
-    codes, ones = torch.full((_LANES, _LANES, 1, 1), 127, dtype=torch.int8), torch.ones(_LANES)
-    arguments = _arguments(codes, ones, 0 * ones, 0, (1, 1), (0, 0), torch.float32)
-    sums = torch.ops.onednn.qconv_pointwise(torch.full((1, _LANES, 4, 4), 255).byte(), *arguments)
-    return 127 if (sums == _LANES * 127 * 255).all() else 64
