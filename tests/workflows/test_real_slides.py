@@ -9,8 +9,12 @@ OS_2 = ("OS-2-ndpi.ome.tif", "OS-2-vsi.ome.tif")
 
 @pytest.fixture(scope="module")
 def os_2(data, client, tmp_path_factory):
-    slides = [data / "slides" / name for name in OS_2]
-    return ki67dask.score(slides, tmp_path_factory.mktemp("os-2"), client=client)
+    """In float32, so that rounding is no part of the other differences."""
+    slides, settings = (
+        [data / "slides" / name for name in OS_2],
+        ki67dask.Settings(precision="float32"),
+    )
+    return ki67dask.score(slides, tmp_path_factory.mktemp("os-2"), settings=settings, client=client)
 
 
 def test_one_field_scores_alike_on_two_scanners(os_2):
@@ -27,13 +31,13 @@ def test_the_two_scans_raise_no_flag(os_2):
 @pytest.mark.parametrize("factor", [0.8, 1.2])
 def test_a_pixel_size_that_is_a_fifth_off_hardly_matters(scan, factor, os_2, data, score):
     path = data / "slides" / OS_2[scan]
-    row = score(path, mpp=factor * open_slide(path).mpp[0], method="nuclei")
+    row = score(path, mpp=factor * open_slide(path).mpp[0], method="nuclei", precision="float32")
     assert row.ki67_percent == pytest.approx(os_2.ki67_percent[scan], abs=2)
 
 
 @pytest.mark.parametrize("scan", [0, 1])
 def test_precision_hardly_matters(scan, os_2, data, score):
-    row = score(data / "slides" / OS_2[scan], method="nuclei", precision="float32")
+    row = score(data / "slides" / OS_2[scan], method="nuclei")
     assert row.ki67_percent == pytest.approx(os_2.ki67_percent[scan], abs=0.2)
 
 
