@@ -42,7 +42,7 @@ Device = Annotated[
     Option(case_sensitive=False, help="Where the network runs; auto takes GPUs if there are any."),
 ]
 Precision = Annotated[
-    Literal["auto", "float32"], Option(help="auto is half precision where that is fast.")
+    Literal["auto", "float32"], Option(help="auto is 8 or 16 bits, where that is fast.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Slides, folders or manifests.")]

@@ -2,13 +2,15 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from functools import lru_cache
+from contextlib import AbstractContextManager
+from functools import cache, lru_cache
 from typing import Any, NoReturn, Protocol, TypeVar
 
 import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
@@ -74,7 +76,8 @@ class Predictor:
         reduce: Callable[[Tensor], list[T]],
     ) -> list[T]:
         if self.device.eight_bit:  # Such a network has its table built in.
-            return reduce(self._run(torch.from_numpy(part), len(part)))
+            with _one_thread():
+                return reduce(self._run(torch.from_numpy(part), len(part)))
         # The last batch is padded: another shape would take other kernels, which round otherwise.
         batch = torch.empty((size, *part.shape[1:]), dtype=self.device.dtype)
         batch[len(part) :] = 0
@@ -101,6 +104,16 @@ class Predictor:
     def _run(self, batch: Tensor, count: int) -> Tensor:
         output: Tensor = self._network(batch.permute(0, 3, 1, 2))[:count]
         return output
+
+
+_thread_pools = cache(ThreadpoolController)
+
+
+def _one_thread() -> AbstractContextManager[object]:
+    """For the calling thread. In layers so short, more would mostly wait for each other."""
+    torch.get_num_threads()  # PyTorch sets a new thread's number when it is first asked.
+    limited: AbstractContextManager[object] = _thread_pools().limit(limits=1, user_api="openmp")
+    return limited
 
 
 def _out_of_memory(error: RuntimeError) -> bool:
