@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import shutil
@@ -133,6 +134,17 @@ def _dashboard_port() -> int:
     except OSError:
         return 0
     return DASHBOARD_PORT
+
+
+@contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """For work that is mostly importing, which makes many objects and no garbage."""
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], 50_000))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 @contextmanager

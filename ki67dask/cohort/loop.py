@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic
 from uuid import uuid4
 
-from ki67dask.cluster.local import is_worth_starting
+from ki67dask.cluster.local import collecting_seldom, is_worth_starting
 from ki67dask.cluster.tasks import computing_on
 from ki67dask.cohort.inputs import SlideEntry
 from ki67dask.cohort.method import Job, Method
@@ -125,6 +125,8 @@ class _Run(Generic[RowT]):
         small = not is_worth_starting(pixels)
         if not jobs or ((summaries or small) and self.workers.is_default):
             return None
+        if self.workers.is_local:  # The scheduler needs it later, when the workers would wait.
+            import dask.array  # noqa: F401
         self.workers.wanted = sum(map(_parallelism, jobs))
         files = [file for job in jobs for file in (*(one.path for one in job.slides), *job.files)]
         shared = list(filter(None, files)), self.store.out / WORKING
@@ -224,7 +226,7 @@ class _Run(Generic[RowT]):
             yield from run_slides(slides, client, self.id, watcher, self.workers.gpu_resource)
             return
         for slide in slides:
-            with computing_on(None, watcher.progress):
+            with computing_on(None, watcher.progress), collecting_seldom():
                 outcome = slide.task.run_here()
             yield [(slide.task, outcome)]
 
