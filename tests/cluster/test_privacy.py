@@ -38,7 +38,7 @@ def test_scheduler_workers_and_nannies_refuse_a_stranger(client):
 def test_the_dashboard_needs_its_secret_and_workers_serve_no_page(client):
     base, secret, _ = dashboard_url(client).rsplit("/", 2)
     for path in ("", "slides", "status", "info/main/workers.html", "json/identity.json"):
-        assert fetch(f"{base}/{secret}/{path}")[0] == 200
+        assert fetch(f"{base}/{secret}/{path}")[0] == 200, path
         for guess in (path, f"{secret[:-1]}/{path}"):
             status, page = fetch(f"{base}/{guess}")
             assert (status, secret in page) == (403, False)

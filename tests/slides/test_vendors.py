@@ -35,7 +35,7 @@ def test_a_vendors_file_gives_its_pixels_and_their_size_unless_cut_short(kind, r
 def test_czi_in_jpeg_xr_is_read_or_names_the_extra(rgb, tmp_path, monkeypatch):
     path = vendors.jpeg_xr_czi(tmp_path / "a.czi", rgb)
     assert assert_reads(path, rgb).header.reader == "pylibczirw"
-    monkeypatch.setattr("ki67dask.slides.opener.find_spec", lambda name: None)
+    monkeypatch.setattr("ki67dask.slides.reader_choice.find_spec", lambda name: None)
     with pytest.raises(SlideError, match=r"unsupported; install.*czi extra"):
         open_slide(path)
 

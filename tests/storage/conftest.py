@@ -1,6 +1,7 @@
 """The S3 server's fixtures. The tests' keys open nothing else, and no others are looked for."""
 
 import os
+import threading
 import time
 import uuid
 from contextlib import suppress
@@ -92,14 +93,15 @@ def reads(remote, monkeypatch):
         limit = None
 
     sizes, backend = Reads(), remote.fs._inner
-    fetch = backend.cat_file
+    fetch, turn = backend.cat_file, threading.Lock()
 
     def counted(*args, **options):
-        if len(sizes) == sizes.limit:
-            sizes.limit = None  # Only once: what follows must not hide it.
-            raise ConnectionResetError
-        content = fetch(*args, **options)
-        sizes.append(len(content))
+        with turn:  # Reads come from several threads at once.
+            if len(sizes) == sizes.limit:
+                sizes.limit = None  # Only once: what follows must not hide it.
+                raise ConnectionResetError
+            content = fetch(*args, **options)
+            sizes.append(len(content))
         return content
 
     monkeypatch.setattr(backend, "cat_file", counted)

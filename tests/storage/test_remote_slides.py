@@ -2,6 +2,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -76,6 +77,7 @@ def test_a_failed_request_is_never_read_as_glass_or_as_damage(kind, scene, uploa
         reads.limit = failing
         with pytest.raises(StorageError, match="does not answer"):
             slide.read()
+        time.sleep(0.1)  # Its other requests are still under way, and would take the next failure.
 
 
 def test_the_fingerprint_follows_the_content(scene, upload, client, tmp_path):

@@ -22,9 +22,9 @@ class Faults(WorkerPlugin):
 
         reading, describe, once = Slide.reading, detectors.measure_peaks, self.once
 
-        def faulty_reading(slide):
+        def faulty_reading(slide, **options):
             FAULTS.get(slide.path.stem, lambda: None)()
-            return reading(slide)
+            return reading(slide, **options)
 
         def fatal_peaks(*args, **options):
             try:

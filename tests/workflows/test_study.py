@@ -30,7 +30,7 @@ def test_a_study_keeps_markers_and_time_points_apart_and_flags_a_pale_batch(clie
     assert "ER index, global" in (out / "c/report.html").read_text()
     assert "HER2-negative" in (out / "a/report.html").read_text()
     page = (out / "index.html").read_text()
-    assert (page.count("low DAB strength"), page.count("<b>May")) == (1, 0)
+    assert (page.count(">low DAB strength<"), page.count("<b>May")) == (1, 0)
     assert "other settings" not in page
 
     # With no manifest and no option, the folder remembers both the marker and the grouping.
