@@ -30,7 +30,7 @@ def mean_f1(data: Path, scratch: Path, peer: Sequence[object] = ()) -> float:
 
 def _of_peer(peer: Sequence[object], manifest: Path, points: Path, scratch: Path) -> dict[str, Any]:
     marked = open_marked(manifest, points, mpp=None)
-    images = {scratch / f"{one.entry.name}.tif": one for one in marked}
+    images = {scratch / f"{one.name}.tif": one for one in marked}
     for path, one in images.items():
         tifffile.imwrite(path, one.slide.read())
     words = [word for path, one in images.items() for word in (path, one.slide.require_mpp()[0])]

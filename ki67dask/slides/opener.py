@@ -10,6 +10,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ki67dask.cluster.allocator import keep_freed_memory
 from ki67dask.errors import PixelSizeError, SlideError, UsageError
 from ki67dask.geometry import Box, ceil_div
 from ki67dask.slides.header import (
@@ -145,6 +146,7 @@ class Slide:
         At the end, it raises if the file is no longer the one that `open_slide` saw. Without
         `check`, the caller sees to that, which saves each task a request to a bucket.
         """
+        keep_freed_memory()
         key, reader = _kept.__dict__.pop("slide", (None, None))
         if reader and key != (self.path, self.fingerprint):
             reader.close()

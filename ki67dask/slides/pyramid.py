@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ki67dask.cluster.allocator import keep_freed_memory
 from ki67dask.errors import SlideError
 from ki67dask.geometry import Box
 from ki67dask.slides.ome_zarr import check_stamp, open_group, open_level, read_box
@@ -30,6 +31,7 @@ class Pyramid(Raster):
 
     def read(self, box: Box, level: int = 0) -> NDArray[Any]:
         """(y, x, channel) pixels; white outside the image, and where glass was left out."""
+        keep_freed_memory()
         planes = read_box(open_level(self.path, level, "r"), box)
         return np.atleast_3d(cv2.merge(list(planes)))
 
