@@ -12,6 +12,7 @@ import ki67dask
 from ki67dask import UsageError
 from ki67dask.cluster.dashboard import dashboard_url
 from ki67dask.cluster.join import connected
+from ki67dask.cluster.local import local_cluster
 from tests.scenes import save
 
 
@@ -35,7 +36,15 @@ def test_scheduler_workers_and_nannies_refuse_a_stranger(client):
             connected(address, stranger, 0)
 
 
-def test_the_dashboard_needs_its_secret_and_workers_serve_no_page(client):
+@pytest.fixture
+def new_client():
+    """The pages show the cluster's state, which earlier tests must have no part in."""
+    with local_cluster(1) as client:
+        yield client
+
+
+def test_the_dashboard_needs_its_secret_and_workers_serve_no_page(new_client):
+    client = new_client
     base, secret, _ = dashboard_url(client).rsplit("/", 2)
     for path in ("", "slides", "status", "info/main/workers.html", "json/identity.json"):
         assert fetch(f"{base}/{secret}/{path}")[0] == 200, path
