@@ -7,6 +7,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from ki67dask.cluster.head_start import head_start
+from ki67dask.cluster.resources import GC_THRESHOLD
 from ki67dask.slides.formats import SLIDE_SUFFIXES
 
 _READING = ("ki67dask.slides.conversion", "ki67dask.slides.readers.tiff")
@@ -56,7 +57,7 @@ def _is_one_small_image(words: list[str]) -> bool:
 def run() -> None:
     # A killed worker leaves a semaphore, and Python's resource tracker would warn of it.
     sys.warnoptions.append("ignore:resource_tracker")
-    gc.set_threshold(50_000)  # Importing makes many objects and no garbage.
+    gc.set_threshold(GC_THRESHOLD)
     try:
         with head_start(needed_by_workers(sys.argv[1:])):
             from ki67dask.cli.main import main

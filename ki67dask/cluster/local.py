@@ -16,7 +16,13 @@ from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ki67dask.cluster.resources import GPU, GPU_THREADS, WORKER_BYTES, WORKER_ENVIRONMENT
+from ki67dask.cluster.resources import (
+    GC_THRESHOLD,
+    GPU,
+    GPU_THREADS,
+    WORKER_BYTES,
+    WORKER_ENVIRONMENT,
+)
 from ki67dask.cluster.signals import ctrl_c_put_off
 
 if TYPE_CHECKING:
@@ -27,8 +33,10 @@ DASHBOARD_PORT = 8787
 DASHBOARD = "ki67dask.cluster.dashboard"  # for a scheduler to preload
 # Ctrl-C reaches every process of a terminal. The client closes its workers, without tracebacks.
 _DEAF_TO_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
-# Importing makes many objects and no garbage, and none of them needs collecting at exit.
-_LESS_COLLECTING = "import atexit, gc\ngc.set_threshold(50_000)\natexit.register(gc.freeze)\n"
+# None of the libraries' objects needs collecting at exit.
+_LESS_COLLECTING = (
+    f"import atexit, gc\ngc.set_threshold({GC_THRESHOLD})\natexit.register(gc.freeze)\n"
+)
 start_method = ContextVar("start_method", default="spawn")  # `head_start` changes it
 
 
@@ -138,9 +146,9 @@ def _dashboard_port() -> int:
 
 @contextmanager
 def collecting_seldom() -> Iterator[None]:
-    """For work that is mostly importing, which makes many objects and no garbage."""
+    """For work that is mostly importing."""
     before = gc.get_threshold()
-    gc.set_threshold(before[0] and max(before[0], 50_000))
+    gc.set_threshold(before[0] and max(before[0], GC_THRESHOLD))
     try:
         yield
     finally:

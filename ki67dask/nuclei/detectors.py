@@ -58,11 +58,11 @@ class NetworkDetector:
         predictor = cached_predictor(CountingModel(self.model, device.eight_bit), device)
         if not device.eight_bit:
             parts = [Box.of_shape(tiles.shape[1:])] * len(tiles)
-        results = {}
+        results, table = {}, self.how.table()
         for shape in {part.shape for part in parts}:
             own = {n: tiles[n][part.slices] for n, part in enumerate(parts) if part.shape == shape}
             inputs = np.stack([self.how.encode(rgb) for rgb in own.values()])
-            outputs = predictor.map(inputs, self.how.table(), self._read)
+            outputs = predictor.map(inputs, table, self._read)
             for (n, rgb), output in zip(own.items(), outputs, strict=True):
                 results[n] = self._in_tile(rgb, output, parts[n])
         return [results[n] for n in range(len(tiles))], str(device)
