@@ -13,6 +13,12 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def bands(image: NDArray[np.generic]) -> Iterator[slice]:
+    """An image's rows, so few at a time that their temporary arrays stay in the cache."""
+    step = max(1, 2**15 // max(1, image.shape[1]))
+    return (slice(y, y + step) for y in range(0, len(image), step))
+
+
 def runs_of(mask: NDArray[np.bool_]) -> tuple[NDArray[np.intp], ...]:
     """The row, first column and end column of each unbroken run along the rows of a mask."""
     rows, columns = np.nonzero(np.diff(mask, axis=1, prepend=False, append=False))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate, chain, groupby, pairwise
 from operator import attrgetter
@@ -110,10 +111,15 @@ def detect_nuclei(
     return frame
 
 
-def compute_nuclei(section: Section, model: AnyModel, settings: Settings) -> Detection:
+def compute_nuclei(
+    section: Section,
+    model: AnyModel,
+    settings: Settings,
+    meanwhile: Callable[[], object] | None = None,
+) -> Detection:
     """The tasks of `detect_nuclei`, computed now, with the nuclei in artefacts too."""
     blocks, resource = _block_tasks(section, model, settings)
-    found = compute("Finding nuclei", blocks, resource=resource)
+    found = compute("Finding nuclei", blocks, resource=resource, meanwhile=meanwhile)
     return _type_nuclei(found, section.artefacts, *_facts(section))
 
 

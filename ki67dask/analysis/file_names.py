@@ -3,6 +3,7 @@
 REPORT = "report.html"
 THUMBNAIL = "thumbnail.jpg"
 PYRAMID = "pyramid.ome.zarr"
+SCRATCH_IMAGE = "pixels"  # It never leaves a run's scratch folder.
 CLASSES = "stain_classes.ome.zarr"
 MEASUREMENTS = "measurements"
 PATCHES = "patches.csv"

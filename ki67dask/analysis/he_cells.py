@@ -17,7 +17,8 @@ from ki67dask.slides.region import Region
 from ki67dask.slides.section import Section
 from ki67dask.stains.absorbance import StainClass
 from ki67dask.stains.colours import BINS, colour_of
-from ki67dask.stains.lazy import colours_of, count_classes
+from ki67dask.stains.counting import count_classes
+from ki67dask.stains.lazy import colours_of
 from ki67dask.stains.patches import PatchGrid
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def find_cells(section: Section, patch_px: int, region: Region | None = None) ->
     table[bins[is_nuclear(colours, counts, section.glass)]] = StainClass.NEGATIVE
     # Else the air between a lung's thin walls would pass for their cytoplasm.
     table[bins[optical_density(colours, section.glass).max(axis=1) < _CLEAR]] = StainClass.GLASS
-    return count_classes(section, table, patch_px, region)
+    return count_classes(section, table, [patch_px], region)[patch_px]
 
 
 def call_patches(

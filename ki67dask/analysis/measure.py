@@ -1,9 +1,10 @@
 """Measure one slide: every step of `score` that reads its pixels."""
 
 from dataclasses import replace
+from functools import cache, partial
 
 from ki67dask.analysis.detect import AnyModel, compute_nuclei
-from ki67dask.analysis.file_names import CLASSES, PYRAMID
+from ki67dask.analysis.file_names import CLASSES, PYRAMID, SCRATCH_IMAGE
 from ki67dask.analysis.measurements import Facts, Measurements
 from ki67dask.analysis.prepare import make_section, shows_nuclei
 from ki67dask.analysis.settings import Settings
@@ -14,8 +15,8 @@ from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.raster import Raster
 from ki67dask.slides.resampling import ANALYSIS_MPP
 from ki67dask.slides.section import Section
-from ki67dask.stains.class_map import finish_class_map, write_class_map
-from ki67dask.stains.lazy import class_array, colours_of, compute_patches, fit_palette
+from ki67dask.stains.counting import count_classes
+from ki67dask.stains.lazy import colours_of, fit_palette, own_cores
 from ki67dask.stains.palette import elbow
 from ki67dask.storage.files import remove
 from ki67dask.storage.locations import Location
@@ -30,7 +31,7 @@ def measure_slide(
         section = make_section(
             slide,
             "ki67",
-            folder / PYRAMID,
+            folder / (PYRAMID if settings.keep_pyramids else SCRATCH_IMAGE),
             block_px=settings.block_px,
             keep_store=settings.keep_pyramids,
             pattern=not (counts and model.typed),
@@ -42,7 +43,7 @@ def measure_slide(
     else:
         measured = _measure_section(section, settings, model if counts else None, folder)
     if not settings.keep_pyramids:
-        remove(folder / PYRAMID)
+        remove(folder / SCRATCH_IMAGE)
     return measured
 
 
@@ -50,23 +51,25 @@ def _measure_section(
     section: Section, settings: Settings, model: AnyModel | None, folder: Location
 ) -> Measurements:
     raster, nuclei, facts = section.pixels, None, {}
+    options = {name: getattr(settings, name) for name in ("k", "colour_space", "assign")}
+    fit = cache(partial(fit_palette, section, **options))
     if model:
-        found = compute_nuclei(section, model, settings)
+        # The fit is mostly importing dask-ml, which need not hold the network up.
+        found = compute_nuclei(
+            section, model, settings, None if settings.method == "nuclei" else fit
+        )
         section, nuclei = replace(section, artefacts=found.artefacts), found.nuclei
         facts = {"typed": model.typed, "devices": found.devices}
     if model and settings.method == "nuclei":
         return replace(_of_section(section, **facts), nuclei=nuclei)
 
-    palette = fit_palette(
-        section, k=settings.k, colour_space=settings.colour_space, assign=settings.assign
-    )
-    classes = class_array(section, palette)
+    palette = fit()
     stored = Pyramid(raster.bounds, raster.mpp, raster.scale, folder / CLASSES)
     sides = list(
         dict.fromkeys([*settings.patch_px, *([] if model else [control_patch_px(raster)])])
     )
-    patches = compute_patches(classes, raster, sides, also=write_class_map(classes, stored))
-    finish_class_map(stored)
+    cores = own_cores(section, palette)
+    patches = count_classes(section, palette.classes, sides, cores=cores, stored=stored)
     curves = elbow(colours_of(section)) if settings.elbow else {}
     measured = _of_section(section, **facts, clusters=palette.clusters, elbow=curves)
     return replace(measured, nuclei=nuclei, patches=patches, classes=stored)

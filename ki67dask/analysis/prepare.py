@@ -24,7 +24,7 @@ from ki67dask.slides.resampling import ANALYSIS_MPP, Resampling
 from ki67dask.slides.section import Artefacts, Section
 from ki67dask.slides.shading import find_shading
 from ki67dask.slides.survey import Survey
-from ki67dask.slides.tissue import Tissue, find_specks, find_tissue
+from ki67dask.slides.tissue import Tissue, find_empty_fat, find_specks, find_tissue
 from ki67dask.slides.working import OVERVIEW_PX, Surveyed, WorkingImage, survey_slide
 from ki67dask.stains.colours import count_colours
 from ki67dask.stains.estimate import Contrasts, estimate_stains, sample_contrasts
@@ -122,6 +122,7 @@ def make_section(
         Stains(tissue.white),
         tissue,
         Artefacts.none(read.pixels, tissue),
+        tissue,
     )
     # A field of brown cytoplasm from edge to edge is "tinted", and its marker can be measured.
     if (fault := lighting_fault(survey)) and (stain, fault) != ("marker", "tinted"):
@@ -157,9 +158,9 @@ def read_slide(
     def read_again(corrected: WorkingImage) -> Surveyed:
         if store:
             remove(store)
-        return survey_slide(corrected, store, complete=keep_store, overview_px=side)
+        return survey_slide(corrected, store, keep=keep_store, overview_px=side)
 
-    read = survey_slide(image, store, complete=keep_store, overview_px=side)
+    read = survey_slide(image, store, keep=keep_store, overview_px=side)
     if eyepiece := find_eyepiece(read.survey, image.as_scanned()):
         read = read_again(image := replace(image, eyepiece=eyepiece))
     field_px = 2 * eyepiece.radius if eyepiece else math.inf
@@ -204,14 +205,17 @@ def _with_stains_and_artefacts(section: Section, survey: Survey, *, pattern: boo
     specks = find_specks(survey, replace(tissue, mask=tissue.mask | pen))
     tissue = tissue_under(pen, tissue)
     pieces = tissue_pieces(tissue, pixels)
+    cores = find_core_stains(survey, unmarked, pieces, pixels)
+    palest = min(one.ordinary for one in (stains, *(core.stains for core in cores)))
+    searched = (tissue.mask & ~find_empty_fat(survey, tissue, counterstain=palest)) | specks.mask
     return replace(
         section,
         all_tissue=tissue,
         pieces=pieces,
-        cores=find_core_stains(survey, unmarked, pieces, pixels),
+        cores=cores,
         artefacts=artefacts,
         colours=colours,
-        specks=specks,
+        searched=replace(specks, mask=searched),
     )
 
 

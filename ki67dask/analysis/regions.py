@@ -58,7 +58,5 @@ def _type_windows(section: Section, grid: Grid, wanted: Mask) -> TypedWindows | 
     tissue = tissue_near(wanted, tissue, grid, section.pixels.scale, mpp)
     if not tissue.mask.any():
         return None
-    found = compute_nuclei(
-        replace(section, all_tissue=tissue), open_model(), Settings(device="cpu")
-    )
+    found = compute_nuclei(replace(section, searched=tissue), open_model(), Settings(device="cpu"))
     return TypedWindows.of(found.nuclei, grid, mpp)

@@ -12,7 +12,7 @@ from ki67dask.slides.formats import SLIDE_SUFFIXES
 
 _READING = ("ki67dask.slides.conversion", "ki67dask.slides.readers.tiff")
 _COUNTING = (*_READING, "ki67dask.inference.predictor", "ki67dask.nuclei.counting_network")
-_SCORING = (*_COUNTING, "ki67dask.workflows.score", "dask_ml.wrappers")
+_SCORING = (*_COUNTING, "ki67dask.workflows.score")
 WORKERS_NEED = {
     "score": _SCORING,
     "demo": _SCORING,

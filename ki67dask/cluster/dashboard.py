@@ -7,8 +7,10 @@ As in the viewer, every path starts with a secret. Only a client can ask the sch
 
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 
@@ -27,30 +29,40 @@ def dashboard_url(client: Client, port: int | None = None) -> str | None:
 
 
 def dask_setup(scheduler: Scheduler) -> None:
-    secret, board, application = secrets.token_urlsafe(24), _Board(), scheduler.http_application
-    scheduler.http_server.request_callback = _Guard(application, secret)
+    secret, board = secrets.token_urlsafe(24), _Board()
+    first_visit = cache(partial(_add_pages, scheduler, board))
+    scheduler.http_server.request_callback = _Guard(scheduler.http_application, secret, first_visit)
     scheduler.set_metadata(
         [_ADDRESS], {"secret": secret, "port": scheduler.service_ports["dashboard"]}
     )
     scheduler.add_plugin(board)
-    links: dict[str, Any] = {}
-    with suppress(ImportError):  # as when Dask finds Bokeh too old
-        from distributed.dashboard.scheduler import template_variables
 
+
+def _add_pages(scheduler: Scheduler, board: "_Board") -> None:
+    """Bokeh takes half a second to load, and most runs have no visitor."""
+    application, links = scheduler.http_application, dict[str, Any]()
+    with suppress(ImportError):  # as when Dask finds Bokeh too old
+        from distributed.dashboard.scheduler import connect, template_variables
+
+        if not application.applications:
+            connect(application, scheduler.http_server, scheduler)
         links = template_variables(scheduler)
         links["pages"].insert(0, "slides")
     application.add_handlers(".*$", [("/slides", _Page, {"board": board, "links": links})])
 
 
 class _Guard(routing.Router):
-    def __init__(self, application: web.Application, secret: str) -> None:
-        self._application, self._prefix = application, f"/{secret}/"
+    def __init__(
+        self, application: web.Application, secret: str, on_visit: Callable[[], None]
+    ) -> None:
+        self._application, self._prefix, self._on_visit = application, f"/{secret}/", on_visit
 
     def find_handler(self, request: Any, **options: Any) -> Any:
         length = len(self._prefix)
         if not secrets.compare_digest(request.path[:length].encode(), self._prefix.encode()):
             refusal = {"status_code": 403}
             return self._application.get_handler_delegate(request, web.ErrorHandler, refusal)
+        self._on_visit()
         request.path, request.uri = request.path[length - 1 :], request.uri[length - 1 :]
         if request.path == "/":  # Dask would redirect it to a path without the secret.
             request.path = "/slides"

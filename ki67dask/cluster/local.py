@@ -119,7 +119,7 @@ def local_cluster(
         scheduler = private | {
             "preload": [DASHBOARD],
             "port": 0,
-            "dashboard": True,
+            "dashboard": False,  # The preload starts it when it is first asked for.
             "dashboard_address": f"127.0.0.1:{_dashboard_port()}",
         }
         with _main_hidden(), ctrl_c_put_off():  # Dask cannot close a cluster that is half started.

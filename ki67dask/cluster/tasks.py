@@ -130,8 +130,17 @@ def run_tasks(step: str, function: Callable[[T], U], items: Sequence[T]) -> list
     return list(map_tasks(step, function, items))
 
 
-def compute(step: str, values: Sequence[Delayed], *, resource: str = "") -> list[Any]:
-    """As `dask.compute`. If they need a `resource` that this worker lacks, others compute them."""
+def compute(
+    step: str,
+    values: Sequence[Delayed],
+    *,
+    resource: str = "",
+    meanwhile: Callable[[], object] | None = None,
+) -> list[Any]:
+    """As `dask.compute`. If they need a `resource` that this worker lacks, others compute them.
+
+    `meanwhile` is called only if this thread would otherwise wait.
+    """
     if not (setting := _current()) or not values:
         return list(dask.base.compute(*values))
     client = setting.client
@@ -150,6 +159,8 @@ def compute(step: str, values: Sequence[Delayed], *, resource: str = "") -> list
         return list(dask.base.compute(*values, scheduler="synchronous", callbacks=callbacks))
     futures = client.compute(list(values), priority=setting.priority)
     with _stopped_on_error(client, futures):
+        if meanwhile:
+            meanwhile()
         for done, future in enumerate(futures):
             _wait(future, setting, step, done, len(futures))
         return list(client.gather(futures))

@@ -125,8 +125,6 @@ class _Run(Generic[RowT]):
         small = not is_worth_starting(pixels)
         if not jobs or ((summaries or small) and self.workers.is_default):
             return None
-        if self.workers.is_local:  # The scheduler needs it later, when the workers would wait.
-            import dask.array  # noqa: F401
         self.workers.wanted = sum(map(_parallelism, jobs))
         files = [file for job in jobs for file in (*(one.path for one in job.slides), *job.files)]
         shared = list(filter(None, files)), self.store.out / WORKING

@@ -14,7 +14,8 @@ from ki67dask.geometry import Box
 from ki67dask.he.imagenet import input_table
 from ki67dask.he.model_file import Classifier
 from ki67dask.inference.routing import DeviceChoice, choose_route
-from ki67dask.slides.section import PixelSource, Section
+from ki67dask.slides.section import Section
+from ki67dask.slides.working import PixelSource
 
 if TYPE_CHECKING:
     from ki67dask.inference.device import Precision

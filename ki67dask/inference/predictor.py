@@ -53,11 +53,15 @@ class Predictor:
         tiles: NDArray[np.uint8],
         table: NDArray[np.float32],
         reduce: Callable[[Tensor], list[T]],
+        most: int | None = None,
     ) -> list[T]:
-        """A value for each tile. `reduce` is given each batch's output, still on the device."""
+        """A value for each tile. `reduce` is given each batch's output, still on the device.
+
+        A batch has at `most` so many tiles.
+        """
         run, results = self._on_cuda if self.device.name == "cuda" else self._on_cpu, list[T]()
         while len(results) < len(tiles):
-            size = self.batch_size
+            size = min(self.batch_size, most or self.batch_size)
             try:
                 with torch.inference_mode():
                     results += run(tiles[len(results) :][:size], size, table, reduce)
@@ -75,10 +79,12 @@ class Predictor:
         table: NDArray[Any],
         reduce: Callable[[Tensor], list[T]],
     ) -> list[T]:
+        """The last batch is padded: each shape needs its own kernels, and floats round by them."""
         if self.device.eight_bit:  # Such a network has its table built in.
+            size = min(size, 1 << (len(part) - 1).bit_length())
+            codes = part if len(part) == size else np.resize(part, (size, *part.shape[1:]))
             with _one_thread():
-                return reduce(self._run(torch.from_numpy(part), len(part)))
-        # The last batch is padded: another shape would take other kernels, which round otherwise.
+                return reduce(self._run(torch.from_numpy(codes), len(part)))
         batch = torch.empty((size, *part.shape[1:]), dtype=self.device.dtype)
         batch[len(part) :] = 0
         for slot, tile in zip(batch, part, strict=False):

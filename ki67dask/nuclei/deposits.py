@@ -24,7 +24,8 @@ def find_deposits(
     middles = slice(STEP_PX // 2, None, STEP_PX)
     there[1] &= darkest[middles, middles] < 0.45 * white[2]
     side = there.shape[1] // _STEPS
-    squares = there.reshape(2, side, _STEPS, side, _STEPS).sum(axis=(2, 4))
+    corners = [there[:, y::_STEPS, x::_STEPS] for y, x in np.ndindex(_STEPS, _STEPS)]
+    squares = np.asarray(np.sum(corners, axis=0, dtype=np.uint8))
     rows, columns = np.nonzero(squares.any(axis=0))
     deposits = np.zeros(len(rows), DEPOSIT)
     deposits["x"], deposits["y"] = (columns + 0.5) / side, (rows + 0.5) / side

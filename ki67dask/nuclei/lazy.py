@@ -15,11 +15,12 @@ from ki67dask.nuclei.deposits import DEPOSIT, find_deposits
 from ki67dask.nuclei.detectors import TileDetector, with_stains
 from ki67dask.nuclei.heat import EDGE_PX, inside_edges
 from ki67dask.nuclei.sorting import TypeMap
-from ki67dask.nuclei.tiles import CORE_PX, TileGrid, merge_across_seams
+from ki67dask.nuclei.tiles import TileGrid, merge_across_seams
 from ki67dask.slides.core_zones import Zones, split_by_zone, zones_near
 from ki67dask.slides.raster import Raster
-from ki67dask.slides.section import PixelSource, Section
+from ki67dask.slides.section import Section
 from ki67dask.slides.tissue import Tissue
+from ki67dask.slides.working import PixelSource
 
 if TYPE_CHECKING:
     from dask.delayed import Delayed
@@ -58,12 +59,12 @@ class SlidePoints:
 
 def find_in_blocks(section: Section, detector: TileDetector, resource: str = "") -> list[Delayed]:
     """Each block's list of `BlockPoints`. Its task reads its own pixels, so only points travel."""
-    pixels, tissue = section.pixels, section.all_tissue
-    if section.specks:
-        tissue = replace(tissue, mask=tissue.mask | section.specks.mask)
-    grid = TileGrid.for_scale(pixels.bounds, mpp=pixels.mean_mpp, model_mpp=detector.mpp)
+    pixels, tissue, core_px = section.pixels, section.searched, detector.core_px
+    grid = TileGrid.for_scale(
+        pixels.bounds, mpp=pixels.mean_mpp, model_mpp=detector.mpp, core_px=core_px
+    )
     calls = []
-    for box in tissue.blocks(grid.core_px * max(1, section.block_px // CORE_PX)):
+    for box in tissue.blocks(grid.core_px * max(1, section.block_px // core_px)):
         wide = box.grown(grid.halo_px)
         calls.append(
             (pixels, tissue.part(wide), grid, box, detector, zones_near(section.cores, wide))
@@ -93,8 +94,8 @@ def _find_in_tissue(
     cores = [core for core in box.tiles(grid.core_px) if tissue.touches(core)]
     windows = [grid.window(core) for core in cores]
     rgb = pixels.read(whole := Box.around(windows))
-    tiles = np.stack([grid.to_tile(rgb[window.within(whole)]) for window in windows])
-    results, device = detector(tiles, [grid.part_with(core, tissue.extent(core)) for core in cores])
+    tiles = [grid.to_tile(rgb[window.within(whole)]) for window in windows]
+    results, device = detector(tiles, [grid.squares_with(core, tissue) for core in cores])
     found, deposits = [], [np.zeros(0, DEPOSIT)]
     for core, tile, (nuclei, areas) in zip(cores, tiles, results, strict=True):
         found.append(grid.place(core, nuclei))

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ki67dask.geometry import bands
 from ki67dask.optics import Rgb, Stains, mean_between
 
 _FLARE = 16  # keeps the noise of near-black pixels from swamping pale nuclei
@@ -55,10 +56,12 @@ class Restaining:
         change = np.linalg.solve(before, after * [[gain], [1], [1]]).T
         # The glass is put into the offset, since one table for all channels is twice as fast.
         offset = change @ np.log(np.add(own.white, _FLARE)) + _OFFSET
-        root = cv2.transform(cv2.LUT(rgb, _LOGS), np.column_stack([-change, offset]))
-        cv2.threshold(root, 0, 0, cv2.THRESH_TOZERO, root)
-        cv2.sqrt(root, root)
-        return np.asarray(cv2.convertScaleAbs(root, alpha=_CODES_PER_UNIT), np.uint8)
+        mixing, codes = np.column_stack([-change, offset]), np.empty(rgb.shape, np.uint8)
+        for rows in bands(rgb):
+            root = cv2.transform(cv2.LUT(rgb[rows], _LOGS), mixing)
+            cv2.threshold(root, 0, 0, cv2.THRESH_TOZERO, root)
+            cv2.convertScaleAbs(cv2.sqrt(root, root), codes[rows], _CODES_PER_UNIT)
+        return codes
 
     def table(self) -> NDArray[np.float32]:
         inputs = CODE_STEP * (np.arange(256) - ZERO_CODE)

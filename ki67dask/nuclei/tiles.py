@@ -11,14 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import cKDTree
 
-from ki67dask.geometry import Box, ceil_div
+from ki67dask.geometry import Box
 from ki67dask.nuclei.describe import NUCLEUS
 from ki67dask.nuclei.heat import PEAK_RADIUS_PX
+from ki67dask.slides.cells import CELL_PX
+from ki67dask.slides.tissue import Tissue
 
 CORE_PX = 512
 HALO_PX = 32
-TILE_PX = CORE_PX + 2 * HALO_PX
-_UNIT_PX = 64  # Any network can take a multiple of this.
+TILE_PX = CORE_PX + 2 * HALO_PX  # as a user's detector is given
+SQUARE_PX = 64  # A detector is told which squares of this side hold tissue.
 
 # `depth` is how far inside its tile's core a nucleus lies; below 0, it is in the halo.
 DETECTION = np.dtype(
@@ -33,16 +35,18 @@ class TileGrid:
     bounds: Box
     core_px: int
     halo_px: int
+    tile_px: int  # a core with its halo, in the model's pixels
 
     @classmethod
-    def for_scale(cls, bounds: Box, *, mpp: float, model_mpp: float) -> "TileGrid":
+    def for_scale(cls, bounds: Box, *, mpp: float, model_mpp: float, core_px: int) -> "TileGrid":
+        """`core_px` is in the model's pixels."""
         zoom = mpp / model_mpp
         zoom = 1 if abs(zoom - 1) < 0.04 else zoom
-        return cls(bounds, round(CORE_PX / zoom), round(HALO_PX / zoom))
+        return cls(bounds, round(core_px / zoom), round(HALO_PX / zoom), core_px + 2 * HALO_PX)
 
     @property
     def zoom(self) -> float:
-        return TILE_PX / (self.core_px + 2 * self.halo_px)
+        return self.tile_px / (self.core_px + 2 * self.halo_px)
 
     @property
     def seam_px(self) -> float:
@@ -56,22 +60,20 @@ class TileGrid:
 
     def to_tile(self, window: NDArray[np.uint8]) -> NDArray[np.uint8]:
         method = cv2.INTER_CUBIC if self.zoom > 1 else cv2.INTER_AREA
-        return np.asarray(cv2.resize(window, (TILE_PX, TILE_PX), interpolation=method), np.uint8)
+        return np.asarray(cv2.resize(window, (self.tile_px,) * 2, interpolation=method), np.uint8)
 
-    def part_with(self, core: Box, tissue: Box) -> Box:
-        """The part of a tile, in its own pixels, that shows `tissue` with a halo round it."""
-        window = self.window(core)
-
-        def span(start: int, end: int) -> tuple[int, int]:
-            first = max(0, int(start * self.zoom) - HALO_PX) // HALO_PX * HALO_PX
-            size = min(
-                TILE_PX, ceil_div(int(end * self.zoom) + HALO_PX - first, _UNIT_PX) * _UNIT_PX
+    def squares_with(self, core: Box, tissue: Tissue) -> NDArray[np.bool_]:
+        """Whether each square of `SQUARE_PX` in a tile's core has any of `tissue`."""
+        part = tissue.part(core)
+        edges = np.linspace(0, self.core_px, (self.tile_px - 2 * HALO_PX) // SQUARE_PX + 1)[:, None]
+        rows, columns = (
+            ((starts < edges[1:]) & (starts + CELL_PX > edges[:-1])).astype(np.float32)
+            for starts in (
+                CELL_PX * part.grid.rows - core.y0,
+                CELL_PX * part.grid.columns - core.x0,
             )
-            return min(first, TILE_PX - size), min(first + size, TILE_PX)
-
-        x0, x1 = span(tissue.x0 - window.x0, tissue.x1 - window.x0)
-        y0, y1 = span(tissue.y0 - window.y0, tissue.y1 - window.y0)
-        return Box(x0, y0, x1, y1)
+        )
+        return np.asarray(rows @ part.mask @ columns.T > 0)
 
     def place(self, core: Box, nuclei: NDArray[np.void]) -> NDArray[np.void]:
         """A tile's nuclei as `DETECTION`s on the slide: those in its core or just outside."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ki67dask.geometry import Box, runs_of
 from ki67dask.slides.cells import CELL_PX
+from ki67dask.slides.outlines import mask_outline
 from ki67dask.slides.survey import cell_means
 
 Mask = NDArray[np.bool_]
@@ -40,11 +41,9 @@ def areas(mask: Mask, *, longer_than: float, margin: int = 0) -> Iterator[tuple[
 
 def outline(mask: Mask, cell: tuple[float, float]) -> shapely.Geometry:
     """The outline of `mask`, whose cells have the (width, height) `cell`. Coarser if scattered."""
-    rows, starts, ends = runs_of(mask)
-    if len(rows) > _MOST_RUNS:
+    if len(runs_of(mask)[0]) > _MOST_RUNS:
         return outline(any_of(mask, 2), (2 * cell[0], 2 * cell[1]))
-    whole = shapely.union_all(shapely.box(starts, rows, ends, rows + 1)).simplify(0)
-    return shapely.transform(whole, lambda corners: corners * cell)
+    return shapely.transform(mask_outline(mask), lambda corners: corners * cell)
 
 
 def any_of(mask: Mask, side: int) -> Mask:

@@ -15,8 +15,8 @@ from ki67dask.quality.pattern import MEASURES, measure_pattern
 from ki67dask.quality.pigment import KINDS, measure_black
 from ki67dask.slides.cells import CellGrid
 from ki67dask.slides.raster import CHUNK_PX
-from ki67dask.slides.section import PixelSource
 from ki67dask.slides.tissue import Tissue
+from ki67dask.slides.working import PixelSource
 
 Histogram = NDArray[np.int64]
 CountPixels = Callable[[NDArray[np.uint8], Mask], Histogram]  # given which of them are tissue

@@ -13,8 +13,9 @@ from ki67dask.regions.absorbance import BACKGROUND_PX
 from ki67dask.regions.segmentation import NucleiMethod, Segmenter, fit_segmenter
 from ki67dask.regions.windows import LAYERS, Grid, Layer, layers_of, window_sums
 from ki67dask.slides.raster import CHUNK_PX
-from ki67dask.slides.section import PixelSource, Section
+from ki67dask.slides.section import Section
 from ki67dask.slides.tissue import Tissue
+from ki67dask.slides.working import PixelSource
 
 HALO_PX = BACKGROUND_PX + 7
 FIELDS = 40  # chunks that the thresholds are fitted on

@@ -7,7 +7,6 @@ import pandas as pd
 import shapely
 from numpy.typing import NDArray
 
-from ki67dask.geometry import runs_of
 from ki67dask.regions.expression import (
     MarkerDifference,
     compare_marker,
@@ -19,6 +18,7 @@ from ki67dask.regions.segmentation import Mask, dilated
 from ki67dask.regions.split import find_tumour
 from ki67dask.regions.typed import TypedWindows
 from ki67dask.regions.windows import Grid, Layer, blank_windows, nuclear_density, thin_brown
+from ki67dask.slides.outlines import mask_outline
 
 LYMPHOID_FROM, LEAST_LYMPHOID_DENSITY = 0.6, 0.15
 
@@ -76,10 +76,11 @@ def find_regions(
 
 def outline(windows: Mask, grid: Grid) -> shapely.Geometry:
     """The area of `windows`, in the source's pixels."""
-    x, y = grid.edges
-    rows, starts, ends = runs_of(windows)
-    runs = shapely.box(x[starts], y[rows], x[ends], y[rows + 1])
-    return shapely.simplify(shapely.union_all(runs), 0).normalize()
+    far = grid.bounds.shape[::-1]
+    corners = shapely.transform(
+        mask_outline(windows), lambda xy: np.minimum(xy * grid.window_px, far)
+    )
+    return corners.normalize()
 
 
 def window_table(found: Regions, marked: Mask | None) -> str:

@@ -59,8 +59,10 @@ def annotation(
         if count.total >= FEWEST_NUCLEI:
             measurements[INDEX] = stored(100 * count.positive / count.total)
     # QuPath keeps two decimals, and reads no GeometryCollection, which clipping can leave.
-    areas = [part for part in shapely.get_parts(shapely.set_precision(outline, 0.01)) if part.area]
-    area = areas[0] if len(areas) == 1 else shapely.union_all([shapely.Polygon(), *areas])
+    area = shapely.set_precision(outline, 0.01, mode="pointwise")
+    if not (isinstance(area, shapely.Polygon | shapely.MultiPolygon) and area.is_valid):
+        parts = [one for one in shapely.get_parts(shapely.set_precision(outline, 0.01)) if one.area]
+        area = shapely.union_all([shapely.Polygon(), *parts])
     return {
         "type": "Feature",
         "geometry": shapely.geometry.mapping(area),

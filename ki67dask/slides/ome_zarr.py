@@ -73,11 +73,11 @@ def create_levels(
     channels: int,
     dtype: str,
     fill: int,
-    codec: Literal["lz4", "zstd"] | None,
+    codec: Literal["lz4", "zstd"],
     shard_px: int | None = None,
 ) -> None:
     version_3 = group.metadata.zarr_format == 3
-    compressor: Any = codec and (
+    compressor: Any = (
         BloscCodec(cname=codec, shuffle="shuffle", **BLOSC)
         if version_3
         else numcodecs.Blosc(cname=codec, **BLOSC)

@@ -10,8 +10,9 @@ import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ki67dask.geometry import Box, runs_of
+from ki67dask.geometry import Box
 from ki67dask.slides.cells import CELL_PX
+from ki67dask.slides.outlines import mask_outline
 from ki67dask.slides.raster import Raster
 from ki67dask.slides.tissue import Tissue
 
@@ -128,13 +129,11 @@ def _without_lumens(tissue: Mask) -> Mask:
 
 def _outline(mask: Mask, corner: NDArray[np.floating], least: float) -> shapely.Geometry:
     """The outline along the cells' edges, in cells. Holes smaller than `least` are filled."""
-    rows, starts, ends = runs_of(mask)
-    area = shapely.union_all(shapely.box(starts, rows, ends, rows + 1)).simplify(0)
     parts = [
         shapely.Polygon(
             part.exterior, [hole for hole in part.interiors if shapely.Polygon(hole).area >= least]
         )
-        for part in shapely.get_parts(area)
+        for part in shapely.get_parts(mask_outline(mask))
     ]
     return shapely.transform(shapely.union_all(parts), lambda xy: xy + corner)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ki67dask.cluster.graphs import Chunks
 from ki67dask.geometry import Box
@@ -40,6 +41,15 @@ class Raster:
         """The finest level with no side over `side_px` (a chunk's or more), and its extent."""
         levels = enumerate(level_bounds(self.bounds))
         return next((level, box) for level, box in levels if max(box.shape) <= side_px)
+
+    def chunks_under(self, box: Box, marked: NDArray[np.bool_] | None = None) -> list[Box]:
+        """The squares of `CHUNK_PX` that `box` touches, within the raster; all, or the `marked`."""
+        wide = box.coarser(CHUNK_PX).finer(CHUNK_PX).clipped(self.bounds)
+        return [
+            chunk
+            for chunk in ([] if wide.empty else wide.tiles(CHUNK_PX))
+            if marked is None or marked[chunk.y0 // CHUNK_PX, chunk.x0 // CHUNK_PX]
+        ]
 
     def chunks(self, block_px: int) -> Chunks:
         """For a (y, x) array in blocks of this side. The last may be a little larger."""

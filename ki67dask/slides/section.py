@@ -17,15 +17,12 @@ from ki67dask.slides.core_zones import CoreStains
 from ki67dask.slides.ome_zarr import planes_of
 from ki67dask.slides.opener import Slide
 from ki67dask.slides.pieces import TissuePiece
-from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.raster import CHUNK_PX, Raster
 from ki67dask.slides.tissue import Tissue
-from ki67dask.slides.working import Overview, WorkingImage
+from ki67dask.slides.working import Overview, PixelSource
 
 if TYPE_CHECKING:
     import xarray
-
-PixelSource = WorkingImage | Pyramid
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,8 +78,8 @@ class Section:
     stains: Stains
     all_tissue: Tissue  # with the artefacts that lie on it
     artefacts: Artefacts
+    searched: Tissue  # for nuclei. Those on specks outside the tissue are listed, and not counted.
     colours: NDArray[np.int64] | None = None  # their histogram, if it was counted
-    specks: Tissue | None = None  # Nuclei on these are listed, and not counted.
     pieces: list[TissuePiece] | None = None  # if they were needed
     cores: tuple[CoreStains, ...] = ()
 

@@ -81,7 +81,7 @@ def survey_chunk(rgb: NDArray[np.uint8], box: Box) -> Survey:
     survey = Survey(CellGrid.of(box))
     rows, columns = survey.textured.shape
     padding = (0, rows * CELL_PX - box.height, 0, columns * CELL_PX - box.width)
-    padded = cv2.copyMakeBorder(rgb, *padding, cv2.BORDER_REFLECT)
+    padded = cv2.copyMakeBorder(rgb, *padding, cv2.BORDER_REFLECT) if any(padding) else rgb
     step = CELL_PX // _GRAIN_PX
     grains = cv2.resize(padded, (columns * step, rows * step), interpolation=cv2.INTER_AREA)
     survey.mean[:] = cv2.resize(grains, (columns, rows), interpolation=cv2.INTER_AREA)

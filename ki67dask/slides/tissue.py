@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ki67dask.geometry import Box, reaching
-from ki67dask.optics import Rgb, optical_density
+from ki67dask.optics import Rgb, Stains, optical_density
 from ki67dask.slides.cells import CELL_PX, CellGrid
 from ki67dask.slides.glass import estimate_glass
 from ki67dask.slides.survey import Survey
@@ -19,6 +19,8 @@ from ki67dask.slides.survey import Survey
 DARK = 0.15
 SOLID = 0.04  # over 40 µm; fat stays below it
 TINTED = 0.045  # between the most and the least absorbed channel
+NUCLEUS_IN_FAT = (0.07, 0.19)  # over 2 µm: of the palest, and of a plain one
+_MINOR_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +95,24 @@ def find_tissue(survey: Survey) -> Tissue:
     solid = (filled | (cv2.blur(most, (5, 5)) > 100 * SOLID)).view(np.uint8)
     near = cv2.dilate(solid, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (13, 13)))
     return Tissue(closed > 0, survey.grid, white, fat=closed > near)
+
+
+def find_empty_fat(survey: Survey, tissue: Tissue, *, counterstain: float) -> NDArray[np.bool_]:
+    """The cells of fat with no plain nucleus.
+
+    Lone cells on glass look like fat too. So if much of the slide is of that kind, even the palest
+    nuclei are kept. `counterstain` is the haematoxylin of the slide's ordinary nuclei.
+    """
+    if tissue.fat is None:
+        return np.zeros_like(tissue.mask)
+    pale, plain = (
+        cv2.inRange(survey.darkest, np.multiply(tissue.white, 10**-density), np.full(3, 255.0)) == 0
+        for density in min(1, counterstain / Stains.ordinary) * np.array(NUCLEUS_IN_FAT)
+    )
+    minor = np.count_nonzero(pale & tissue.fat) < _MINOR_SHARE * np.count_nonzero(
+        pale & tissue.mask
+    )
+    return np.asarray(tissue.fat & ~(plain if minor else pale))
 
 
 def find_specks(survey: Survey, tissue: Tissue) -> Tissue:

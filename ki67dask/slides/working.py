@@ -24,9 +24,11 @@ from ki67dask.slides.opener import Slide
 from ki67dask.slides.pyramid import Pyramid
 from ki67dask.slides.raster import CHUNK_PX, Raster, level_bounds
 from ki67dask.slides.resampling import Resampling
+from ki67dask.slides.scratch import ScratchImage, write_chunk
 from ki67dask.slides.shading import Shading
 from ki67dask.slides.survey import Survey, survey_chunk, survey_whitened
 from ki67dask.slides.unscanned import unscanned
+from ki67dask.storage.files import make_folder
 from ki67dask.storage.locations import Location
 
 OVERVIEW_PX = 1400
@@ -37,7 +39,7 @@ _FILES_BYTES = 2**15  # for each chunk and level: padding, metadata, folders and
 
 @dataclass(frozen=True, eq=False)
 class WorkingImage(Raster):
-    """It is made from the slide's file at each read. A `Pyramid` of it is quicker to read again."""
+    """It is made from the slide's file at each read. A stored copy is quicker to read again."""
 
     slide: Slide
     resampling: Resampling
@@ -56,12 +58,7 @@ class WorkingImage(Raster):
     def read(self, box: Box) -> NDArray[np.uint8]:
         """(y, x, 3) pixels; white outside the image, and on bare glass."""
         pixels = np.full((*box.shape, 3), 255, np.uint8)
-        chunks = [
-            chunk
-            for chunk in box.coarser(CHUNK_PX).finer(CHUNK_PX).clipped(self.bounds).tiles(CHUNK_PX)
-            if self.marked is None or self.marked[chunk.coarser(CHUNK_PX).slices].any()
-        ]
-        if chunks:
+        if chunks := self.chunks_under(box, self.marked):
             with self.slide.reading() as reader:
                 for chunk, rgb, black in self.read_chunks(reader, chunks):
                     if black is not None:
@@ -90,6 +87,9 @@ class WorkingImage(Raster):
             yield chunk, self.shading.corrected(rgb, chunk) if self.shading else rgb, black
 
 
+PixelSource = WorkingImage | Pyramid | ScratchImage
+
+
 @dataclass(frozen=True, eq=False)
 class Overview:
     rgb: NDArray[np.uint8]  # white where there is only glass
@@ -98,7 +98,7 @@ class Overview:
 
 @dataclass(frozen=True, eq=False)
 class Surveyed:
-    pixels: WorkingImage | Pyramid
+    pixels: PixelSource
     marked: NDArray[np.bool_]  # as a `WorkingImage` has it
     survey: Survey
     overview: Overview
@@ -108,27 +108,24 @@ def survey_slide(
     image: WorkingImage,
     store: Location | None = None,
     *,
-    complete: bool = True,
+    keep: bool = True,
     overview_px: int = OVERVIEW_PX,
 ) -> Surveyed:
-    """Read a slide once, and write its pyramid at `store`, if there is one.
-
-    A pyramid that is not `complete` has no lower levels and no compression. It serves only the
-    steps that follow.
-    """
+    """Read a slide once. A `store` gets a pyramid to `keep`, or else a `ScratchImage`."""
     bounds, level = image.bounds, min(image.level_within(overview_px)[0], 9)
-    if store:
+    if store and keep:
         group = ome_zarr.open_group(store, "w-", 3)
         group.update_attributes(ome_zarr.stamp("working", complete=False))
-        levels = level_bounds(bounds) if complete else [bounds]
         ome_zarr.create_levels(
-            group, levels, channels=3, dtype="uint8", fill=255, codec="lz4" if complete else None
+            group, level_bounds(bounds), channels=3, dtype="uint8", fill=255, codec="lz4"
         )
+    elif store:
+        make_folder(store)
     huge = math.prod(bounds.coarser(CELL_PX).shape) > MOST_CELLS
     survey = Survey(CellGrid.of(Box(0, 0, 0, 0) if huge else bounds))
     overview = Overview(np.full((*bounds.coarser(2**level).shape, 3), 255, np.uint8), level)
     marked, chunks, kept = np.zeros(bounds.coarser(CHUNK_PX).shape, bool), list[Box](), []
-    task = partial(_read_slide, image, store, level, huge)
+    task = partial(_read_slide, image, store, keep, level, huge)
     sources = image.slide.partitions(image.resampling.source_px)
     for whole, parts, pictures in map_tasks("Reading the slide", task, sources):
         survey.add(whole)
@@ -142,23 +139,30 @@ def survey_slide(
         survey = survey.on_grid(CellGrid.around(chunks, bounds), brightest_colour(survey), kept)
     if not store:
         return Surveyed(replace(image, marked=marked), marked, survey, overview)
-    if complete:
-        ome_zarr.write_lower_levels(store, bounds, chunks)
-        shown = ome_zarr.omero(ome_zarr.RGB_CHANNELS, "uint8")
-        ome = ome_zarr.ome_attributes(3, "working pyramid", bounds, image.mpp, omero=shown)
-        stamp = ome_zarr.stamp("working", complete=True, mpp=image.mpp, scale=image.scale)
-        group.update_attributes(ome | stamp)
+    if not keep:
+        scratch = ScratchImage(bounds, image.mpp, image.scale, store, marked)
+        return Surveyed(scratch, marked, survey, overview)
+    ome_zarr.write_lower_levels(store, bounds, chunks)
+    shown = ome_zarr.omero(ome_zarr.RGB_CHANNELS, "uint8")
+    ome = ome_zarr.ome_attributes(3, "working pyramid", bounds, image.mpp, omero=shown)
+    stamp = ome_zarr.stamp("working", complete=True, mpp=image.mpp, scale=image.scale)
+    group.update_attributes(ome | stamp)
     return Surveyed(Pyramid(bounds, image.mpp, image.scale, store), marked, survey, overview)
 
 
 def _read_slide(
-    image: WorkingImage, store: Location | None, level: int, huge: bool, sources: list[Box]
+    image: WorkingImage,
+    store: Location | None,
+    keep: bool,
+    level: int,
+    huge: bool,
+    sources: list[Box],
 ) -> tuple[Survey, list[Survey], dict[Box, NDArray[Any]]]:
     """The survey of the `sources` boxes, and pictures of their chunks that are not bare glass.
 
     For a `huge` slide, that survey has only totals, and each such chunk has a survey of its own.
     """
-    array = ome_zarr.open_level(store, 0, sparse=False) if store else None
+    array = ome_zarr.open_level(store, 0, sparse=False) if store and keep else None
     box = Box(0, 0, 0, 0) if huge else image.resampling.to_working(Box.around(sources))
     whole, parts, pictures = Survey(CellGrid.of(box)), [], {}
     with image.slide.reading(check=False) as reader:
@@ -176,6 +180,8 @@ def _read_slide(
                     parts.append(part)
                 if array is not None:
                     array[:, *chunk.slices] = ome_zarr.planes_of(rgb)
+                elif store:
+                    write_chunk(store, chunk, rgb, smooth=part.textured.mean() < 0.3)
                 for _ in range(level):
                     half = Box.of_shape(rgb.shape).coarser(2).shape[::-1]
                     rgb = np.asarray(cv2.resize(rgb, half), np.uint8)

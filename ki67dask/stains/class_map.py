@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ki67dask.cluster.graphs import chunk_boxes, delay, filled_blocks, sparse_array
+from ki67dask.cluster.graphs import chunk_boxes, delay, sparse_array
 from ki67dask.geometry import Box
 from ki67dask.slides import ome_zarr
 from ki67dask.slides.header import damaged
@@ -23,45 +24,44 @@ if TYPE_CHECKING:
 
 # Orange and blue stay apart for colour-blind readers.
 CLASS_RGB = ((255, 255, 255), (225, 225, 225), (0, 114, 178), (213, 94, 0))
-SHARD_PX = 16 * CHUNK_PX
+SHARD_PX = 8 * CHUNK_PX
 
 
-def write_class_map(classes: Array, target: Pyramid) -> list[Delayed]:
-    """Make an empty store, and give the tasks that fill it. Then call `finish_class_map`."""
+def create_class_map(target: Pyramid) -> None:
+    """Then call `write_shard`, `write_lower_levels` and `finish_class_map`."""
     group, levels = ome_zarr.open_group(target.path, "w-", 3), level_bounds(target.bounds)
     ome_zarr.create_levels(
         group, levels, channels=1, dtype="uint8", fill=0, codec="zstd", shard_px=SHARD_PX
     )
-    blocks = filled_blocks(classes)
-    for level, extent in enumerate(levels):
-        shards = defaultdict[Box, dict[Box, "Delayed"]](dict)
-        for box, block in blocks.items():
-            for part in box.tiles(SHARD_PX):
-                shards[part.coarser(SHARD_PX).finer(SHARD_PX)][box] = block
-        boxes = [
-            Box.around(list(own)).coarser(CHUNK_PX).finer(CHUNK_PX).clipped(shard).clipped(extent)
-            for shard, own in shards.items()
-        ]
-        calls = [
-            (target, level, box, list(own), list(own.values()))
-            for box, own in zip(boxes, shards.values(), strict=True)
-        ]
-        blocks = dict(
-            zip((box.coarser(2) for box in boxes), delay(_write_shard, calls), strict=True)
-        )
-    return list(blocks.values())
 
 
-def _write_shard(
-    target: Pyramid, level: int, box: Box, boxes: list[Box], blocks: list[NDArray[np.uint8]]
+def written_box(boxes: Sequence[Box], bounds: Box) -> Box:
+    """The whole chunks that hold some boxes of one shard."""
+    return Box.around(boxes).coarser(CHUNK_PX).finer(CHUNK_PX).clipped(bounds)
+
+
+def write_shard(
+    target: Pyramid, level: int, boxes: Sequence[Box], blocks: Sequence[NDArray[np.uint8]]
 ) -> NDArray[np.uint8]:
-    """Gives its share of the next level, which is sampled: a mean of classes is not a class."""
+    """Gives the next level of its `written_box`. That is sampled: a mean of classes is no class."""
+    box = written_box(boxes, level_bounds(target.bounds)[level])
     classes = np.zeros(box.shape, np.uint8)
     for own, block in zip(boxes, blocks, strict=True):
-        both = own.clipped(box)
-        classes[both.within(box)] = block[both.within(own)]
+        classes[own.within(box)] = block
     ome_zarr.open_level(target.path, level, sparse=False)[0, *box.slices] = classes
     return classes[::2, ::2].copy()
+
+
+def write_lower_levels(target: Pyramid, halves: dict[Box, Delayed]) -> list[Delayed]:
+    """The last tasks, from the results of `write_shard` at level 0, by their `written_box`."""
+    for level, extent in list(enumerate(level_bounds(target.bounds)))[1:]:
+        shards = defaultdict[Box, dict[Box, "Delayed"]](dict)
+        for box, half in halves.items():
+            shards[box.coarser(2 * SHARD_PX)][box.coarser(2)] = half
+        calls = [(target, level, list(own), list(own.values())) for own in shards.values()]
+        boxes = [written_box(list(own), extent) for own in shards.values()]
+        halves = dict(zip(boxes, delay(write_shard, calls), strict=True))
+    return list(halves.values())
 
 
 def finish_class_map(target: Pyramid) -> None:

@@ -6,6 +6,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ki67dask.geometry import bands
+
 LEVELS = 64
 BINS = LEVELS**3
 ColourSpace = Literal["hsv", "rgb", "lab"]
@@ -19,11 +21,10 @@ def bin_of(rgb: NDArray[np.uint8]) -> NDArray[np.int32]:
 
 
 def classes_of(rgb: NDArray[np.uint8], table: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """`table` of each pixel's bin. A few rows are done at a time, which stay in the cache."""
+    """`table` of each pixel's bin."""
     classes = np.empty(rgb.shape[:2], np.uint8)
-    step = max(1, 2**15 // rgb.shape[1])
-    for y in range(0, len(rgb), step):
-        table.take(bin_of(rgb[y : y + step]), out=classes[y : y + step], mode="clip")
+    for rows in bands(rgb):
+        table.take(bin_of(rgb[rows]), out=classes[rows], mode="clip")
     return classes
 
 

@@ -15,11 +15,12 @@ from ki67dask.cluster.graphs import chunk_boxes, delay, filled_blocks, sparse_ar
 from ki67dask.cluster.tasks import compute, map_tasks, report_step
 from ki67dask.errors import UsageError
 from ki67dask.geometry import Box
-from ki67dask.slides.core_zones import Zones, split_by_zone, zones_near
+from ki67dask.slides.core_zones import CoreStains, Zones, split_by_zone, zones_near
 from ki67dask.slides.raster import Raster
 from ki67dask.slides.region import Region
-from ki67dask.slides.section import PixelSource, Section
+from ki67dask.slides.section import Section
 from ki67dask.slides.tissue import Tissue
+from ki67dask.slides.working import PixelSource
 from ki67dask.stains.absorbance import StainClass, classes_by_absorbance
 from ki67dask.stains.colours import (
     BINS,
@@ -118,26 +119,31 @@ def classify_pixels(section: Section, palette: Palette) -> xarray.DataArray:
     >>> bool(red > green > blue)
     True
     """
-    return section.pixels.labelled(class_array(section, palette), "stain_class")
-
-
-def class_array(section: Section, palette: Palette) -> Array:
-    """`classify_pixels` without the coordinates."""
     parts, (table,) = section.tissue_blocks(), delay(np.asarray, [(palette.classes,)])
-    cores = () if any(one.decided_by == "user" for one in palette.clusters) else section.cores
+    cores = own_cores(section, palette)
     calls = [
         (section.pixels, box, own, table, zones_near(cores, box)) for box, own in parts.items()
     ]
     tasks = delay(_classify_pixels, calls)
     blocks, chunks = dict(zip(parts, tasks, strict=True)), section.pixels.chunks(section.block_px)
-    return sparse_array("classes", blocks, chunks, fill=StainClass.GLASS, dtype=np.uint8)
+    classes = sparse_array("classes", blocks, chunks, fill=StainClass.GLASS, dtype=np.uint8)
+    return section.pixels.labelled(classes, "stain_class")
+
+
+def own_cores(section: Section, palette: Palette) -> tuple[CoreStains, ...]:
+    """The cores of an array are classed by their own stains, unless the user gave classes."""
+    return () if any(one.decided_by == "user" for one in palette.clusters) else section.cores
 
 
 def _classify_pixels(
     pixels: PixelSource, box: Box, tissue: Tissue, table: NDArray[np.uint8], zones: Zones
 ) -> NDArray[np.uint8]:
-    """The cores of an array are classed by their own stains."""
-    rgb = pixels.read(box)
+    return classify_block(pixels.read(box), box, tissue, table, zones)
+
+
+def classify_block(
+    rgb: NDArray[np.uint8], box: Box, tissue: Tissue, table: NDArray[np.uint8], zones: Zones
+) -> NDArray[np.uint8]:
     classes = classes_of(rgb, table) * tissue.pixels(box)
     for zone, own in split_by_zone(tissue, zones, box):
         if zone:
@@ -158,17 +164,21 @@ def count_in_blocks(
     depths = [radius_px if size >= radius_px else 0 for size in classes.shape]
     classes = classes.rechunk(tuple(map(ensure_minimum_chunksize, depths, classes.chunks)))
     filled, wide = filled_blocks(classes), overlap(classes, tuple(depths), "none").to_delayed(False)
-    # Threads cannot share a prepared geometry, so each task makes its own.
-    area = region and delay(bytes, [(region.area.wkb,)])[0]
+    area = shared_area(region)
     calls = {
         box: (wide[index], box, radius_px, sides, area)
         for index, box in chunk_boxes(classes.chunks).items()
         if box in filled and (not region or region.touches(box))
     }
-    return dict(zip(calls, delay(_count_patches, list(calls.values())), strict=True))
+    return dict(zip(calls, delay(count_block, list(calls.values())), strict=True))
 
 
-def _count_patches(
+def shared_area(region: Region | None) -> Delayed | None:
+    """Threads cannot share a prepared geometry, so each task makes its own from these bytes."""
+    return delay(bytes, [(region.area.wkb,)])[0] if region else None
+
+
+def count_block(
     wide: NDArray[np.uint8], box: Box, radius_px: int, sides: Sequence[int], area: bytes | None
 ) -> Counts:
     top, left = (min(radius_px, start) for start in (box.y0, box.x0))
@@ -185,56 +195,17 @@ def compute_patches(
     raster: Raster,
     sides: Sequence[int],
     region: Region | None = None,
-    *,
-    also: Sequence[Delayed] = (),
 ) -> dict[int, PatchGrid]:
-    """Count now, inside a region in the source's pixels. `also` is computed in the same pass."""
+    """Count now, inside a region in the source's pixels."""
     region = region and region.in_pixels_of(raster.scale)
     blocks = count_in_blocks(
         classes, sides, radius_px=cell_radius_px(raster.mean_mpp), region=region
     )
     grids = {side: PatchGrid.empty(raster.bounds, side) for side in sides}
-    for box, counts in zip(
-        blocks, compute("Classing pixels", [*blocks.values(), *also]), strict=False
-    ):
+    for box, counts in zip(blocks, compute("Classing pixels", list(blocks.values())), strict=True):
         for side, grid in grids.items():
             grid.add(box, counts[side])
     return grids
-
-
-def count_classes(
-    section: Section, table: NDArray[np.uint8], patch_px: int, region: Region | None = None
-) -> PatchGrid:
-    """`compute_patches` with no class map: each task classes its own block, and a halo."""
-    pixels, tissue = section.pixels, section.artefacts.clean
-    radius, region = cell_radius_px(pixels.mean_mpp), region and region.in_pixels_of(pixels.scale)
-    boxes = [box for box in section.tissue_blocks() if not region or region.touches(box)]
-    (shared,), area = (
-        delay(np.asarray, [(table,)]),
-        region and delay(bytes, [(region.area.wkb,)])[0],
-    )
-    calls = [
-        (pixels, tissue.extent(box), tissue.part(box.grown(radius)), shared, radius, patch_px, area)
-        for box in boxes
-    ]
-    grid = PatchGrid.empty(pixels.bounds, patch_px)
-    for box, counts in compute("Classing pixels", delay(_count_classes, calls)):
-        grid.add(box, counts)
-    return grid
-
-
-def _count_classes(
-    pixels: PixelSource,
-    box: Box,
-    tissue: Tissue,
-    table: NDArray[np.uint8],
-    radius_px: int,
-    side: int,
-    area: bytes | None,
-) -> tuple[Box, NDArray[np.int64]]:
-    wide = box.grown(radius_px).clipped(pixels.bounds)
-    classes = classes_of(pixels.read(wide), table) * tissue.pixels(wide)
-    return box, _count_patches(classes, box, radius_px, [side], area)[side]
 
 
 def patch_ratios(classes: xarray.DataArray, *, patch_px: int = 224) -> xarray.Dataset:

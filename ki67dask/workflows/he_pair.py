@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ki67dask.analysis.file_names import PYRAMID
+from ki67dask.analysis.file_names import SCRATCH_IMAGE
 from ki67dask.analysis.he_assembly import PairRow
 from ki67dask.analysis.he_cells import find_cells
 from ki67dask.analysis.he_labels import measure_patches
@@ -71,7 +71,7 @@ def _measure(
     mpp: float,
 ) -> tuple[pd.DataFrame, list[str]]:
     try:
-        section = make_section(he, "he", folder / PYRAMID, mpp=mpp)
+        section = make_section(he, "he", folder / SCRATCH_IMAGE, mpp=mpp)
     except Unscorable as refusal:
         raise SlideError(f"{he.path}, in the he column: {refusal}") from refusal
     make_folder(folder / "ki67")

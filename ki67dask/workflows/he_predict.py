@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from ki67dask.analysis.file_names import PATCHES, PYRAMID, REPORT
+from ki67dask.analysis.file_names import PATCHES, REPORT, SCRATCH_IMAGE
 from ki67dask.analysis.he_cells import call_patches
 from ki67dask.analysis.prepare import make_section
 from ki67dask.analysis.settings import Settings
@@ -136,7 +136,7 @@ def _predict_slide(
                 f"trained at {card.mpp:.3g} µm; give a finer scan, or train on slides like this.",
             )
         section = make_section(
-            slide, "he", folder / PYRAMID, mpp=card.mpp, block_px=settings.block_px
+            slide, "he", folder / SCRATCH_IMAGE, mpp=card.mpp, block_px=settings.block_px
         )
         region = read_region(entry.roi).on(slide) if entry.roi else None
         calls = call_patches(section, model, region, settings)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 import pandas as pd
 
-from ki67dask.analysis.file_names import PYRAMID, REPORT, WINDOWS
+from ki67dask.analysis.file_names import REPORT, SCRATCH_IMAGE, WINDOWS
 from ki67dask.analysis.regions import measure_windows
 from ki67dask.analysis.settings import Settings
 from ki67dask.cohort.inputs import Inputs, SlideEntry, gather
@@ -133,7 +133,7 @@ def _compare_slide(
     tag = tag_for(slide)
     inside = region.holds(*grid.centres) if region else np.ones(grid.shape, bool)
     try:
-        measured = measure_windows(slide, grid, nuclei, folder / PYRAMID, block_px=block_px)
+        measured = measure_windows(slide, grid, nuclei, folder / SCRATCH_IMAGE, block_px=block_px)
     except Unscorable as refusal:
         row = replace(row, status="no_score", message=refusal.message)
         if refusal.code == "glass":

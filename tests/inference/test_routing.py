@@ -104,10 +104,10 @@ def test_a_gpu_that_passes_takes_all_the_networks_tasks(slide, mixed, client, tm
     ran = network_workers(
         mixed, lambda: ki67dask.score(slide, tmp_path / "gpu", settings=SETTINGS, client=mixed)
     )
-    assert ran == ["gpu-0"] * 6
+    assert ran == ["gpu-0"] * 2
     with dask.config.set(scheduler=mixed):
         nuclei = ki67dask.detect_nuclei(ki67dask.prepare(slide, block_px=512))
-        assert network_workers(mixed, nuclei[nuclei.x > 0].x.mean().compute) == ["gpu-0"] * 6
+        assert network_workers(mixed, nuclei[nuclei.x > 0].x.mean().compute) == ["gpu-0"] * 2
     ki67dask.score(slide, tmp_path / "cpu", client=client)
     pd.testing.assert_frame_equal(
         *(pd.read_parquet(tmp_path / out / "a" / "nuclei.parquet") for out in ("gpu", "cpu"))

@@ -139,7 +139,7 @@ def test_a_joined_cluster_shows_stages_by_slide_and_gives_its_report(scene, clie
     )
     (span,) = client.cluster.scheduler.extensions["spans"].find_by_tags("watched")
     stages = {group.prefix.name for group in span.groups}
-    assert stages >= {"read_slide", "inspect_tissue", "find_nuclei", "classify_pixels"}
+    assert stages >= {"read_slide", "inspect_tissue", "find_nuclei", "class_pixels"}
     assert "find_nuclei" in (tmp_path / "dask-2.html").read_text()
 
 

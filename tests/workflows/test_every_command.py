@@ -44,17 +44,20 @@ class DiesOnce(WorkerPlugin):
 
     def setup(self, worker):
         from ki67dask.slides.pyramid import Pyramid
+        from ki67dask.slides.scratch import ScratchImage
 
-        read, once = Pyramid.read, self.once
+        def fatal(read, once=self.once):
+            def reading(*arguments, **options):
+                try:
+                    once.unlink()
+                except FileNotFoundError:
+                    return read(*arguments, **options)
+                crash()
 
-        def fatal(*arguments, **options):
-            try:
-                once.unlink()
-            except FileNotFoundError:
-                return read(*arguments, **options)
-            crash()
+            return reading
 
-        Pyramid.read = fatal
+        for source in (Pyramid, ScratchImage):
+            source.read = fatal(source.read)
 
 
 @pytest.fixture(scope="module")

@@ -37,7 +37,7 @@ def test_the_client_submits_one_task_a_slide_and_whole_equals_shared(
     assert list(map(len, sent)) == [1, 1, 1]
     spans = client.cluster.scheduler.extensions["spans"]
     whole, _, shared = (sum(map(len, next(spans.find_by_tags(name)).groups)) for name in names)
-    assert whole == 1 < 10 < shared
+    assert whole == 1 < 5 < shared
     assert rows.status.tolist() == ["scored"] * 3
     assert len(rows.drop(columns=["slide", "folder"]).drop_duplicates()) == 1
     pd.testing.assert_frame_equal(
