@@ -6,6 +6,7 @@ import io
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import cv2
 import numpy as np
@@ -103,11 +104,18 @@ def save_measurements(measured: Measurements, folder: Location) -> None:
         **{f"patches_{side}": grid.counts for side, grid in measured.patches.items()},
     }
     make_folder(folder / MEASUREMENTS)
-    with staged(folder / MEASUREMENTS / _MAPS) as path, path.open("wb") as file:
-        np.savez_compressed(file, **{name: one for name, one in maps.items() if one is not None})
+    _save_arrays(folder / MEASUREMENTS / _MAPS, maps, ZIP_DEFLATED)
     if measured.nuclei is not None:
-        with staged(folder / MEASUREMENTS / _NUCLEI) as path, path.open("wb") as file:
-            np.savez(file, nuclei=measured.nuclei)
+        _save_arrays(folder / MEASUREMENTS / _NUCLEI, {"nuclei": measured.nuclei}, ZIP_STORED)
+
+
+def _save_arrays(target: Location, arrays: dict[str, Any], compression: int) -> None:
+    """As `np.savez_compressed`, which has no quick level."""
+    with staged(target) as path, ZipFile(path, "w", compression, compresslevel=1) as archive:
+        for name, array in arrays.items():
+            if array is not None:
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                    np.save(file, array)
 
 
 def load_measurements(folder: Location) -> Measurements:

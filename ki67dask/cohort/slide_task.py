@@ -14,6 +14,7 @@ from ki67dask.storage.locations import Location
 
 Outcome = tuple[Location, dict[str, Any]] | str  # its files and record, or why it failed
 _SECONDS_BETWEEN_EVENTS = 2
+_SHORTEST_STEP_S = 0.5  # A photograph would send a dozen events in this time.
 
 
 class _CancelledError(Exception):
@@ -64,7 +65,10 @@ class SlideTask:
             if state.state == "cancelled":  # Dask cannot stop a task that is running.
                 raise _CancelledError
             seconds = time.monotonic() - began
-            if step != last[0] or seconds - last[1] > _SECONDS_BETWEEN_EVENTS:
+            pause = (
+                _SECONDS_BETWEEN_EVENTS if step == last[0] else 0 if shared else _SHORTEST_STEP_S
+            )
+            if not last[0] or seconds - last[1] >= pause:
                 last = step, seconds
                 own = {"step": step, "done": done, "total": total, "seconds": seconds}
                 worker.log_event(TOPIC, event | own)

@@ -240,7 +240,7 @@ def flagged(
 def recoloured(classes: Pyramid, level: int) -> str:
     image, png = Image.fromarray(open_level(classes.path, level, "r")[0]), BytesIO()
     image.putpalette(bytes(np.ravel(CLASS_RGB).tolist()))
-    image.save(png, "png", compress_level=3)
+    image.save(png, "png", compress_level=1)
     return data_url(png.getvalue(), "png")
 
 

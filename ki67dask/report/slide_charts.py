@@ -81,7 +81,8 @@ def _paint(
         for side, whole, count in zip(plot.size, size, shares.shape[::-1], strict=True)
     )
     bgr = VIRIDIS[(255 * shares.clip(0, 1)).astype(int), ::-1]
-    png = cv2.imencode(".png", np.dstack([bgr, opacity.astype(np.uint8)])[:, x][y])[1].tobytes()
+    bgra = np.dstack([bgr, opacity.astype(np.uint8)]).take(x, axis=1).take(y, axis=0)
+    png = cv2.imencode(".png", bgra)[1].tobytes()
     (left, top), url = plot.corner, data_url(png, "png")
     plot.drawing.add("image", x=left, y=top, width=len(x), height=len(y), href=url)
 

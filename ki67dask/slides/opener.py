@@ -141,7 +141,7 @@ class Slide:
 
     @contextmanager
     def reading(self, *, check: bool = True) -> Iterator["_CheckedReader"]:
-        """Open the slide for one task. A large tiled one stays open for the thread's next task.
+        """Open the slide for one task. Its thread keeps a large tiled one, or a small picture.
 
         At the end, it raises if the file is no longer the one that `open_slide` saw. Without
         `check`, the caller sees to that, which saves each task a request to a bucket.
@@ -157,7 +157,10 @@ class Slide:
             yield reader
             if check:
                 self.check_unchanged()
-            keep = max(self.header.segment) <= PARTITION_PX < min(self.bounds.shape) // 2
+            large = min(self.bounds.shape) > 2 * PARTITION_PX
+            keep = max(self.header.segment) <= PARTITION_PX and (
+                large or self.header.reader == "pillow"
+            )
         finally:
             if keep:
                 _kept.slide = (self.path, self.fingerprint), reader

@@ -2,24 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from threading import Lock
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 from ki67dask.optics import Stains
 from ki67dask.stains.absorbance import StainClass, classes_by_absorbance
 from ki67dask.stains.colours import BINS, ColourSpace, Histogram, colour_of, coordinates
 
-BATCHES = 16
-BATCH_PIXELS = 2048
+BATCHES = 4
+BATCH_PIXELS = 8192
+STARTING_PIXELS = 2048
 STARTS = 6
 # A cluster is pure if its strays are under this share both of it and of the classes that they
 # would leave and join. The second test keeps rare brown out of a large blue cluster's class.
 STRAYS = 0.02
 CLASSES = (StainClass.BACKGROUND, StainClass.NEGATIVE, StainClass.POSITIVE)
 _fitting = Lock()  # A fit changes settings of the whole process.
+_thread_pools = cache(ThreadpoolController)  # first called once scikit-learn has loaded its own
 
 
 @dataclass(frozen=True)
@@ -82,27 +86,26 @@ def cluster_colours(
 
     Returns each point's cluster, a pixel's mean squared distance from its centroid, and the model.
     The batches are seeded draws from the whole slide, so no chunk's place or order matters. The
-    first batch chooses among several starts.
+    first draws choose among several starts.
     """
     import dask.array
     from dask_ml.wrappers import Incremental
     from sklearn.cluster import KMeans, MiniBatchKMeans
-    from threadpoolctl import threadpool_limits
 
     if len(points) <= k:
         return np.arange(len(points)), 0.0, None
     weights = counts / counts.sum()
-    draws = points[np.random.default_rng(0).choice(len(points), BATCHES * BATCH_PIXELS, p=weights)]
+    draws = np.random.default_rng(0).choice(len(points), BATCHES * BATCH_PIXELS, p=weights)
     # Threads would add in another order, and the fit is too small to spread over workers.
-    with _fitting, threadpool_limits(1), dask.config.set(scheduler="synchronous"):
-        few, own = np.unique(draws[:BATCH_PIXELS], axis=0, return_counts=True)
-        few, own = (few, own) if len(few) > k else (points, counts)
+    with _fitting, _thread_pools().limit(limits=1), dask.config.set(scheduler="synchronous"):
+        drawn, own = np.unique(draws[:STARTING_PIXELS], return_counts=True)
+        few, own = (points[drawn], own) if len(drawn) > k else (points, counts)
         start = KMeans(k, n_init=STARTS, tol=1e-3, random_state=0).fit(few, sample_weight=own)
         means = MiniBatchKMeans(
             k, init=start.cluster_centers_, n_init=1, reassignment_ratio=0, random_state=0
         )
         model = Incremental(means, shuffle_blocks=False, random_state=0)
-        model.fit(dask.array.from_array(draws, chunks=(BATCH_PIXELS, 3)))
+        model.fit(dask.array.from_array(points[draws], (BATCH_PIXELS, 3), name=False))
         distances = model.estimator_.transform(points)
     return distances.argmin(axis=1), float(weights @ distances.min(axis=1) ** 2), model
 

@@ -57,7 +57,7 @@ class PictureReader(Reader):
             )
 
     def read(self, box: Box) -> Pixels:
-        return self._pixels[box.slices]
+        return self._pixels[box.slices].copy()
 
     def close(self) -> None:
         self.__dict__.pop("_pixels", None)
