@@ -6,5 +6,8 @@
 
 import lazy_loader
 
+from ki67dask.collector import collecting_seldom
+
 # The names are in __init__.pyi. They load on first use, so `ki67dask --help` waits for no library.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = collecting_seldom()(_load)

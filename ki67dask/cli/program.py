@@ -7,7 +7,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from ki67dask.cluster.head_start import head_start
-from ki67dask.cluster.resources import GC_THRESHOLD
+from ki67dask.collector import GC_THRESHOLD
 from ki67dask.slides.formats import SLIDE_SUFFIXES
 
 _READING = ("ki67dask.slides.conversion", "ki67dask.slides.readers.tiff")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import logging
 import os
 import shutil
@@ -17,13 +16,13 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ki67dask.cluster.resources import (
-    GC_THRESHOLD,
     GPU,
     GPU_THREADS,
     WORKER_BYTES,
     WORKER_ENVIRONMENT,
 )
 from ki67dask.cluster.signals import ctrl_c_put_off
+from ki67dask.collector import GC_THRESHOLD
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -142,17 +141,6 @@ def _dashboard_port() -> int:
     except OSError:
         return 0
     return DASHBOARD_PORT
-
-
-@contextmanager
-def collecting_seldom() -> Iterator[None]:
-    """For work that is mostly importing."""
-    before = gc.get_threshold()
-    gc.set_threshold(before[0] and max(before[0], GC_THRESHOLD))
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
 
 
 @contextmanager

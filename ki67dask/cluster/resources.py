@@ -4,7 +4,6 @@ GPU = "GPU"  # the resource that a worker declares: dask worker --resources GPU=
 TESTED_GPU = "ki67dask-gpu"  # one for each thread of a worker whose GPU has run a convolution
 GPU_THREADS = 8  # Beside a GPU, these decode tiles and measure nuclei, so that it need not wait.
 WORKER_BYTES = 1.25 * 2**30  # PyTorch, one block and one batch, with room to spare
-GC_THRESHOLD = 50_000  # Importing makes many objects and no garbage.
 WORKER_ENVIRONMENT = {
     **{f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS")},
     "OPENCV_FOR_THREADS_NUM": "1",

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic
 from uuid import uuid4
 
-from ki67dask.cluster.local import collecting_seldom, is_worth_starting
+from ki67dask.cluster.local import is_worth_starting
 from ki67dask.cluster.tasks import computing_on
 from ki67dask.cohort.inputs import SlideEntry
 from ki67dask.cohort.method import Job, Method
@@ -22,6 +22,7 @@ from ki67dask.cohort.store import ResultStore, RowT
 from ki67dask.cohort.tables import Tables
 from ki67dask.cohort.watcher import Progress
 from ki67dask.cohort.workers import Workers
+from ki67dask.collector import collecting_seldom
 from ki67dask.errors import Ki67Error, is_disk_full
 from ki67dask.storage.files import (
     WORKING,

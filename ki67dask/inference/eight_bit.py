@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
@@ -130,12 +131,13 @@ class ByteConvolution:
 
 def _rounded(weight: Tensor) -> Tensor:
     """Each kernel keeps its sum as nearly as it can, since neighbouring pixels are alike."""
-    taps = weight.flatten(2)
-    codes = taps.floor()
-    rest = taps - codes
-    raised = torch.arange(taps.shape[2]) < rest.sum(dim=2, keepdim=True).round()
-    codes.scatter_add_(2, rest.argsort(dim=2, descending=True, stable=True), raised.float())
-    return codes.view(weight.shape)
+    taps = weight.detach().flatten(2).permute(2, 0, 1).contiguous().numpy()
+    rest, ranks = taps - (codes := np.floor(taps)), np.zeros(taps.shape, np.uint8)
+    for tap, own in enumerate(rest):  # Sorting so many short rows is ten times as slow.
+        ranks[:tap] += own > rest[:tap]
+        ranks[tap + 1 :] += own >= rest[tap + 1 :]
+    codes += ranks < rest.sum(axis=0).round()
+    return torch.from_numpy(codes).permute(1, 2, 0).reshape(weight.shape).contiguous()
 
 
 def _arguments(

@@ -65,7 +65,7 @@ class Segmenter:
         if self.nuclear_dab:
             positive = brown & (dab > self.nuclear_dab)
             nuclei, distinct = nuclei | positive, distinct | positive
-        hue = np.maximum(*(abs(cv2.blur(other - blue, (9, 9))) for other in (red, green)))
+        hue = np.maximum(*(_mean_difference(other, blue) for other in (red, green)))
         masks = nuclei & ~gaps, distinct, brown & ~nuclei & ~gaps, gaps, hue > LEAST_HUE
         return Segmented(*masks, dab, haematoxylin)
 
@@ -106,6 +106,12 @@ def fit_segmenter(
     if method == "yiq":
         segmenter = replace(segmenter, yiq=fit_yiq(np.concatenate(colours)))
     return segmenter
+
+
+def _mean_difference(one: Plane, other: Plane) -> Plane:
+    """Its size, over 9 × 9 pixels. `cv2.blur` would sum in double precision, which is slow."""
+    weights = np.full(9, 1 / 9, np.float32)
+    return np.abs(cv2.sepFilter2D(one - other, -1, weights, weights), dtype=np.float32)
 
 
 def _gaps(red: Plane, green: Plane, blue: Plane) -> Mask:

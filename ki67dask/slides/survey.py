@@ -98,8 +98,9 @@ def survey_chunk(rgb: NDArray[np.uint8], box: Box) -> Survey:
     survey.darkest[:] = cv2.erode(grains, square, anchor=(0, 0))[::step, ::step]
     survey.textured[:] = survey.brightest > darkest * 10**TEXTURED
     survey.grainy[:] = survey.brightest > darkest * 10**GRAINY
-    for row, weights in enumerate((None, red[scanned], green[scanned], blue[scanned])):
-        survey.greys[row] = np.bincount(grey[scanned], weights, 256)
+    levels = np.where(scanned, grey, np.intp(256)).ravel()
+    for row, weights in enumerate((None, red.ravel(), green.ravel(), blue.ravel())):
+        survey.greys[row] = np.bincount(levels, weights, 257)[:256]
     survey.dim = int(np.count_nonzero((grey < 60) & (most > BLACK)))
     survey.lit = int(np.count_nonzero((grey > 120) & scanned))
     survey.coloured = int(np.count_nonzero(most - least > 4))
