@@ -41,6 +41,7 @@ from ki67dask.optics import Rgb
 from ki67dask.quality.artefacts import with_deposits
 from ki67dask.quality.nuclear import positive_area_um2
 from ki67dask.scoring.nuclei_table import MEASURED, to_table
+from ki67dask.slides.raster import Raster
 from ki67dask.slides.resampling import ANALYSIS_MPP
 from ki67dask.slides.section import Artefacts, Section
 from ki67dask.stains.colours import Histogram, colour_of
@@ -103,7 +104,8 @@ def detect_nuclei(
 
     settings = Settings(model=model, device=device, precision=precision)
     blocks, _ = _block_tasks(section, choose_model(settings, detector), settings)
-    [whole] = delay(_type_nuclei, [(blocks, compressed(section.artefacts), *_facts(section))])
+    [zones] = delay(_join_zones, [(blocks, section.artefacts.raster)])
+    [whole] = delay(_type_nuclei, [(zones, compressed(section.artefacts), *_facts(section))])
     count = -(-len(blocks) // _BLOCKS_A_PARTITION)
     parts = delay(_partition, [(whole, number, count) for number in range(count)])
     meta = to_table(np.zeros(0, MEASURED)).to_pandas()
@@ -120,7 +122,9 @@ def compute_nuclei(
     """The tasks of `detect_nuclei`, computed now, with the nuclei in artefacts too."""
     blocks, resource = _block_tasks(section, model, settings)
     found = compute("Finding nuclei", blocks, resource=resource, meanwhile=meanwhile)
-    return _type_nuclei(found, section.artefacts, *_facts(section))
+    zones = _join_zones(found, section.pixels)
+    del found  # A large slide's take hundreds of megabytes.
+    return _type_nuclei(zones, section.artefacts, *_facts(section))
 
 
 def choose_model(settings: Settings, detector: DetectorFunction | None = None) -> AnyModel:
@@ -163,17 +167,18 @@ def _facts(section: Section) -> tuple[Box, tuple[float, float], bool]:
     return section.slide.bounds, section.slide.require_mpp(), section.colours is not None
 
 
+def _join_zones(blocks: list[list[BlockPoints]], raster: Raster) -> list[SlidePoints]:
+    by_zone = sorted(chain.from_iterable(blocks), key=attrgetter("zone"))
+    return [join_blocks(list(own), raster) for _, own in groupby(by_zone, attrgetter("zone"))]
+
+
 def _type_nuclei(
-    blocks: list[list[BlockPoints]],
+    zones: list[SlidePoints],
     artefacts: Artefacts,
     bounds: Box,
     mpp: tuple[float, float],
     leave_out_pigment: bool,
 ) -> Detection:
-    by_zone = sorted(chain.from_iterable(blocks), key=attrgetter("zone"))
-    zones = [
-        join_blocks(list(own), artefacts.raster) for _, own in groupby(by_zone, attrgetter("zone"))
-    ]
     found = zones[0] if len(zones) == 1 else SlidePoints.of(zones)
 
     def off_tissue(points: NDArray[np.void]) -> NDArray[np.bool_]:

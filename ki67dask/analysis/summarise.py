@@ -25,7 +25,7 @@ from ki67dask.errors import Unscorable
 from ki67dask.quality import flags as checks
 from ki67dask.quality.count_grid import NUCLEUS_UM2, CountGrid
 from ki67dask.quality.nuclear import NuclearSummary
-from ki67dask.scoring.assessment import Assessment, Rules, assess, assess_apart, grade_of
+from ki67dask.scoring.assessment import Assessment, Rules, assess, assess_apart, grade_of, places_of
 from ki67dask.scoring.index import FEWEST_NUCLEI
 from ki67dask.scoring.nuclei_table import Tally
 from ki67dask.scoring.tumour_area import tumour_area
@@ -70,7 +70,7 @@ def summarise(
     summary = _with_nuclei(_with_control(summary, measured, counts), nuclei)
     # By the detector's own calls, so that a cut-off cannot make a slide look wrongly exported.
     sound = np.isin(nuclei["reason"][: len(measured.nuclei)], (0, Reason.NOT_TUMOUR))
-    sample = NuclearSummary(measured.nuclei[sound])
+    sample = NuclearSummary(measured.nuclei, sound)
     brown, blue = (sample.densities(positive=positive) for positive in (True, False))
     if len(brown) > 0.15 * len(blue) and brown_is_paler(brown, blue):
         return replace(summary, refusal=Unscorable("wrong_colours", EXCHANGED))
@@ -193,7 +193,7 @@ def _with_grades(summary: Summary, measured: Measurements, nuclei: NDArray[np.vo
         others = np.isin(nuclei["reason"], (Reason.COUNTED, Reason.NOT_TUMOUR))
         if settings.cells == "all":
             others &= nuclei["cell_type"] == CellType.TUMOUR
-        if (other := grade_of(nuclei[others], pieces, rules)) and other.name != own.name:
+        if (other := grade_of(places_of(nuclei, others), pieces, rules)) and other.name != own.name:
             tumour, everything = (own, other) if settings.cells == "tumour" else (other, own)
             place = summary.scope.outline(pieces)
             flags = [*flags, checks.cells_flag(tumour.name, everything.name, place)]
@@ -220,7 +220,7 @@ def _assess(
         chosen |= apart & scope.region.holds(nuclei["x"], nuclei["y"]) if scope.region else apart
     regions = scope.parts_on_slide(scope.region.named if scope.region else ())
     numbers = control.pieces if control else ()
-    figures = assess(nuclei[chosen], measured.pieces, regions, rules, apart=numbers)
+    figures = assess(places_of(nuclei, chosen), measured.pieces, regions, rules, apart=numbers)
     if not control:
         return figures
     # Where the rest is too small to grade, any grade would be the suspect's own.

@@ -112,14 +112,11 @@ def map_tasks(step: str, function: Callable[[T], U], items: Sequence[T]) -> Iter
     if not (setting := _current()):
         yield from dask.base.compute(*delay(function, [(item,) for item in items]))
     elif setting.client:
-        futures = setting.client.map(
-            function, items, key=task_name(function), pure=False, priority=setting.priority
+        name, client = task_name(function), setting.client
+        waiting = deque(
+            client.map(function, items, key=name, pure=False, priority=setting.priority)
         )
-        with _stopped_on_error(setting.client, waiting := deque(futures)):
-            del futures
-            while waiting:
-                _wait(waiting[0], setting, step, len(items) - len(waiting), len(items))
-                yield waiting.popleft().result()
+        yield from _results(client, waiting, setting, step)
     else:
         for done, item in enumerate(items):
             setting.progress(step, done, len(items))
@@ -157,13 +154,22 @@ def compute(
 
         callbacks = [(None, None, None, after_task, None)]
         return list(dask.base.compute(*values, scheduler="synchronous", callbacks=callbacks))
-    futures = client.compute(list(values), priority=setting.priority)
-    with _stopped_on_error(client, futures):
+    waiting = deque(client.compute(list(values), priority=setting.priority))
+    with _stopped_on_error(client, waiting):
         if meanwhile:
             meanwhile()
-        for done, future in enumerate(futures):
-            _wait(future, setting, step, done, len(futures))
-        return list(client.gather(futures))
+    return list(_results(client, waiting, setting, step))
+
+
+def _results(
+    client: Client, waiting: deque[Future[U]], setting: _Setting, step: str
+) -> Iterator[U]:
+    """In order. Each is taken off its worker, which so holds few."""
+    total = len(waiting)
+    with _stopped_on_error(client, waiting):
+        while waiting:
+            _wait(waiting[0], setting, step, total - len(waiting), total)
+            yield waiting.popleft().result()
 
 
 def _wait(future: Future[Any], setting: _Setting, step: str, done: int, total: int) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
+from ki67dask.cluster.allocator import release_freed_memory
 from ki67dask.cluster.tasks import computing_on
 from ki67dask.cohort.records import file_hash
 from ki67dask.errors import ClusterError, Ki67Error, WorkerCrashError, is_disk_full
@@ -14,6 +15,7 @@ from ki67dask.storage.locations import Location
 
 Outcome = tuple[Location, dict[str, Any]] | str  # its files and record, or why it failed
 _SECONDS_BETWEEN_EVENTS = 2
+_LARGE_SLIDE_S = 10  # A quicker slide frees too little memory to repay faulting it in again.
 _SHORTEST_STEP_S = 0.5  # A photograph would send a dozen events in this time.
 
 
@@ -69,6 +71,8 @@ class SlideTask:
                 _SECONDS_BETWEEN_EVENTS if step == last[0] else 0 if shared else _SHORTEST_STEP_S
             )
             if not last[0] or seconds - last[1] >= pause:
+                if step != last[0] and seconds > _LARGE_SLIDE_S:
+                    release_freed_memory()
                 last = step, seconds
                 own = {"step": step, "done": done, "total": total, "seconds": seconds}
                 worker.log_event(TOPIC, event | own)

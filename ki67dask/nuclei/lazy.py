@@ -15,7 +15,7 @@ from ki67dask.nuclei.deposits import DEPOSIT, find_deposits
 from ki67dask.nuclei.detectors import TileDetector, with_stains
 from ki67dask.nuclei.heat import EDGE_PX, inside_edges
 from ki67dask.nuclei.sorting import TypeMap
-from ki67dask.nuclei.tiles import TileGrid, merge_across_seams
+from ki67dask.nuclei.tiles import DETECTION, TileGrid, merge_across_seams
 from ki67dask.slides.core_zones import Zones, split_by_zone, zones_near
 from ki67dask.slides.raster import Raster
 from ki67dask.slides.section import Section
@@ -114,16 +114,24 @@ def _find_in_tissue(
 
 def join_blocks(blocks: list[BlockPoints], raster: Raster) -> SlidePoints:
     """Each nucleus once, whichever tiles saw it."""
-    parts, seams, seam_px = [], [], blocks[0].grid.seam_px
+    seams, seam_px, end = [], blocks[0].grid.seam_px, 0
+    nuclei = np.empty(sum(len(block.detections) for block in blocks), DETECTION)
+
+    def keep(found: NDArray[np.void]) -> None:
+        nonlocal end
+        own = found[found["on_tissue"]]
+        nuclei[end : end + len(own)] = own
+        end += len(own)
+
     for _, row in groupby(blocks, lambda block: block.top):
         found = np.concatenate([block.detections for block in row])
         found = found[np.argsort(found["tile"], kind="stable")]
         # Whatever pairs with a detection in the halo lies within twice the seam's width.
         near = found["depth"] < 2 * seam_px
         seams.append(found[near])
-        parts.append(found[~near & found["on_tissue"]])
-    merged = merge_across_seams(np.concatenate(seams), within=seam_px)
-    nuclei = np.concatenate([*parts, merged[merged["on_tissue"]]])
+        keep(found[~near])
+    keep(merge_across_seams(np.concatenate(seams), within=seam_px))
+    nuclei = nuclei[:end]
     nuclei["x"] *= raster.scale[0]
     nuclei["y"] *= raster.scale[1]
     deposits = np.concatenate([block.deposits for block in blocks])

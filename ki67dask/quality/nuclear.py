@@ -17,9 +17,10 @@ def positive_area_um2(nuclei: NDArray[np.void]) -> float:
 class NuclearSummary:
     """Totals, and an even sample that does not depend on the order of the nuclei."""
 
-    def __init__(self, nuclei: NDArray[np.void]) -> None:
-        self.positive_um2 = positive_area_um2(nuclei)
-        nuclei = nuclei[np.argsort(scattered_rank(nuclei["x"], nuclei["y"]))[:_MOST]]
+    def __init__(self, nuclei: NDArray[np.void], chosen: NDArray[np.bool_]) -> None:
+        self.positive_um2 = positive_area_um2(nuclei[chosen & nuclei["positive"]])
+        ranks = scattered_rank(nuclei["x"][chosen], nuclei["y"][chosen])
+        nuclei = nuclei[np.flatnonzero(chosen)[np.argsort(ranks)[:_MOST]]]
         columns = (
             nuclei["positive"],
             2 * np.sqrt(nuclei["area_um2"] / np.pi),

@@ -91,6 +91,15 @@ class Assessment:
         return bool(one and other and one.name != other.name)
 
 
+def places_of(nuclei: NDArray[np.void], chosen: NDArray[np.bool_]) -> NDArray[np.void]:
+    """Only the fields of the `chosen` records that `assess` reads, which take half the memory."""
+    fields = [(name, nuclei.dtype[name]) for name in ("x", "y", "positive", "dab_od")]
+    places = np.empty(np.count_nonzero(chosen), fields)
+    for name, _ in fields:
+        places[name] = nuclei[name][chosen]
+    return places
+
+
 def assess(
     table: NDArray[np.void],
     pieces: Sequence[TissuePiece],

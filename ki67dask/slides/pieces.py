@@ -92,8 +92,10 @@ def _core_middles(solid: Mask, cell_um: float) -> NDArray[np.int32] | None:
     """A seed label in each core, if discs of similar size fit both the area and the outer edge."""
     depth = cv2.distanceTransform(solid.view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
     radius = float(depth.max())
+    if not CORE_RADIUS_UM[0] <= radius * cell_um <= CORE_RADIUS_UM[1]:
+        return None
     middles, count = ndimage.label(depth > 0.6 * radius)
-    if count < 2 or not CORE_RADIUS_UM[0] <= radius * cell_um <= CORE_RADIUS_UM[1]:
+    if count < 2:
         return None
     discs, seeds = np.zeros(solid.shape, np.uint8), np.zeros(solid.shape, np.int32)
     peaks = ndimage.maximum_position(depth, middles, range(1, count + 1))
