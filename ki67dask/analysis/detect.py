@@ -16,7 +16,7 @@ from ki67dask.analysis.prepare import shows_nuclei
 from ki67dask.analysis.settings import Settings
 from ki67dask.cell_types import Reason
 from ki67dask.cluster.graphs import compressed, delay
-from ki67dask.cluster.tasks import compute
+from ki67dask.cluster.tasks import compute, report_step
 from ki67dask.errors import Unscorable, UsageError
 from ki67dask.geometry import Box
 from ki67dask.inference.routing import DeviceChoice, choose_route
@@ -124,6 +124,7 @@ def compute_nuclei(
     found = compute("Finding nuclei", blocks, resource=resource, meanwhile=meanwhile)
     zones = _join_zones(found, section.pixels)
     del found  # A large slide's take hundreds of megabytes.
+    report_step("Typing nuclei")
     return _type_nuclei(zones, section.artefacts, *_facts(section))
 
 

@@ -250,7 +250,7 @@ class _CheckedReader:
 
     def read_parts(self, whole: Box, parts: Sequence[Box]) -> Iterator[Pixels]:
         """The `parts` of a box, row by row. If rows share no tile, one at a time is in memory."""
-        apart = not any(part.y0 % self.header.segment[1] for part in parts)
+        apart = not any(p.y0 % self.header.segment[1] for p in parts if p.y0 > whole.y0)
         rows = groupby(parts, lambda p: replace(whole, y0=p.y0, y1=p.y1) if apart else whole)
         self.prefetch([whole])
         for row, own in rows:

@@ -63,14 +63,23 @@ class Resampling:
         x, y = chunk.x0 // CHUNK_PX * width, chunk.y0 // CHUNK_PX * height
         return Box(x, y, x + width, y + height)
 
+    def can_cut(self, chunk: Box, source_bounds: Box) -> bool:
+        """Whether a part of a chunk can be made from its own part of the source."""
+        (width, height), source = self.source_px, self.to_source(chunk)
+        return width == height and not width % CHUNK_PX and source.clipped(source_bounds) == source
+
     def read(
         self, reader: Any, chunks: Sequence[Box], white: int | None = None
     ) -> Iterator[NDArray[Any]]:
-        """The (y, x, channel) pixels of `chunks`, which come row by row.
+        """The (y, x, channel) pixels of `chunks` or of their cut parts, which come row by row.
 
         With the file's level of `white`, they are 8-bit RGB.
         """
-        sources = [self.to_source(chunk).clipped(reader.header.bounds) for chunk in chunks]
+        bounds, factor = reader.header.bounds, self.source_px[0] // CHUNK_PX
+        sources = [
+            one.finer(factor) if self.can_cut(one, bounds) else self.to_source(one).clipped(bounds)
+            for one in chunks
+        ]
         parts = reader.read_parts(Box.around(sources), sources)
         for chunk, pixels in zip(chunks, parts, strict=True):
             source = to_eight_bits(pixels, white) if white else pixels

@@ -47,6 +47,7 @@ class WorkingImage(Raster):
     shading: Shading | None = None
     marked: NDArray[np.bool_] | None = None  # the chunks that are not bare glass, once known
     eyepiece: Eyepiece | None = None
+    plain: NDArray[np.bool_] | None = None  # those that are known to have no unscanned black
 
     @classmethod
     def of(cls, slide: Slide, resampling: Resampling | None = None) -> "WorkingImage":
@@ -58,7 +59,13 @@ class WorkingImage(Raster):
     def read(self, box: Box) -> NDArray[np.uint8]:
         """(y, x, 3) pixels; white outside the image, and on bare glass."""
         pixels = np.full((*box.shape, 3), 255, np.uint8)
-        if chunks := self.chunks_under(box, self.marked):
+        chunks = [
+            chunk.clipped(box)
+            if self._is_plain(chunk) and self.resampling.can_cut(chunk, self.slide.bounds)
+            else chunk
+            for chunk in self.chunks_under(box, self.marked)
+        ]
+        if chunks:
             with self.slide.reading() as reader:
                 for chunk, rgb, black in self.read_chunks(reader, chunks):
                     if black is not None:
@@ -66,6 +73,11 @@ class WorkingImage(Raster):
                     both = chunk.clipped(box)
                     pixels[both.within(box)] = rgb[both.within(chunk)]
         return pixels
+
+    def _is_plain(self, chunk: Box) -> bool:
+        if self.plain is None or self.shading:
+            return False
+        return bool(self.plain[chunk.coarser(CHUNK_PX).slices].all())
 
     def as_scanned(self) -> Iterator[tuple[Box, NDArray[np.uint8]]]:
         """Each chunk, with nothing corrected or turned to white."""
@@ -79,7 +91,7 @@ class WorkingImage(Raster):
         """Each chunk, its pixels, and which of them were never scanned."""
         parts = self.resampling.read(reader, chunks, self.white)
         for chunk, rgb in zip(chunks, parts, strict=True):
-            black = unscanned(rgb)
+            black = None if self._is_plain(chunk) else unscanned(rgb)
             field = self.eyepiece
             if field and (outside := field.distances(chunk) > field.radius).any():
                 rgb[outside] = 0
@@ -125,20 +137,23 @@ def survey_slide(
     survey = Survey(CellGrid.of(Box(0, 0, 0, 0) if huge else bounds))
     overview = Overview(np.full((*bounds.coarser(2**level).shape, 3), 255, np.uint8), level)
     marked, chunks, kept = np.zeros(bounds.coarser(CHUNK_PX).shape, bool), list[Box](), []
+    plain = np.ones_like(marked)
     task = partial(_read_slide, image, store, keep, level, huge)
     sources = image.slide.partitions(image.resampling.source_px)
-    for whole, parts, pictures in map_tasks("Reading the slide", task, sources):
+    for whole, parts, pictures, whitened in map_tasks("Reading the slide", task, sources):
         survey.add(whole)
         kept += parts
         chunks += pictures
         for chunk, picture in pictures.items():
             overview.rgb[chunk.coarser(2**level).slices] = picture
             marked[chunk.coarser(CHUNK_PX).slices] = True
+        for chunk in whitened:
+            plain[chunk.coarser(CHUNK_PX).slices] = False
     image.slide.check_unchanged(every_file=True)
     if huge:
         survey = survey.on_grid(CellGrid.around(chunks, bounds), brightest_colour(survey), kept)
     if not store:
-        return Surveyed(replace(image, marked=marked), marked, survey, overview)
+        return Surveyed(replace(image, marked=marked, plain=plain), marked, survey, overview)
     if not keep:
         scratch = ScratchImage(bounds, image.mpp, image.scale, store, marked)
         return Surveyed(scratch, marked, survey, overview)
@@ -157,14 +172,14 @@ def _read_slide(
     level: int,
     huge: bool,
     sources: list[Box],
-) -> tuple[Survey, list[Survey], dict[Box, NDArray[Any]]]:
-    """The survey of the `sources` boxes, and pictures of their chunks that are not bare glass.
+) -> tuple[Survey, list[Survey], dict[Box, NDArray[Any]], list[Box]]:
+    """The survey of `sources`, pictures of their chunks but for bare glass, and the whitened ones.
 
     For a `huge` slide, that survey has only totals, and each such chunk has a survey of its own.
     """
     array = ome_zarr.open_level(store, 0, sparse=False) if store and keep else None
     box = Box(0, 0, 0, 0) if huge else image.resampling.to_working(Box.around(sources))
-    whole, parts, pictures = Survey(CellGrid.of(box)), [], {}
+    whole, parts, pictures, whitened = Survey(CellGrid.of(box)), [], {}, []
     with image.slide.reading(check=False) as reader:
         for source in sources:
             chunks = list(image.resampling.to_working(source).tiles(CHUNK_PX))
@@ -173,6 +188,7 @@ def _read_slide(
                     part = survey_chunk(rgb, chunk)
                 else:
                     part = survey_whitened(rgb, black, chunk)
+                    whitened.append(chunk)
                 whole.add(part)
                 if part.bare:
                     continue
@@ -186,7 +202,7 @@ def _read_slide(
                     half = Box.of_shape(rgb.shape).coarser(2).shape[::-1]
                     rgb = np.asarray(cv2.resize(rgb, half), np.uint8)
                 pictures[chunk] = rgb
-    return whole, parts, pictures
+    return whole, parts, pictures, whitened
 
 
 def working_bytes(slide: Slide) -> int:

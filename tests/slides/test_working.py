@@ -57,3 +57,14 @@ def test_a_scratch_image_reads_as_the_pyramid_does_and_notices_a_lost_file(scene
     (tmp_path / "False" / "0-0").unlink()
     with pytest.raises(FileNotFoundError):
         scratch.read(image.bounds)
+
+
+@pytest.mark.parametrize("mpp", [0.25, 0.42, 0.5])
+def test_any_box_from_the_file_is_that_of_the_store(scene, mpp, tmp_path):
+    rgb = np.tile(scene.rgb, (3, 3, 1))[:2301, :2503].copy()
+    rgb[1100:1500, 1200:1600] = 0  # never scanned
+    writers.tiff(tmp_path / "a.tif", rgb)
+    image = WorkingImage.of(open_slide(tmp_path / "a.tif", mpp=mpp))
+    stored, unstored = (survey_slide(image, store).pixels for store in (tmp_path / "z", None))
+    for box in (Box(-32, -32, 1056, 1056), Box(480, 501, 1300, 1200), Box(700, 30, 710, 45)):
+        np.testing.assert_array_equal(unstored.read(box), stored.read(box))
