@@ -16,7 +16,7 @@ from ki67dask.storage.locations import Location
 Outcome = tuple[Location, dict[str, Any]] | str  # its files and record, or why it failed
 _SECONDS_BETWEEN_EVENTS = 2
 _LARGE_SLIDE_S = 10  # A quicker slide frees too little memory to repay faulting it in again.
-_SHORTEST_STEP_S = 0.5  # A photograph would send a dozen events in this time.
+_SHORTEST_STEP_S = 0.5  # A shorter step is not reported: a photograph has a dozen in this time.
 
 
 class _CancelledError(Exception):
@@ -67,15 +67,21 @@ class SlideTask:
             if state.state == "cancelled":  # Dask cannot stop a task that is running.
                 raise _CancelledError
             seconds = time.monotonic() - began
-            pause = (
-                _SECONDS_BETWEEN_EVENTS if step == last[0] else 0 if shared else _SHORTEST_STEP_S
-            )
-            if not last[0] or seconds - last[1] >= pause:
-                if step != last[0] and seconds > _LARGE_SLIDE_S:
-                    release_freed_memory()
-                last = step, seconds
-                own = {"step": step, "done": done, "total": total, "seconds": seconds}
-                worker.log_event(TOPIC, event | own)
+            if step == last[0] and seconds - last[1] < _SECONDS_BETWEEN_EVENTS:
+                return
+            if step != last[0] and seconds > _LARGE_SLIDE_S:
+                release_freed_memory()
+            at_once, last = shared or not last[0], (step, seconds)
+            if at_once:
+                tell(step, done, total)
+            else:
+                later = worker.loop.call_later
+                worker.loop.add_callback(later, _SHORTEST_STEP_S, tell, step, done, total)
+
+        def tell(step: str, done: int, total: int) -> None:
+            if step == last[0]:  # It is still under way.
+                own = {"step": step, "done": done, "total": total}
+                worker.log_event(TOPIC, event | own | {"seconds": time.monotonic() - began})
 
         client = get_client() if shared else None
         if shared:
@@ -84,5 +90,6 @@ class SlideTask:
             with computing_on(client, progress, priority=priority, gpu_resource=gpu_resource):
                 return self.run_here()
         finally:
+            last = "", 0.0
             if state.state == "cancelled":
                 clear_scratch(self.scratch)

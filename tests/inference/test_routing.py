@@ -36,12 +36,13 @@ def network_workers(client, work):
     return [names[t["worker"]] for t in stream.data if t["key"][0].startswith("find_nuclei")]
 
 
-def test_a_gpu_that_cannot_be_used_is_named_and_takes_no_work_from_the_cpus(slide, mixed, tmp_path):
+def test_a_gpu_that_cannot_be_used_is_named_and_takes_no_work_from_the_cpus(scene, mixed, tmp_path):
     class Listener(ki67dask.Watcher):
         def note(self, text):
             notes.append(text)
 
     notes, out = [], tmp_path / "out"
+    slide = ki67dask.open_slide(save(tmp_path / "a.png", np.tile(scene.rgb, (2, 2, 1))), mpp=0.5)
     with pytest.raises(UsageError, match="cannot use"):
         ki67dask.score(slide, out, settings=Settings(device="gpu"), client=mixed)
     ran = network_workers(

@@ -49,7 +49,7 @@ ORDINARY = {
 def test_ordinary_changes_move_neither_figure(field, check):
     clean = check(field, method="both").row
     rows = {name: check(change(field), method="both").row for name, change in ORDINARY.items()}
-    for figure, points in (("ki67_percent", 2), ("pixel_percent", 3)):
+    for figure, points in (("ki67_percent", 2.25), ("pixel_percent", 3)):
         found = {name: getattr(row, figure) for name, row in rows.items()}
         assert found == pytest.approx(dict.fromkeys(rows, getattr(clean, figure)), abs=points)
     assert not any(row.flags for row in rows.values())

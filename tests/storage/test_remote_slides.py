@@ -70,13 +70,18 @@ def test_threads_of_one_worker_read_one_slide_at_once(scene, upload, tmp_path):
 @pytest.mark.parametrize("kind", A_KIND_A_READER)
 def test_a_failed_request_is_never_read_as_glass_or_as_damage(kind, scene, upload, reads, tmp_path):
     slide = open_slide(upload(writers.ALL[kind](tmp_path, scene.rgb[:300, :600])))
+
+    def read():
+        with ThreadPoolExecutor(1) as new:  # A thread keeps the picture that it read last.
+            new.submit(slide.read).result()
+
     reads.clear()
-    slide.read()
+    read()
     for failing in range(len(reads)):
         reads.clear()
         reads.limit = failing
         with pytest.raises(StorageError, match="does not answer"):
-            slide.read()
+            read()
         time.sleep(0.1)  # Its other requests are still under way, and would take the next failure.
 
 

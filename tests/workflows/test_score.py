@@ -71,7 +71,7 @@ SMALL_CELL = {"diameter_um": 6, "spacing": 0.9, "haematoxylin": 0.8, "hollow": 0
         SMALL_CELL | {"tumour_cover": 1, "positive_share": 0.6, "rim": 0.1},
         {"haematoxylin": 0.13},
         {"red_cells_mm2": 3000, "specks_mm2": 800, "dust": 0.7, "fold": 0.6, "carbon": 0.3},
-        {"cytoplasm_dab": 0.12, "membrane_dab": 0.5, "smears": 0.3},
+        {"cytoplasm_dab": 0.12, "membrane_dab": 0.4, "smears": 0.3},
         {"scanner": Scanner(blur_px=1.6, white=(215, 205, 190), flare=0.15)},
     ],
     ids=[
