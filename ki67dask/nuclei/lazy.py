@@ -105,6 +105,8 @@ def _find_in_tissue(
             own["x"], own["y"] = x * pixels.scale[0], y * pixels.scale[1]
             deposits.append(own[tissue.holds(x, y)])
     detections = np.concatenate(found)
+    # A tile whose pixels are nearly the model's is not resized.
+    detections["area_um2"] *= (pixels.mean_mpp / grid.zoom / detector.mpp) ** 2
     detections["on_tissue"] = tissue.holds(detections["x"], detections["y"])
     detections["on_tissue"] &= inside_edges(
         detections, pixels.bounds, margin_px=EDGE_PX / grid.zoom

@@ -1,13 +1,12 @@
 """An on-slide control: tissue that lies apart from the rest, with a far higher index.
 
-It is judged by place and index alone. Its gap must be half as wide again as any other between
-pieces, or else `FAR_UM` wide while it is unlike the others in size or shape. So a hot fragment
-close to the rest is counted. With no count of nuclei, each piece's pixel ratio stands for its
-index.
+Its gap must be half as wide again as any other between pieces, or else `FAR_UM` wide while it is
+unlike the others in size or shape. So a hot fragment close to the rest is counted, unless it has a
+tonsil's follicles. With no count of nuclei, each piece's pixel ratio stands for its index.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,25 +54,23 @@ def find_control(
     if len(cellular) < 2:
         return None
     counts, shapes = counts[cellular], shapely.convex_hull(outlines)[cellular]
-    ranked = counts[np.argsort(-counts[:, 1] / counts.sum(axis=1), kind="stable")]
-    if not _far_higher(ranked[:1], ranked[min(MOST_PIECES, len(ranked) - 1) :]):
+    order = np.argsort(-counts[:, 1] / counts.sum(axis=1), kind="stable")
+    if not _far_higher(counts[order[:1]], counts[order[min(MOST_PIECES, len(order) - 1) :]]):
         return None  # This avoids finding the distances between all cores of a microarray.
     sizes = np.array([pieces[index].area_mm2 for index in cellular.tolist()])
-    # Cutting a link of the minimum spanning tree splits the pieces into two groups.
-    links = minimum_spanning_tree(shapely.distance(shapes[:, None], shapes) * mpp + 1).toarray()
-    for flat in np.argsort(-links, axis=None, kind="stable")[: min(MOST_PIECES, len(sizes) - 1)]:
-        others = links.copy()
-        gap, others.flat[flat] = links.flat[flat], 0
-        side = connected_components(others, directed=False)[1] == 0
-        for hot in (side, ~side):
-            if hot.sum() > MOST_PIECES or not _far_higher(counts[hot], counts[~hot]):
-                continue
-            if not _is_separate(gap, others.max(), shapes, sizes, hot):
-                continue
-            chosen = _with_fragments(pieces, outlines, cellular[hot], cellular[~hot], gap / mpp / 2)
-            area = shapely.union_all([piece.outline for piece in chosen])
-            ratio = sizes[hot].sum() / sizes[~hot].sum()
-            follicles = counted.coarser(max(1, round(_FOLLICLE_UM / mpp / (2 * half))))
+    distances = shapely.distance(shapes[:, None], shapes) * mpp + 1
+    squares = counted.coarser(max(1, round(_FOLLICLE_UM / mpp / (2 * half))))
+    for hot, widest_other in _candidates(distances, counts, order):
+        if hot.sum() > MOST_PIECES or not _far_higher(counts[hot], counts[~hot]):
+            continue
+        gap = distances[np.ix_(hot, ~hot)].min()
+        chosen = _with_fragments(pieces, outlines, cellular[hot], cellular[~hot], gap / mpp / 2)
+        area = shapely.union_all([piece.outline for piece in chosen])
+        follicles, ratio = (
+            _has_follicles(squares.inside(area)),
+            sizes[hot].sum() / sizes[~hot].sum(),
+        )
+        if _is_separate(gap, widest_other, shapes, sizes, hot, follicles=follicles):
             return Control(
                 tuple(piece.number for piece in chosen),
                 area,
@@ -81,9 +78,30 @@ def find_control(
                 float(counts[hot].sum()),
                 (_percent(counts[hot]), _percent(counts[~hot])),
                 larger=bool(ratio > 1),
-                left_out=bool(ratio <= LARGEST or _has_follicles(follicles.inside(area))),
+                left_out=bool(ratio <= LARGEST or follicles),
             )
     return None
+
+
+def _candidates(
+    distances: NDArray[np.floating], counts: NDArray[np.floating], hottest: NDArray[np.intp]
+) -> Iterator[tuple[NDArray[np.bool_], float]]:
+    """Groups of pieces, each with the widest gap that its own must be compared with.
+
+    First come those on one side of a wide gap, and then the hottest, wherever they lie.
+    """
+    most = min(MOST_PIECES, len(hottest) - 1)
+    # Cutting a link of the minimum spanning tree splits the pieces into two groups.
+    links = minimum_spanning_tree(distances).toarray()
+    for flat in np.argsort(-links, axis=None, kind="stable")[:most]:
+        others = links.copy()
+        others.flat[flat] = 0
+        side = connected_components(others, directed=False)[1] == 0
+        yield from ((side, others.max()), (~side, others.max()))
+    for count in range(1, most + 1):
+        hot = np.isin(np.arange(len(hottest)), hottest[:count])
+        if _far_higher(counts[hottest[count - 1 : count]], counts[~hot]):
+            yield hot, minimum_spanning_tree(distances[np.ix_(~hot, ~hot)]).max()
 
 
 def _percent(counts: NDArray[np.floating]) -> float:
@@ -106,9 +124,11 @@ def _is_separate(
     shapes: NDArray[np.object_],
     sizes: NDArray[np.floating],
     hot: NDArray[np.bool_],
+    *,
+    follicles: bool,
 ) -> bool:
     width_um = 1000 * math.sqrt(max(sizes[hot].sum(), sizes[~hot].sum()))
-    if gap_um < np.clip(GAP_SHARE * width_um, *GAP_UM):
+    if gap_um < np.clip(GAP_SHARE * width_um, *GAP_UM) and not follicles:
         return False
     # Length over width, and width, from the circles round and within each piece's hull.
     widths = shapely.length(shapely.maximum_inscribed_circle(shapes))
@@ -119,7 +139,8 @@ def _is_separate(
     )
     if elongated[largest] and alike.any():  # cores from one needle
         return False
-    return bool(gap_um >= 1.5 * widest_other_um or (gap_um >= FAR_UM and not alike.any()))
+    unlike_and_far = gap_um >= FAR_UM and not alike.any()
+    return bool(follicles or gap_um >= 1.5 * widest_other_um or unlike_and_far)
 
 
 def _with_fragments(

@@ -5,7 +5,9 @@ The light, the glass and any even tint divide out of such a contrast, and leave 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +24,7 @@ BLUE_FROM, BROWN_UP_TO = 0.05, -0.05
 _HAEMATOXYLIN_BOUNDS = (0.12, 0.2), (0.42, 0.5)
 _DAB_BOUNDS = (-0.4, 0.28), (-0.18, 0.42)
 _BLENDING_MPP = 1.25  # The survey's grain is then as wide as a nucleus, and takes in its ground.
+_APART = 3  # cells, or 24 µm: further than a nucleus reaches
 _PRIOR_SAMPLES = 10  # the usual hue weighs as much as this many of the slide's own
 
 
@@ -34,6 +37,7 @@ class Contrasts:
     means: NDArray[np.uint8]  # (m, 3) mean colours, of cells with no texture too
     white: Rgb  # the usual gap's colour. Unlike that of the glass, it is known in any field.
     glass: Rgb
+    crowding: float  # the share of the cells round those n that have a texture too
 
     @property
     def total(self) -> NDArray[np.float64]:
@@ -60,9 +64,13 @@ def sample_contrasts(survey: Survey, cells: NDArray[np.bool_], glass: Rgb) -> Co
         return np.divmod(at[:: 1 + len(at) // _MOST_SAMPLES], mask.shape[1])
 
     rows, columns = sample(cells & survey.grainy)
-    gaps = survey.clearest[rows, columns]
-    for dy, dx in np.ndindex(3, 3):
-        near = (rows + dy - 1).clip(0, len(cells) - 1), (columns + dx - 1).clip(0, len(cells.T) - 1)
+
+    def around(step: int) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
+        for dy, dx in filter(any, product((-step, 0, step), repeat=2)):
+            yield (rows + dy).clip(0, len(cells) - 1), (columns + dx).clip(0, len(cells.T) - 1)
+
+    gaps, textured = survey.clearest[rows, columns], [survey.grainy[at] for at in around(_APART)]
+    for near in around(1):
         gaps = np.maximum(gaps, survey.clearest[near] * (survey.whitened[near] == 0)[:, None])
     white = np.asarray(glass)
     if len(gaps):
@@ -73,7 +81,8 @@ def sample_contrasts(survey: Survey, cells: NDArray[np.bool_], glass: Rgb) -> Co
     lit, dark = np.minimum(gaps, white), survey.darkest[rows, columns].astype(float)
     density = np.log10((lit + _FLARE) / (dark + _FLARE)).clip(0)
     red, green, blue = white.round(1).tolist()
-    return Contrasts(density, gaps, survey.mean[sample(cells)], (red, green, blue), glass)
+    means, crowding = survey.mean[sample(cells)], float(np.mean(textured)) if len(gaps) else 0.0
+    return Contrasts(density, gaps, means, (red, green, blue), glass, crowding)
 
 
 def estimate_stains(contrasts: Contrasts, *, mpp: float = 0.5) -> Stains:

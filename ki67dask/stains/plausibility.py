@@ -22,7 +22,10 @@ OVER_EXPOSED = (
 FADED = "The counterstain is too faint to show the negative nuclei; counterstain the slide again."
 # Of haematoxylin, as optical densities. Below these, negatives go missing and the index rises.
 FAINTEST, FAINTEST_IF_CLIPPED = 0.07, 0.3
-_CLIPPED_SHARE = 0.7  # of the gaps between nuclei
+# Shares of the gaps between nuclei that are pure white. Real fields have up to 0.69. Past the
+# second, the index is several points out however strong the counterstain.
+_CLIPPED_SHARE, _BLEACHED_SHARE = 0.7, 0.9
+_LEAST_CROWDING = 0.35  # Between more scattered cells lies glass, which may well be pure white.
 _FEWEST = 20  # samples, to judge by
 
 
@@ -58,8 +61,10 @@ def colour_fault(contrasts: Contrasts, stains: Stains, *, shows_nuclei: bool) ->
     if not shows_nuclei:
         return None
     no_blue = len(total) > 1000 and np.count_nonzero(blue) < 0.01 * len(total)
-    clipped = np.mean(contrasts.gaps.min(axis=1) >= 254) > _CLIPPED_SHARE
-    if no_blue or stains.strength < (FAINTEST_IF_CLIPPED if clipped else FAINTEST):
+    white = np.mean(contrasts.gaps.min(axis=1) >= 254)
+    clipped = white > _CLIPPED_SHARE
+    bleached = white > _BLEACHED_SHARE and contrasts.crowding > _LEAST_CROWDING
+    if bleached or no_blue or stains.strength < (FAINTEST_IF_CLIPPED if clipped else FAINTEST):
         return Unscorable(*(("over_exposed", OVER_EXPOSED) if clipped else ("faded", FADED)))
     return None
 

@@ -12,7 +12,7 @@ from ki67dask.slides.tissue import find_tissue
 from ki67dask.stains.estimate import estimate_stains, sample_contrasts
 from ki67dask.synthetic.scanner import Scanner
 from tests.artefacts import restained, with_glass, with_melanin
-from tests.scenes import LYMPHOID, render
+from tests.scenes import BLUE, BROWN, GLASS, LYMPHOID, render
 
 PURPLE, WARM = (0.55, 0.76, 0.35), (1.05, 0.97, 0.85)
 
@@ -53,6 +53,30 @@ def test_ordinary_changes_move_neither_figure(field, check):
         found = {name: getattr(row, figure) for name, row in rows.items()}
         assert found == pytest.approx(dict.fromkeys(rows, getattr(clean, figure)), abs=points)
     assert not any(row.flags for row in rows.values())
+
+
+def test_over_exposure_that_dark_nuclei_survive_gives_no_score(data, check):
+    """Its lymphocytes would pass for tumour, and give 33% for 45%."""
+    rgb = ki67dask.open_slide(data / "nuclei/nests/nests-07.jpg").read()
+    row = check(cv2.convertScaleAbs(rgb, alpha=1.2)).row
+    assert (row.status, row.ki67_percent) == ("no_score", None)
+    assert "over-exposed" in row.message
+
+
+@pytest.mark.parametrize(
+    ("blue", "glass"),
+    [(BLUE, GLASS), ((175, 185, 215), GLASS), (BLUE, (255, 255, 255))],
+    ids=["plain", "pale", "on pure white"],
+)
+def test_scattered_cells_are_taken_neither_for_over_exposure_nor_for_fat(blue, glass, check):
+    rgb, rng = np.full((900, 900, 3), glass, np.uint8), np.random.default_rng(0)
+    for number, place in enumerate(np.ndindex(12, 12)):
+        x, y = (60 + 70 * np.array(place) + rng.integers(-15, 16, 2)).tolist()
+        cv2.circle(rgb, (x, y), 17, (236, 236, 240), cv2.FILLED, cv2.LINE_AA)
+        cv2.circle(rgb, (x, y), 9, blue if number % 4 else BROWN, cv2.FILLED, cv2.LINE_AA)
+    row = check(cv2.GaussianBlur(rgb, (0, 0), 0.7), cells="all").row
+    assert row.status == "scored", row.message
+    assert (row.positive, row.negative) == pytest.approx((36, 108), abs=3)
 
 
 SPOILED = {

@@ -51,6 +51,13 @@ MICROARRAY = [(2.0 * (n % 5), 2.0 * (n // 5), 1, 1, 0.7 if n == 4 else 0.03) for
         ([(0, 0, 8, 8, 0.4), (14, 0, 0.1, 0.1, 0.0)], None),
         ([(0, 0, 12, 1, 0.02), (0, 4, 10, 1, 0.4)], None),
         (MICROARRAY, None),
+        ([(0, 0, 3, 3, 0.4), (8, 0, 8, 8, 0.02), (21, 0, 3, 3, 0.5)], ((1, 3), True)),
+        ([(0, 0, 4, 4, 0.02), (6, 0, 4, 4, 0.02), (12, 0, 4, 4, tonsil)], ((3,), True)),
+        ([(0, 0, 4, 4, 0.02), (6, 0, 4, 4, tonsil), (12, 0, 4, 4, 0.02)], ((2,), True)),
+        ([(0, 0, 8, 8, 0.02), (8.2, 0, 4, 4, tonsil)], ((2,), True)),
+        ([(0, 0, 4, 4, 0.02), (6, 0, 4, 4, 0.02), (12, 0, 4, 4, 0.4)], None),
+        ([(0, 0, 2, 2, 0.4), (2.5, 0, 8, 8, 0.02), (11, 0, 2, 2, 0.5)], None),
+        ([(0, 0, 12, 1, 0.02), (0, 4, 10, 1, tonsil)], None),
     ],
     ids=[
         "beside a resection",
@@ -68,6 +75,13 @@ MICROARRAY = [(2.0 * (n % 5), 2.0 * (n // 5), 1, 1, 0.7 if n == 4 else 0.03) for
         "a crumb",
         "a hot needle core",
         "a hot core of a microarray",
+        "one on each side",
+        "a tonsil after evenly spaced levels",
+        "a tonsil between them",
+        "a tonsil close by",
+        "a hot fragment among evenly spaced ones",
+        "hot fragments close by on both sides",
+        "a patchy needle core",
     ],
 )
 def test_what_is_taken_for_a_control(pieces, expected):
