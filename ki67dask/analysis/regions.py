@@ -33,7 +33,7 @@ class MeasuredWindows:
 def measure_windows(
     slide: Slide, grid: Grid, nuclei: NucleiMethod, store: Location, *, block_px: int
 ) -> MeasuredWindows:
-    """Raises `Unscorable`. The working pyramid is written at `store`."""
+    """Raises `Unscorable`. The working image is written at `store`."""
     if slide.header.colour == "rgb" and max(slide.mpp or [0]) > COARSEST_MPP:
         raise Unscorable(
             "too_coarse",

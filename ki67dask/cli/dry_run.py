@@ -34,7 +34,7 @@ def print_plan(plan: Plan[Any], out: str, workers: int | None, remote: Remote | 
     print(f"Disk: up to {decimal(results_bytes)} for the results.")
     if temporary_bytes:
         print(
-            f"      Up to {decimal(temporary_bytes)} more for working pyramids, on {threads:,} "
+            f"      Up to {decimal(temporary_bytes)} more for working images, on {threads:,} "
             f"worker{'s' if threads > 1 else ''}. Glass takes no room."
         )
     if (free := free_bytes(locate(out))) is not None:

@@ -81,5 +81,8 @@ def shown(percent: float) -> str:
 
     >>> shown(2.94), shown(2.96), shown(3)
     ('2.9', '2.96', '3.0')
+    >>> shown(23.0498) == shown(stored(23.0498))
+    True
     """
+    percent = stored(percent)  # A page shows some figures from its table, and some from counts.
     return f"{percent:.{_decimals(percent, 1)}f}"
