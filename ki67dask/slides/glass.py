@@ -64,8 +64,11 @@ def _looks_like_ycbcr(survey: Survey) -> bool:
     cells = cells[:: 1 + len(cells) // 2**18].astype(float)
     for luma, others in ((cells[:, 0], cells[:, 1:]), (cells[:, 2], cells[:, :2])):
         if len(cells) and (span := np.ptp(ends := np.quantile(luma, [0.005, 0.99]))) > 15:
-            dark, bright = others[luma <= ends[0]].mean(), others[luma >= ends[1]].mean()
-            if abs(bright - 128) < 16 and abs(bright - dark) < 0.25 * span:
+            dark, bright = (others[end].mean(axis=0) for end in (luma <= ends[0], luma >= ends[1]))
+            # From blue nuclei to brown cytoplasm, the rest change too, but their changes cancel.
+            if ends[1] < 170 and abs(bright - dark).max() > 0.3 * span:
+                continue
+            if abs(bright.mean() - 128) < 16 and abs((bright - dark).mean()) < 0.25 * span:
                 return True
     return False
 

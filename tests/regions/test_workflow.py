@@ -14,7 +14,9 @@ from ki67dask.cli.main import main
 from ki67dask.cohort.inputs import gather
 from ki67dask.regions.truth import read_truth
 from ki67dask.slides.region import read_region
+from pipelines.bundled_model.variation import random_scanner
 from tests.regions.livers import UNIFORM, liver, save_areas, whole_image
+from tests.rendering.liver import random_liver, render_liver
 from tests.scenes import render, save
 
 ROOT = Path(__file__).parents[2]
@@ -38,6 +40,19 @@ def test_rendered_livers_get_their_regions_and_verdicts(regions, tmp_path):
     assert figures["f_score"] >= 0.9
     assert figures["right"] >= 14 / 15 - 0.001
     assert set(rows.verdict.dropna()) == {"over", "under", "no_difference"}
+
+
+@pytest.mark.parametrize("number", [31, 41, 89])
+def test_blue_nuclei_in_solid_brown_are_not_taken_for_ycbcr(number, tmp_path):
+    rng, (side, mpp) = (
+        np.random.default_rng(1000 + number),
+        {3: (1024, 0.5), 1: (512, 1)}[number % 4],
+    )
+    verdict = ("over", "under", "no_difference")[number % 3]
+    look = random_liver(rng, verdict, (0.1, 0.3, 0.5, 0.7, 0.9)[number % 5], mpp)
+    rgb, _ = render_liver((side, side), look, random_scanner(rng), seed=1000 + number)
+    rows = ki67dask.compare_regions(save(tmp_path / "a.png", rgb), tmp_path / "out", mpp=mpp)
+    assert rows.verdict[0] == verdict
 
 
 @pytest.mark.parametrize("options", [{}, {"mpp": 1.7}, {"window_px": 100}])
