@@ -64,9 +64,15 @@ def colour_fault(contrasts: Contrasts, stains: Stains, *, shows_nuclei: bool) ->
     white = np.mean(contrasts.gaps.min(axis=1) >= 254)
     clipped = white > _CLIPPED_SHARE
     bleached = white > _BLEACHED_SHARE and contrasts.crowding > _LEAST_CROWDING
+    bleached = bleached and not _are_equally_dark(total[blue])
     if bleached or no_blue or stains.strength < (FAINTEST_IF_CLIPPED if clipped else FAINTEST):
         return Unscorable(*(("over_exposed", OVER_EXPOSED) if clipped else ("faded", FADED)))
     return None
+
+
+def _are_equally_dark(blue: NDArray[np.floating]) -> bool:
+    """Then none is fading into the white, as in a drawn test image."""
+    return len(blue) >= _FEWEST and bool(np.quantile(blue, 0.6) > 0.98 * np.quantile(blue, 0.9))
 
 
 def brown_is_paler(brown: NDArray[np.floating], blue: NDArray[np.floating]) -> bool:
