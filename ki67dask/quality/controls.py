@@ -66,11 +66,9 @@ def find_control(
         gap = distances[np.ix_(hot, ~hot)].min()
         chosen = _with_fragments(pieces, outlines, cellular[hot], cellular[~hot], gap / mpp / 2)
         area = shapely.union_all([piece.outline for piece in chosen])
-        follicles, ratio = (
-            _has_follicles(squares.inside(area)),
-            sizes[hot].sum() / sizes[~hot].sum(),
-        )
+        follicles = _has_follicles(squares.inside(area))
         if _is_separate(gap, widest_other, shapes, sizes, hot, follicles=follicles):
+            ratio = sizes[hot].sum() / sizes[~hot].sum()
             return Control(
                 tuple(piece.number for piece in chosen),
                 area,

@@ -41,11 +41,12 @@ def count_classes(
     pixels, tissue = section.pixels, section.artefacts.clean
     radius, region = cell_radius_px(pixels.mean_mpp), region and region.in_pixels_of(pixels.scale)
     (shared,), area = delay(np.asarray, [(table,)]), shared_area(region)
-    blocks = {
-        wide: [tissue.extent(part) for part in box.tiles(_PART_PX) if tissue.touches(part)]
+    blocks = {  # Each with its halo, and the boxes of tissue in it.
+        box.grown(radius): [
+            tissue.extent(part) for part in box.tiles(_PART_PX) if tissue.touches(part)
+        ]
         for box in tissue.blocks(class_map.SHARD_PX if stored else section.block_px)
         if not region or region.touches(box)
-        for wide in [box.grown(radius)]
     }
     calls = [
         (pixels, parts, tissue.part(wide), shared, zones_near(cores, wide), sides, area, stored)

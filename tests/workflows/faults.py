@@ -26,14 +26,20 @@ class Faults(WorkerPlugin):
             FAULTS.get(slide.path.stem, lambda: None)()
             return reading(slide, **options)
 
-        def fatal_peaks(*args, **options):
-            try:
-                once.unlink()
-            except FileNotFoundError:
-                return describe(*args, **options)
-            crash()
+        Slide.reading, detectors.measure_peaks = faulty_reading, fatal_once(describe, once)
 
-        Slide.reading, detectors.measure_peaks = faulty_reading, fatal_peaks
+
+def fatal_once(function, once):
+    """The first call after the file `once` is made kills its process."""
+
+    def call(*arguments, **options):
+        try:
+            once.unlink()
+        except FileNotFoundError:
+            return function(*arguments, **options)
+        crash()
+
+    return call
 
 
 def crash():

@@ -15,7 +15,7 @@ from tests.he.classifiers import save_brightness_classifier
 from tests.he.test_predict import section
 from tests.rendering.pair import render_pair
 from tests.scenes import render, save, save_marked_set
-from tests.workflows.faults import crash
+from tests.workflows.faults import fatal_once
 
 TABLES = {
     "score": "scores.csv",
@@ -46,18 +46,8 @@ class DiesOnce(WorkerPlugin):
         from ki67dask.slides.pyramid import Pyramid
         from ki67dask.slides.scratch import ScratchImage
 
-        def fatal(read, once=self.once):
-            def reading(*arguments, **options):
-                try:
-                    once.unlink()
-                except FileNotFoundError:
-                    return read(*arguments, **options)
-                crash()
-
-            return reading
-
         for source in (Pyramid, ScratchImage):
-            source.read = fatal(source.read)
+            source.read = fatal_once(source.read, self.once)
 
 
 @pytest.fixture(scope="module")
